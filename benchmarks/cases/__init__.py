@@ -1,0 +1,63 @@
+"""A case's name is its whole definition: a builder, then that builder's arguments.
+
+    dequant shape=1x80x80x85 source=pad96 axis=-1 via=function fresh=1
+
+Three arguments suit every builder: `via` is the interface (by default the executor), `fresh=1`
+leaves out `out=`, and `shift=N` starts the buffers N elements past a cache line.
+"""
+
+import re
+from functools import partial
+
+from ..interfaces import ALWAYS_ALLOCATE
+from ..storage import zeros
+from . import applications, conversions, folds, movement, stages
+
+BUILDERS = {
+    **{op: partial(conversions.job, op) for op in ("dequant", "quant", "cast")},
+    **{op: partial(folds.reduction, op) for op in folds.REDUCTIONS},
+    **{op: partial(folds.scan, op) for op in folds.SCANS},
+    "softmax": folds.softmax,
+    "dynamic_quantize": folds.dynamic_quantize,
+    "dot": folds.dot,
+    "sigmoid": movement.sigmoid,
+    "clip": movement.clip,
+    "where": movement.where,
+    "broadcast": movement.broadcast,
+    "concat": movement.concat,
+    "pad": movement.pad,
+    "gather": movement.gather,
+    "scatter": movement.scatter,
+    "take": movement.take,
+    "pre": stages.pre,
+    "post": stages.post,
+    "camera": applications.camera_job,
+    "segmentation": applications.segmentation_job,
+    "detector": applications.detector_job,
+    "pooling": applications.pooling_job,
+    "int8_convolution": applications.convolution_job,
+}
+
+
+def _value(key, text):
+    if key == "shape":
+        return tuple(map(int, text.split("x")))
+    return int(text) if re.fullmatch(r"-?\d+", text) else text
+
+
+def _moved(array, shift):
+    moved = zeros(array.shape, array.dtype, shift)
+    moved[...] = array
+    return moved
+
+
+def build(name):
+    """The job that `name` defines, and the interface to run it through."""
+    builder, *words = name.split()
+    arguments = {key: _value(key, text) for key, text in (word.split("=") for word in words)}
+    interface, shift = arguments.pop("via", "executor"), arguments.pop("shift", 0)
+    fresh = bool(arguments.pop("fresh", 0)) or interface in ALWAYS_ALLOCATE
+    job = BUILDERS[builder](**arguments)
+    job.inputs = [_moved(array, shift) for array in job.inputs]
+    job.fresh, job.shift = fresh, shift
+    return job, interface

@@ -1,0 +1,166 @@
+"""The examples, beside the best that each peer can do for the same result."""
+
+from functools import partial
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from examples import camera, detector, int8_convolution, pooling, segmentation
+
+from .. import peers
+from ..job import Contender, Job, Peer, random_values
+from ..storage import Strided, run, storage
+
+
+def _dense(arrays):
+    return [Strided(array.shape, array.dtype.name) for array in arrays]
+
+
+def camera_job():
+    frame = random_values(camera.FRAME_SHAPE, "uint8")
+    target = storage("compact32x128x3", camera.MLA_INPUT.output.shape, "int8")
+    params = camera.MLA_INPUT.params
+
+    def codes(xp, rgb):
+        normalised = (rgb.astype("float32") / 255 - camera.MEAN) / camera.DEVIATION
+        scaled = normalised * np.float32(params.multiplier) + np.float32(params.zero_point)
+        return xp.clip(xp.round(scaled), -128, 127).astype("int8")
+
+    def crop(frame):
+        return frame[camera.ROWS, camera.COLUMNS]
+
+    table = codes(np, np.arange(256)[:, None])  # by pixel value and channel
+
+    def numpy(np, frame, out):
+        rgb, (result, tile) = crop(frame)[..., ::-1], target.writer(out)
+        columns = np.ascontiguousarray(table.T)
+        look_up = [
+            partial(columns[c].take, rgb[..., c], None, result[..., c], "wrap") for c in range(3)
+        ]
+        return partial(run, look_up + tile)
+
+    def opencv(cv2, frame, out):
+        rgb, (result, tile) = np.empty(target.shape, np.uint8), target.writer(out)
+        swap = partial(cv2.cvtColor, crop(frame), cv2.COLOR_BGR2RGB, rgb)
+        return partial(run, [swap, partial(cv2.LUT, rgb, table[None], result), *tile])
+
+    def jax(jnp, frame):
+        return target.write_jax(jnp, codes(jnp, crop(frame)[..., ::-1]))
+
+    return Job(
+        sources=_dense([frame]),
+        targets=[target],
+        inputs=[frame],
+        expected=[codes(np, crop(frame)[..., ::-1])],
+        peers=[peers.numpy(numpy), peers.opencv(opencv), peers.jax(jax)],
+        function=camera.preprocess,
+        read_bytes=crop(frame).size,
+    )
+
+
+def segmentation_job():
+    """The peers skip dequantizing, which cannot change an argmax."""
+    source = storage("cblock2x256x21", segmentation.LOGITS.input.shape, "int8")
+    codes = random_values(source.shape, "int8")
+
+    def numpy(np, stored, out):
+        dense, untile = source.reader(stored)
+        return partial(run, [*untile, lambda: np.copyto(out, dense.argmax(-1), "unsafe")])
+
+    def jax(jnp, stored):
+        return source.read_jax(jnp, stored).argmax(-1).astype("uint8")
+
+    def jax_by_blocks(jnp, stored):
+        blocks = stored.reshape(128, 2, 2, 256, 16).transpose(0, 2, 3, 1, 4)
+        return blocks.reshape(256, 256, 32)[..., :21].argmax(-1).astype("uint8")
+
+    return Job(
+        sources=[source],
+        inputs=[source.write(codes)],
+        expected=[codes.argmax(-1).astype(np.uint8)],
+        peers=[peers.numpy(numpy), peers.jax(jax), peers.jax(jax_by_blocks, variant="by blocks")],
+        function=segmentation.classes,
+    )
+
+
+def detector_job(objects=50):
+    """It selects with NumPy, so it is no plan: its name needs `via=function fresh=1`."""
+    score_codes, box_codes = detector.made_up_outputs(objects)
+    sources = [*_dense([score_codes]), storage("pad16", box_codes.shape, "int8")]
+
+    def decode(codes, scale, zero_point):
+        return (codes.astype("float32") - zero_point) * np.float32(scale)
+
+    def scores_of(codes):
+        return decode(codes, detector.SCORE_SCALE, detector.SCORE_ZERO_POINT)
+
+    def boxes_of(anchors):
+        return decode(box_codes[anchors], detector.BOX_SCALE, detector.BOX_ZERO_POINT)
+
+    def select(best_scores):
+        """The peers compare codes, and find the class of only the anchors that pass."""
+        scores = np.asarray(best_scores())
+        anchors = np.flatnonzero(scores > 0.5)
+        return [boxes_of(anchors), scores[anchors], score_codes[anchors].argmax(-1)]
+
+    numpy = partial(select, lambda: scores_of(score_codes.max(-1)))
+
+    def start_jax(_):
+        jax = peers.load_jax()
+        best = jax.jit(lambda codes: scores_of(codes.max(-1)))
+        call = partial(select, partial(best, jax.device_put(score_codes)))
+        return Contender(call, call)
+
+    return Job(
+        sources=sources,
+        inputs=[score_codes, sources[1].write(box_codes)],
+        expected=numpy(),
+        peers=[Peer("numpy", lambda _: Contender(numpy, numpy)), Peer("jax", start_jax)],
+        function=detector.detect,
+        read_bytes=score_codes.nbytes,
+    )
+
+
+def pooling_job(shape):
+    """The maximum of 3x3 windows, two apart."""
+    image = random_values(shape, "float32")
+    windows = partial(sliding_window_view, window_shape=(3, 3), axis=(0, 1))
+
+    def numpy(np, image, out):
+        first, *taps = (windows(image)[::2, ::2, :, y, x] for y, x in np.ndindex(3, 3))
+        steps = [partial(np.maximum, out if n else first, t, out=out) for n, t in enumerate(taps)]
+        return partial(run, steps)
+
+    def torch(torch, image, out):
+        channels_last, into = (x[None].permute(0, 3, 1, 2) for x in (image, out))
+        return lambda: into.copy_(torch.max_pool2d(channels_last, 3, 2))
+
+    def jax(_, image):
+        lax = peers.load_jax().lax
+        return lax.reduce_window(image, -np.inf, lax.max, (3, 3, 1), (2, 2, 1), "VALID")
+
+    expected = windows(image)[::2, ::2].max((-2, -1))
+    rivals = [peers.numpy(numpy), peers.torch(torch), peers.jax(jax)]
+    return Job(_dense([image]), [image], [expected], rivals, pooling.max_pool)
+
+
+def convolution_job():
+    """The peers convolve in float32, which holds these sums exactly and is their fastest way."""
+    layer = int8_convolution.made_up_layer()
+
+    def formula(image, weights, scales, biases):
+        patches = sliding_window_view(image.astype(np.float32), weights.shape[:3])[:, :, 0]
+        return np.tensordot(patches, weights.astype(np.float32), 3) * scales + biases
+
+    def numpy(np, *arrays):
+        return lambda: np.copyto(arrays[-1], formula(*arrays[:-1]))
+
+    def jax(_, image, weights, scales, biases):
+        image, weights = image[None].astype("float32"), weights.astype("float32")
+        sums = peers.load_jax().lax.conv_general_dilated(
+            image, weights, (1, 1), "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC")
+        )
+        return sums[0] * scales + biases
+
+    rivals = [peers.numpy(numpy), peers.jax(jax)]
+    return Job(_dense(layer), list(layer), [formula(*layer)], rivals, int8_convolution.convolve)

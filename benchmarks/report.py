@@ -1,0 +1,77 @@
+"""Results as Markdown, which reads well in a terminal too."""
+
+from .result import FLOOR_GOAL, PEER_GOAL, THREADS_GOAL, mean_speedup
+
+
+def duration(seconds):
+    for unit, size in (("s", 1), ("ms", 1e-3), ("us", 1e-6)):
+        if seconds >= size * 0.9995 or unit == "us":
+            return f"{seconds / size:.3g} {unit}"
+
+
+def megabytes(count):
+    return f"{count / 1e6:,.0f} MB"
+
+
+def ratio(number):
+    return "-" if number is None else f"{number:.2f}x"
+
+
+def print_table(header, rows):
+    """The last column, often long, is not padded."""
+    widths = [max(3, *map(len, column)) for column in zip(header, *rows)]
+    widths[-1] = 3
+    for row in (header, ["-" * width for width in widths], *rows):
+        print("|", " | ".join(map(str.ljust, row, widths)), "|")
+    print(flush=True)
+
+
+def _print_list(title, lines):
+    if lines:
+        print(f"{title}:", *(f"- {line}" for line in lines), "", sep="\n")
+
+
+def _row(result):
+    peer = result.fastest + "*" * (result.fastest in result.inexact)
+    return [
+        "met" if result.met else "MISS",
+        ratio(result.speedup),
+        ratio(result.over_floor),
+        duration(result.seconds),
+        f"{duration(result.peers[result.fastest])} {peer}",
+        result.name,
+    ]
+
+
+def print_report(results, every_peer=False):
+    """Report the results of one thread count, worst first."""
+    threads = results[0].threads
+    print(f"## {threads} thread{'s' * (threads > 1)}\n")
+    timed = sorted((r for r in results if r.timed), key=lambda r: -r.shortfall)
+    if timed:
+        header = ["Goal", "Speed-up", "Over floor", "Time", "Fastest peer", "Case"]
+        print_table(header, [_row(result) for result in timed])
+        print(
+            f"Geometric mean {mean_speedup(timed):.2f}x the fastest peer. "
+            f"{sum(r.met for r in timed)} of {len(results)} cases meet the goal: {PEER_GOAL}x the "
+            f"fastest peer, or within {FLOOR_GOAL}x of the floor and no slower than a peer. "
+            "A peer marked * is not exact.\n"
+        )
+    slower = [r for r in timed if (r.numpy_speedup or 1) < 1]
+    _print_list("Slower than NumPy", [f"{ratio(r.numpy_speedup)} {r.name}" for r in slower])
+    costly = [r for r in timed if (r.threads_cost or 0) > THREADS_GOAL]
+    _print_list(
+        f"All threads take over {THREADS_GOAL}x the time of one",
+        [f"{ratio(r.threads_cost)} {r.name}" for r in costly],
+    )
+    if every_peer:
+        _print_list("Every peer", [f"{r.name}: {_peer_times(r)}" for r in timed])
+    dropped = [f"{r.name}: {peer}: {why}" for r in results for peer, why in r.dropped.items()]
+    _print_list("Peers dropped", dropped)
+    failed = [f"{r.name}: {r.error or 'no peer ran'}" for r in results if not r.timed]
+    _print_list("Not timed", failed)
+
+
+def _peer_times(result):
+    order = sorted(result.peers, key=result.peers.get)
+    return ", ".join(f"{p}{'*' * (p in result.inexact)} {duration(result.peers[p])}" for p in order)

@@ -1,0 +1,116 @@
+"""Check the named cases, then time each beside its peers and the memory floor."""
+
+from . import harness
+
+DEQUANT = [
+    "dequant shape=1000",
+    "dequant shape=30000",
+    "dequant shape=705600",
+    "dequant shape=5000000",
+    "dequant shape=50000000",
+    "dequant shape=705600 dtype=uint8",
+    "dequant shape=705600 dtype=int16",
+    "dequant shape=705600 dtype=int32",
+    "dequant shape=10x100 axis=0",
+    "dequant shape=144x80x80 axis=0",
+    "dequant shape=4096x12288 axis=0",
+    "dequant shape=10x100 axis=-1",
+    "dequant shape=80x80x144 axis=-1",
+    "dequant shape=640x640x3 axis=-1",
+    "dequant shape=4096x12288 axis=-1",
+    "dequant shape=250x4 source=pad16",
+    "dequant shape=8400x4 source=pad16",
+    "dequant shape=1x20x20x24 source=pad32",
+    "dequant shape=1x80x80x85 source=pad96",
+    "dequant shape=1x20x20x546 source=pad560",
+    "dequant shape=92x80x80x85 source=pad96",
+    "dequant shape=1x10x10x10 source=nhwc",
+    "dequant shape=1x3x640x640 source=nhwc",
+    "dequant shape=1x21x128x128 source=nhwc",
+    "dequant shape=1x144x80x80 source=nhwc",
+    "dequant shape=1x255x40x40 source=nhwc",
+    "dequant shape=54x144x80x80 source=nhwc",
+    "dequant shape=1000 to=float16",
+    "dequant shape=921600 to=float16",
+    "dequant shape=50000000 to=float16",
+]
+FORMATS = [
+    "quant shape=1228800",
+    "quant shape=1228800 form=multiplier",
+    "quant shape=640x640x3 axis=-1",
+    "quant shape=1024x1024 axis=0",
+    "quant shape=1228800 to=int4",
+    "quant shape=1228800 to=float8_e4m3fn",
+    "cast shape=1228800 to=bfloat16",
+    "cast shape=1228800 to=float16",
+    "cast shape=1228800 to=int8",
+    "cast shape=1228800 dtype=bfloat16 to=float32",
+    "cast shape=1228800 dtype=float16 to=float32",
+    "cast shape=1228800 dtype=uint8 to=float32",
+    "dequant shape=1024x1024 dtype=int4 axis=-1 block=32",
+    "dequant shape=1024x1024 dtype=uint4 axis=-1 block=64 form=bias",
+    "dequant shape=1024x1024 dtype=float4_e2m1fn axis=-1 block=32",
+    "dequant shape=1228800 dtype=float8_e4m3fn",
+]
+LAYOUTS = [
+    *(f"{stage} model={m}" for m in ("yolo_int8", "yolo_bf16", "ssd") for stage in ("pre", "post")),
+    "dequant shape=1x144x80x80 source=nchw16c",
+    "dequant shape=1x255x40x40 source=nchw16c",
+    "dequant shape=1x80x80x144 source=cblock16x16x16",
+    "dequant shape=1x80x80x4 source=cblock1x80x4",
+    "quant shape=1x640x640x3 target=compact640x13x3 form=multiplier",
+]
+FOLDS = [
+    *(
+        f"{op} shape={shape} axis=-1"
+        for op in ("sum", "max", "argmax", "softmax", "cummax")
+        for shape in ("200000x3", "32768x19", "8400x80", "1024x1024")
+    ),
+    *(f"{op} shape=1024x1024 axis=0" for op in ("sum", "max", "argmax", "cummax", "cumsum")),
+    *(
+        f"{op} shape={shape} axis=-1"
+        for op in ("prod", "min", "argmin", "cummin", "cumsum", "cumprod", "logcumsumexp")
+        for shape in ("32768x19", "512x1024")
+    ),
+    "sum shape=1000000",
+    "max shape=8400x80 dtype=int8 axis=-1",
+    "argmax shape=8400x80 dtype=int8 axis=-1",
+    "cumsum shape=1024x1024 dtype=int32 axis=-1",
+    "dynamic_quantize shape=1228800",
+    "dot shape=128x256x128 ring=int8",
+    "dot shape=64x128x128 ring=max_plus",
+]
+MOVEMENT = [
+    "sigmoid shape=8400x80",
+    "clip shape=8400x80",
+    "where shape=8400x80",
+    "broadcast shape=8400x80 axis=0",
+    "broadcast shape=200000x3 axis=-1",
+    "concat shape=2800x80 axis=0",
+    "concat shape=65536x3 axis=-1",
+    "pad shape=480x640x3 dtype=uint8 axis=0 width=80",
+    "pad shape=32768x19 axis=-1 mode=edge",
+    "gather shape=8400x80 axis=-1 count=5",
+    "scatter shape=8400x80 axis=-1 count=5",
+    "take shape=8400x80 axis=0 count=300",
+    "take shape=8400x80 axis=-1 count=19",
+]
+EXAMPLES = [
+    "camera",
+    "camera via=jit",
+    "segmentation",
+    "segmentation via=jit",
+    "detector via=function fresh=1",
+    "pooling shape=112x112x64",
+    "int8_convolution",
+]
+CASES = [
+    *DEQUANT,
+    *FORMATS,
+    *LAYOUTS,
+    *(f"{name} via=function" for name in FOLDS + MOVEMENT),
+    *EXAMPLES,
+]
+
+if __name__ == "__main__":
+    harness.main(CASES, harness.parser(__doc__).parse_args())

@@ -1,0 +1,45 @@
+"""Medians of short batches, with a pause for spinning threads between contenders."""
+
+import math
+import statistics
+import time
+from itertools import repeat
+
+BATCH_SECONDS = 0.001
+BATCHES = 11
+BUDGET_SECONDS = 0.06
+
+
+def seconds(call, count=1):
+    """The mean time of `count` calls in a row."""
+    start = time.perf_counter()
+    for _ in repeat(None, count):
+        call()
+    return (time.perf_counter() - start) / count
+
+
+def median_seconds(call, give_up_above=math.inf):
+    """The median over batches of a call that has run before.
+
+    A long call that takes more than `give_up_above` cannot matter and is timed only once.
+    """
+    first = seconds(call)
+    if first > max(give_up_above, 5 * BATCH_SECONDS):
+        return first
+    count, times = 1, [first]
+    if first < BATCH_SECONDS:
+        while (each := seconds(call, count)) * count < BATCH_SECONDS / 4:
+            count *= 4
+        count, times = math.ceil(BATCH_SECONDS / each), []
+    while len(times) < 3 or (len(times) < BATCHES and sum(times) * count < BUDGET_SECONDS):
+        times.append(seconds(call, count))
+    return statistics.median(times)
+
+
+def settle(nap=0.002, longest=0.3):
+    """Sleep until no thread of this process is using a CPU."""
+    for _ in range(int(longest / nap)):
+        used = time.process_time()
+        time.sleep(nap)
+        if time.process_time() - used < nap / 10:
+            return
