@@ -1,0 +1,62 @@
+"""The camera, segmentation and detector examples against NumPy."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from sima_kernels.runtime.kernels import compiled_count
+
+import sima_kernels as sk
+from examples import camera, detector, segmentation
+
+
+def random_bytes(*shape):
+    return np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+
+
+def test_camera_gives_the_tiles_of_the_normalised_crop():
+    frame = random_bytes(720, 1280, 3)
+    rgb = frame[40:680, 320:960, ::-1].astype(np.float32)
+    normalised = (rgb / np.float32(255) - camera.MEAN) / camera.DEVIATION
+    codes = np.rint(normalised * np.float32(53.6) - np.float32(14)).clip(-128, 127)
+    tiles = codes.astype(np.int8).reshape(20, 32, 5, 128, 3).transpose(0, 2, 1, 3, 4)
+    assert_array_equal(camera.preprocess(frame).view(np.int8), tiles.ravel(), strict=True)
+
+
+def test_segmentation_gives_the_first_best_class_whatever_the_padding_holds():
+    blocks = random_bytes(128, 2, 2, 256, 16)  # tile, channel block, row, column, channel
+    codes = blocks.view(np.int8).transpose(0, 2, 3, 1, 4).reshape(256, 256, 32)
+    expected = codes[..., :21].argmax(-1).astype(np.uint8)
+    assert (codes.argmax(-1) != expected).any(), "the padding should hold larger codes"
+    assert_array_equal(segmentation.classes(blocks.ravel()), expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [(camera.preprocess, (720, 1280, 3)), (segmentation.classes, (256 * 256 * 32,))],
+    ids=["camera", "segmentation"],
+)
+def test_needs_no_workspace(function, shape):
+    assert function.plan(sk.TensorSpec(shape=shape, dtype="uint8")).workspace_bytes == 0
+
+
+@pytest.mark.parametrize("objects", [0, 1, 37])
+def test_detector_gives_the_confident_anchors(objects):
+    score_codes, box_codes = detector.made_up_outputs(objects)
+    scores = (score_codes.astype(np.float32) + 128) * np.float32(1 / 255)
+    boxes = (box_codes.astype(np.float32) + 125) * np.float32(2.6)
+    passed = scores.max(-1) > 0.5
+    assert passed.sum() == objects
+    expected = boxes[passed], scores.max(-1)[passed], scores.argmax(-1)[passed]
+    for got, want in zip(detector.detect(score_codes, box_codes), expected, strict=True):
+        assert_array_equal(got, want, strict=True)
+
+
+def test_detector_compiles_nothing_as_the_number_of_boxes_varies(tmp_path, monkeypatch):
+    # An empty cache, since a kernel that an earlier run left on disk would not be counted.
+    monkeypatch.setenv("SIMA_KERNELS_CACHE_DIR", str(tmp_path))
+    detector.detect(*detector.made_up_outputs(20))
+    compiled = compiled_count()
+    for objects in (0, 1, 2, 3, 4, 7, 15, 16, 17, 64, 300, 1000, detector.ANCHORS):
+        boxes, _, _ = detector.detect(*detector.made_up_outputs(objects))
+        assert boxes.shape == (objects, 4)
+        assert compiled_count() == compiled, f"{objects} boxes needed a new kernel"
