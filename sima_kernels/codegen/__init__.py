@@ -1,0 +1,1 @@
+"""Kernels as LLVM IR and object code. The only place that writes an element loop."""

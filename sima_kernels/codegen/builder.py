@@ -1,0 +1,227 @@
+"""Writes one LLVM function as text.
+
+`llvmlite.ir` cannot leave a shuffle's lanes undefined, and building its objects for 64-lane masks
+takes longer than compiling them.
+"""
+
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+_SIZES = {"half": 16, "float": 32, "double": 64, "ptr": 64}
+
+
+class Value(NamedTuple):
+    """`lanes` is 0 for a scalar."""
+
+    scalar: str
+    lanes: int
+    name: str
+
+    @property
+    def type(self) -> str:
+        return type_name(self.scalar, self.lanes)
+
+    @property
+    def bits(self) -> int:
+        """Of one lane."""
+        return bits_of(self.scalar)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+
+def type_name(scalar: str, lanes: int) -> str:
+    return f"<{lanes} x {scalar}>" if lanes else scalar
+
+
+def bits_of(scalar: str) -> int:
+    return _SIZES.get(scalar) or int(scalar[1:])
+
+
+def constant(scalar: str, bits: int, lanes: int = 0) -> Value:
+    """The value with these bits, in every lane."""
+    text = str(bits)
+    if scalar in ("float", "double"):
+        if scalar == "float":
+            (number,) = struct.unpack("<f", bits.to_bytes(4, "little"))
+            bits = int.from_bytes(struct.pack("<d", number), "little")
+        text = f"0x{bits:016X}"
+    return Value(scalar, lanes, f"splat ({scalar} {text})" if lanes else text)
+
+
+def word(number: int) -> Value:
+    return constant("i64", number)
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.declarations: set[str] = set()
+        self._entry: list[str] = []
+        self._lines: list[str] = []
+        self._count = 0
+
+    def fresh(self) -> str:
+        self._count += 1
+        return f"v{self._count}"
+
+    def line(self, text: str) -> None:
+        self._lines.append(text)
+
+    def emit(self, scalar: str, lanes: int, text: str) -> Value:
+        name = f"%{self.fresh()}"
+        self.line(f"{name} = {text}")
+        return Value(scalar, lanes, name)
+
+    def body(self) -> str:
+        return "\n".join(self._entry + self._lines)
+
+    def binary(self, op: str, a: Value, b: "Value | int") -> Value:
+        other = constant(a.scalar, b, a.lanes) if isinstance(b, int) else b
+        scalar = "i1" if op.startswith(("icmp", "fcmp")) else a.scalar
+        return self.emit(scalar, a.lanes, f"{op} {a}, {other.name}")
+
+    def scaled_sum(self, base: Value, position: "Value | int", stride: "Value | int") -> Value:
+        if position == 0 or stride == 0:
+            return base
+        first = word(position) if isinstance(position, int) else position
+        return self.binary("add", base, self.binary("mul", first, stride))
+
+    def select(self, condition: Value, a: Value, b: Value) -> Value:
+        return self.emit(a.scalar, a.lanes, f"select {condition}, {a}, {b}")
+
+    def convert(self, op: str, value: Value, scalar: str) -> Value:
+        if scalar == value.scalar:
+            return value
+        return self.emit(scalar, value.lanes, f"{op} {value} to {type_name(scalar, value.lanes)}")
+
+    def bitcast(self, value: Value, scalar: str, lanes: int | None = None) -> Value:
+        """The same bits as `scalar` lanes; by default a scalar of equal size stays a scalar."""
+        if lanes is None:
+            same = value.bits == bits_of(scalar)
+            lanes = value.lanes if same else max(value.lanes, 1) * value.bits // bits_of(scalar)
+        if (scalar, lanes) == value[:2]:
+            return value
+        return self.emit(scalar, lanes, f"bitcast {value} to {type_name(scalar, lanes)}")
+
+    def call(self, name: str, *args: Value) -> Value:
+        """Call a function whose result has the type of its first argument."""
+        first = args[0]
+        self.declarations.add(f"declare {first.type} @{name}({', '.join(a.type for a in args)})")
+        return self.emit(*first[:2], f"call {first.type} @{name}({', '.join(map(str, args))})")
+
+    def intrinsic(self, name: str, *args: Value) -> Value:
+        scalar, lanes, _ = args[0]
+        suffix = f"{'i' if scalar[0] == 'i' else 'f'}{bits_of(scalar)}"
+        return self.call(f"llvm.{name}.{f'v{lanes}' if lanes else ''}{suffix}", *args)
+
+    def shuffle(self, a: Value, b: Value | None, picks: Sequence[int | None]) -> Value:
+        """Lanes of `a` followed by `b`; None leaves a lane undefined."""
+        if len(picks) == a.lanes and all(pick in (lane, None) for lane, pick in enumerate(picks)):
+            return a
+        mask = ", ".join("i32 poison" if pick is None else f"i32 {pick}" for pick in picks)
+        operands = f"{a}, {b or f'{a.type} poison'}, <{len(picks)} x i32> <{mask}>"
+        return self.emit(a.scalar, len(picks), f"shufflevector {operands}")
+
+    def lane(self, vector: Value, index: int) -> Value:
+        if not vector.lanes:
+            return vector
+        return self.emit(vector.scalar, 0, f"extractelement {vector}, i32 {index}")
+
+    def vector(self, scalars: Sequence[Value]) -> Value:
+        result = Value(scalars[0].scalar, len(scalars), "poison")
+        for index, scalar in enumerate(scalars):
+            result = self.emit(*result[:2], f"insertelement {result}, {scalar}, i32 {index}")
+        return result
+
+    def splat(self, value: Value, lanes: int) -> Value:
+        if value.lanes == lanes:
+            return value
+        if not value.name.startswith("%"):
+            return Value(value.scalar, lanes, f"splat ({value})")
+        return self.shuffle(self.vector([value]), None, [0] * lanes)
+
+    def offset(self, pointer: Value, count: "Value | int") -> Value:
+        if count == 0:
+            return pointer
+        distance = word(count) if isinstance(count, int) else count
+        return self.emit("ptr", 0, f"getelementptr i8, {pointer}, {distance}")
+
+    def load(self, scalar: str, lanes: int, pointer: Value) -> Value:
+        """From memory that the kernel never writes, at any alignment."""
+        text = f"load {type_name(scalar, lanes)}, {pointer}, align 1, !invariant.load !{{}}"
+        return self.emit(scalar, lanes, text)
+
+    def store(self, value: Value, pointer: Value) -> None:
+        self.line(f"store {value}, {pointer}, align 1")
+
+    def stack(self, scalar: str, lanes: int, count: int = 1) -> "Variable":
+        name = f"%{self.fresh()}"
+        self._entry.append(f"{name} = alloca [{count} x {type_name(scalar, lanes)}], align 64")
+        return Variable(self, scalar, lanes, Value("ptr", 0, name))
+
+    def variable(self, initial: Value) -> "Variable":
+        variable = self.stack(*initial[:2])
+        variable.set(initial)
+        return variable
+
+    def label(self, name: str) -> None:
+        self.line(f"{name}:")
+
+    def branch(self, condition: Value, taken: str, otherwise: str) -> None:
+        self.line(f"br {condition}, label %{taken}, label %{otherwise}")
+
+    def jump(self, target: str) -> None:
+        self.line(f"br label %{target}")
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        inside, after = self.fresh(), self.fresh()
+        self.branch(condition, inside, after)
+        self.label(inside)
+        yield
+        if not self._lines[-1].startswith("ret"):
+            self.jump(after)
+        self.label(after)
+
+    @contextmanager
+    def repeat(self) -> Iterator["Variable"]:
+        """Runs the block, and again while it leaves the variable true."""
+        again, start, after = self.stack("i1", 0), self.fresh(), self.fresh()
+        self.jump(start)
+        self.label(start)
+        yield again
+        self.branch(again.get(), start, after)
+        self.label(after)
+
+    @contextmanager
+    def loop(self, first: Value, end: Value) -> Iterator[Value]:
+        """Counts from `first` up to `end`, which must be greater."""
+        counter = self.variable(first)
+        with self.repeat() as again:
+            index = counter.get()
+            yield index
+            following = self.binary("add nuw nsw", index, 1)
+            counter.set(following)
+            again.set(self.binary("icmp ne", following, end))
+
+
+class Variable(NamedTuple):
+    """A place on the stack, or an array of them, which LLVM keeps in registers if it can."""
+
+    builder: Builder
+    scalar: str
+    lanes: int
+    pointer: Value
+
+    def at(self, index: Value) -> "Variable":
+        text = f"getelementptr {type_name(self.scalar, self.lanes)}, {self.pointer}, {index}"
+        return self._replace(pointer=self.builder.emit("ptr", 0, text))
+
+    def get(self) -> Value:
+        text = f"load {type_name(self.scalar, self.lanes)}, {self.pointer}, align 1"
+        return self.builder.emit(self.scalar, self.lanes, text)
+
+    def set(self, value: Value) -> None:
+        self.builder.store(self.builder.splat(value, self.lanes), self.pointer)

@@ -1,0 +1,46 @@
+"""A whole program as one module: its kernels, its tables, and a function that runs them in order."""
+
+from sima_kernels.codegen.builder import Builder, Value, word
+from sima_kernels.codegen.loops import kernel_source
+from sima_kernels.codegen.target import Target
+from sima_kernels.planner.program import ALIGNMENT, Program
+
+
+def program_source(program: Program, name: str, target: Target) -> str:
+    """Defines `i32 name(inputs, outputs, workspace)`, which uses one thread."""
+    b = Builder()
+    pointers = [
+        b.load("ptr", 0, b.offset(Value("ptr", 0, side), 8 * k))
+        for side, specs in (("%inputs", program.inputs), ("%outputs", program.outputs))
+        for k in range(len(specs))
+    ]
+    pointers += [Value("ptr", 0, "%workspace"), Value("ptr", 0, "@constants")]
+    bases = b.stack("ptr", 0, len(pointers))
+    for k, pointer in enumerate(pointers):
+        bases.at(word(k)).set(pointer)
+    data = program.constants.tobytes()
+    escaped = "\\" + data.hex("\\") if data else ""
+    parts = [f'@constants = private constant [{len(data)} x i8] c"{escaped}", align {ALIGNMENT}']
+
+    launches = [launch for stage in program.stages(threads=1) for launch in stage.launches]
+    names = {
+        kernel: f"kernel.{k}"
+        for k, kernel in enumerate(dict.fromkeys(each.kernel for each in launches))
+    }
+    declarations: set[str] = set()
+    for kernel, kernel_name in names.items():
+        definition, needed = kernel_source(kernel, kernel_name, target)
+        parts.append(f"define internal {definition}")
+        declarations |= needed
+    for k, (kernel, words, units) in enumerate(launches):
+        values = ", ".join(f"i64 {value}" for value in words)
+        parts.append(f"@words.{k} = private constant [{len(words)} x i64] [{values}]")
+        arguments = f"{bases.pointer}, ptr @words.{k}, i64 0, i64 {units}"
+        status = b.emit("i64", 0, f"call i64 @{names[kernel]}({arguments})")
+        with b.when(b.binary("icmp ne", status, 0)):
+            b.line("ret i32 1")
+    b.line("ret i32 0")
+    parts.append(
+        f"define i32 @{name}(ptr %inputs, ptr %outputs, ptr %workspace) nounwind {{\n{b.body()}\n}}"
+    )
+    return "\n".join([*parts, *sorted(declarations)])

@@ -1,0 +1,1 @@
+"""The functions on arrays, which also work on traced values."""

@@ -1,0 +1,215 @@
+"""Reductions, scans, products and the general fold."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from sima_kernels.errors import invalid, translated
+from sima_kernels.functions.eager import run, tensor
+from sima_kernels.ir.expr import placeholder
+from sima_kernels.ir.function import Constant, Function
+from sima_kernels.ir.monoids import MONOIDS, Monoid
+from sima_kernels.ir.ufuncs import result_type
+from sima_kernels.ops import map_reduce as general
+from sima_kernels.ops.access_maps import AccessMap, proj_map
+from sima_kernels.ops.dot import Ring
+from sima_kernels.ops.map_reduce import Sched
+from sima_kernels.spec.dtypes import lookup
+from sima_kernels.trace.tensor import Traced, call
+
+
+class Reduction(Protocol):
+    def __call__(
+        self, x: Any, axis: Any = None, *, keepdims: bool = False, out: Any = None
+    ) -> Any: ...
+
+
+class Scan(Protocol):
+    def __call__(
+        self,
+        x: Any,
+        axis: int | None = None,
+        *,
+        reverse: bool = False,
+        inclusive: bool = True,
+        dtype: Any = None,
+        out: Any = None,
+    ) -> Any: ...
+
+
+def _named(function: Any, name: str, doc: str) -> Any:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+    return function
+
+
+def _reduction(op: str) -> Reduction:
+    def build(x: Traced, axis: Any, keepdims: bool) -> Any:
+        return call(op, x, axis=axis, keepdims=keepdims)
+
+    def reduction(x: Any, axis: Any = None, *, keepdims: bool = False, out: Any = None) -> Any:
+        return run(build, (tensor(x),), (axis, keepdims), out)
+
+    return _named(reduction, op, f"As `numpy.{op}`, with its result type.")  # type: ignore[no-any-return]
+
+
+def _scan(op: str) -> Scan:
+    def build(x: Traced, axis: int | None, reverse: bool, inclusive: bool, dtype: Any) -> Any:
+        return call(op, x, axis=axis, reverse=reverse, inclusive=inclusive, dtype=dtype)
+
+    def running(
+        x: Any,
+        axis: int | None = None,
+        *,
+        reverse: bool = False,
+        inclusive: bool = True,
+        dtype: Any = None,
+        out: Any = None,
+    ) -> Any:
+        return run(build, (tensor(x),), (axis, reverse, inclusive, dtype), out)
+
+    doc = f"As MLX's `{op}`, except that integer sums and products widen unless `dtype` is given."
+    return _named(running, op, doc)  # type: ignore[no-any-return]
+
+
+sum, prod, max, min, argmax, argmin = map(
+    _reduction, ("sum", "prod", "max", "min", "argmax", "argmin")
+)
+_SCANS = {monoid: _scan(name) for name, monoid in MONOIDS.items()}
+cummax, cummin, cumsum, cumprod, logcumsumexp = _SCANS.values()
+
+
+def scan(
+    x: Any,
+    monoid: Monoid,
+    axis: int | None = None,
+    *,
+    reverse: bool = False,
+    inclusive: bool = True,
+    dtype: Any = None,
+    out: Any = None,
+) -> Any:
+    """The running combination under `CumMax`, `CumMin`, `CumSum`, `CumProd` or `CumLogaddexp`."""
+    if not isinstance(monoid, Monoid) or monoid not in _SCANS:
+        raise invalid(
+            "monoid", f"{monoid!r} must be CumMax, CumMin, CumSum, CumProd or CumLogaddexp"
+        )
+    return _SCANS[monoid](x, axis, reverse=reverse, inclusive=inclusive, dtype=dtype, out=out)
+
+
+def _softmax(x: Traced, axis: int) -> Any:
+    return call("softmax", x, axis=axis)
+
+
+def softmax(x: Any, axis: int = -1, *, out: Any = None) -> Any:
+    """`exp(x - max) / sum` along an axis."""
+    return run(_softmax, (tensor(x),), (axis,), out)
+
+
+def _dot(a: Traced, b: Traced, ring: Ring | None, dtype: Any) -> Any:
+    return call("dot", a, b, ring=ring, dtype=dtype)
+
+
+def dot(a: Any, b: Any, *, ring: Ring | None = None, dtype: Any = None, out: Any = None) -> Any:
+    """`a @ b` over a ring. Give integers a `dtype` wide enough for their sums, such as int32."""
+    return run(_dot, (tensor(a, "a"), tensor(b, "b")), (ring, dtype), out)
+
+
+def _general(inputs: Sequence[Traced], params: general.Params) -> Any:
+    return call(
+        "map_reduce", *inputs, **{name: getattr(params, name) for name in params.model_fields_set}
+    )
+
+
+Map = AccessMap | Callable[..., Any]
+
+
+def map_reduce_post(
+    fold: Callable[..., Any],
+    init: Any,
+    inputs: Sequence[Any],
+    *,
+    loops: Sequence[int],
+    reduced: int = 0,
+    maps: Sequence[Map] | None = None,
+    post: Callable[..., Any] | None = None,
+    post_inputs: Sequence[Any] = (),
+    post_maps: Sequence[Map] | None = None,
+    dtype: Any = None,
+    out_map: Map | None = None,
+    sched: Sched | None = None,
+    out: Any = None,
+) -> Any:
+    """Fold over the last `reduced` of `loops`, then apply an epilogue; see `ops.map_reduce.Params`.
+
+    Without maps, an input's axes follow the last loops, as in broadcasting. Without `dtype`, the
+    accumulator has the type that NumPy gives `init` and the inputs together.
+
+    >>> import numpy as np
+    >>> x = np.arange(8, dtype=np.int32)
+    >>> pairs = [lambda i, k: (2 * i + k,)]
+    >>> map_reduce_post(np.add, 0, [x], loops=(4, 2), reduced=1, maps=pairs, post=lambda s: s / 2)
+    array([0.5, 2.5, 4.5, 6.5])
+    """
+    if not isinstance(inputs, list | tuple) or not isinstance(post_inputs, list | tuple):
+        raise invalid("inputs", "inputs and post_inputs must be lists of arrays")
+    folded = [tensor(each, f"inputs[{k}]") for k, each in enumerate(inputs)]
+    extra = [tensor(each, f"post_inputs[{k}]") for k, each in enumerate(post_inputs)]
+
+    def access_maps(
+        field: str, given: Sequence[Map] | None, operands: list[Any], rank: int
+    ) -> list[AccessMap]:
+        with translated(field):
+            if given is None:
+                return [proj_map(range(rank - each.ndim, rank)) for each in operands]
+            if len(given) != len(operands):
+                raise invalid("", f"has {len(given)} maps for {len(operands)} tensors")
+            return [AccessMap.of(each, rank) for each in given]
+
+    with translated():
+        start = Constant.of(init)
+        typed = [start.operand(), *(placeholder(lookup(each.dtype)) for each in folded)]
+        written = out_map and AccessMap.of(out_map, len(loops) - reduced)
+        params = general.Params(
+            loops=loops,
+            reduced=reduced,
+            fold=Function.of(fold, 1 + len(folded)),
+            init=start.value,
+            dtype=result_type(typed).name if dtype is None else dtype,
+            maps=access_maps("maps", maps, folded, len(loops)),
+            post=post and Function.of(post, 1 + len(extra)),
+            post_maps=access_maps(
+                "post_maps",
+                post_maps,
+                extra,
+                len(written.terms) if written else len(loops) - reduced,
+            ),
+            out_map=written,
+            sched=sched,
+        )
+    return run(_general, (folded + extra,), (params,), out)
+
+
+def map_reduce(
+    fold: Callable[..., Any],
+    init: Any,
+    inputs: Sequence[Any],
+    *,
+    loops: Sequence[int],
+    reduced: int = 0,
+    maps: Sequence[Map] | None = None,
+    dtype: Any = None,
+    out_map: Map | None = None,
+    out: Any = None,
+) -> Any:
+    """`map_reduce_post` with the identity epilogue, and the planner's schedule."""
+    return map_reduce_post(
+        fold,
+        init,
+        inputs,
+        loops=loops,
+        reduced=reduced,
+        maps=maps,
+        dtype=dtype,
+        out_map=out_map,
+        out=out,
+    )

@@ -1,0 +1,1 @@
+"""Plans and pipelines from files and from other runtimes."""

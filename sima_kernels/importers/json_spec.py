@@ -1,0 +1,107 @@
+"""Reading plans and pipelines from JSON."""
+
+import json
+import os
+import re
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from sima_kernels import ops
+from sima_kernels.errors import KernelError, invalid, translated
+from sima_kernels.limits import MAX_JSON_BYTES, MAX_JSON_DEPTH, require_within
+from sima_kernels.pipeline import Pipeline
+from sima_kernels.plan import Plan
+from sima_kernels.runnable import FORMAT_VERSION
+from sima_kernels.spec.fields import tag
+
+
+def load(path: str | os.PathLike[str]) -> Plan | Pipeline:
+    """The plan or pipeline in a JSON file."""
+    return loads(read_bytes(path))
+
+
+def loads(text: str | bytes) -> Plan | Pipeline:
+    """The plan or pipeline in JSON text, or in bytes of UTF-8, UTF-16 or UTF-32."""
+    return build(parse(text))
+
+
+def read_bytes(path: str | os.PathLike[str]) -> bytes:
+    try:
+        with open(os.fspath(path), "rb") as file:
+            data = file.read(MAX_JSON_BYTES + 1)
+    except (OSError, TypeError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise KernelError("invalid_file", "", f"cannot read {str(path)[:200]}: {cause}") from error
+    if len(data) > MAX_JSON_BYTES:
+        raise KernelError("limit", "", f"{path} is over the limit of {MAX_JSON_BYTES:,} bytes")
+    return data
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        key = next(key for key, count in Counter(key for key, _ in pairs).items() if count > 1)
+        raise invalid(key[:80], f"duplicate key {key[:80]!r}; keep one of them")
+    return fields
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f'{name} is not JSON; write "inf", "-inf" or "nan"')
+
+
+def _depth(text: str) -> int:
+    """How deeply brackets nest, found without building anything."""
+    outside_strings = re.sub(r'"(?:[^"\\]++|\\.)*+"?', "", text).encode(errors="ignore")
+    brackets = outside_strings.translate(None, bytes(set(range(256)) - set(b"[]{}")))
+    deepest = level = 0
+    for start in range(0, len(brackets), 1 << 20):
+        block = np.frombuffer(brackets[start : start + (1 << 20)], np.uint8)
+        levels = level + np.cumsum(np.where(np.isin(block, list(b"[{")), 1, -1))
+        deepest, level = max(deepest, int(levels.max())), int(levels[-1])
+        if deepest > MAX_JSON_DEPTH:
+            break
+    return deepest
+
+
+def parse(text: str | bytes) -> Any:
+    """Strict JSON as Python data: within the limits, and with no duplicate keys."""
+    if not isinstance(text, str | bytes | bytearray):
+        raise KernelError("invalid_file", "", f"expected JSON text, got {type(text).__name__}")
+    require_within(len(text), MAX_JSON_BYTES, "bytes of JSON")
+    try:
+        decoded = text if isinstance(text, str) else text.decode(json.detect_encoding(text))
+        require_within(_depth(decoded), MAX_JSON_DEPTH, "levels of JSON nesting")
+        return json.loads(
+            decoded.removeprefix("\ufeff"),
+            object_pairs_hook=_object,
+            parse_constant=_refuse_constant,
+        )
+    except KernelError:
+        raise
+    except UnicodeDecodeError as error:
+        raise KernelError(
+            "invalid_file", "", f"not JSON text in UTF-8 or UTF-16: {error}"
+        ) from None
+    except ValueError as error:
+        raise KernelError("invalid_file", "", f"not valid JSON: {error}") from None
+
+
+def build(data: Any) -> Plan | Pipeline:
+    """The plan or pipeline that parsed JSON describes."""
+    if isinstance(data, dict) and "plugins" in data and "op" not in data:
+        raise invalid("op", "is required; this looks like a model pack, which sk.load_mpk reads")
+    if isinstance(data, dict):
+        data = {key: value for key, value in data.items() if key != "$schema"}
+        version = data.pop("version", FORMAT_VERSION)
+        if isinstance(version, bool) or version != FORMAT_VERSION:
+            problem = (
+                f"is {str(version)[:40]!r}"
+                if isinstance(version, str)
+                else f"is {str(version)[:40]}"
+            )
+            raise invalid("version", f"{problem}, but this release reads version {FORMAT_VERSION}")
+    op = tag(data, "op", ["pipeline", *ops.PLANS, *ops.SIMA_NAMES])
+    with translated():
+        return Pipeline.model_validate({**data, "op": op}) if op == "pipeline" else ops.build(data)

@@ -1,0 +1,1 @@
+"""What an operation computes, before any loop is chosen."""

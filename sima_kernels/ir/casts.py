@@ -1,0 +1,91 @@
+"""Conversions between any two types."""
+
+import numpy as np
+
+from sima_kernels.errors import invalid
+from sima_kernels.ir import floats
+from sima_kernels.ir.evaluate import evaluate
+from sima_kernels.ir.expr import Expr, encode, literal, select
+from sima_kernels.spec.dtypes import BOOL, FLOAT32, FLOAT64, UINT8, DType, integer
+
+
+def machine_type(type: DType) -> DType:
+    """The type in which arithmetic on `type` is done."""
+    if type.is_narrow_float:
+        return FLOAT32
+    return integer(8, type.signed) if type.bits < 8 else type
+
+
+def widen(value: Expr) -> Expr:
+    """The same number in its machine type."""
+    if value.type.is_narrow_float:
+        return floats.decode(value)
+    return value.bitcast(machine_type(value.type))
+
+
+def from_low_bits(byte: Expr, type: DType) -> Expr:
+    """The sub-byte value in the low bits of a uint8."""
+    code = byte & ((1 << type.bits) - 1)
+    if type.is_integer and type.signed:
+        code = (code ^ -type.min) + type.min
+    return code.bitcast(type)
+
+
+def cast(value: Expr, to: DType, *, wrap: bool = False, saturate: bool = False) -> Expr:
+    """The contract's cast. `wrap` is NumPy's rule between integers, `saturate` ONNX's for floats."""
+    source = value.type
+    if source is to and not saturate:
+        return value
+    value = widen(value)
+    if to is BOOL:
+        return value.differs(0)
+    if source is BOOL:
+        value = value.convert(UINT8)
+    if to.is_narrow_float:
+        return floats.encode(_roundable_float32(value), to, saturate=saturate)
+    if to.is_float:
+        return value.convert(to)
+    if source.is_float:
+        return _truncate(value, to).bitcast(to)
+    if wrap:
+        return from_low_bits(value.convert(UINT8), to) if to.bits < 8 else value.convert(to)
+    if to.min > source.min:
+        value = value.at_least(to.min)
+    if to.max < source.max:
+        value = value.at_most(to.max)
+    return value.convert(machine_type(to)).bitcast(to)
+
+
+def _roundable_float32(value: Expr) -> Expr:
+    """A float32 near enough that narrowing it rounds `value` just once."""
+    if value.type is FLOAT32 or value.type.bits <= 16:
+        return value.convert(FLOAT32)
+    if value.type.is_integer and value.type.bits == 64:
+        sticky = (value | ((value & 0x7FF) + 0x7FF)) & ~0x7FF
+        value = select(abs(value).bits() < 1 << 53, value, sticky)
+    return floats.round_to_odd(value.convert(FLOAT64))
+
+
+def _truncate(value: Expr, to: DType) -> Expr:
+    held = machine_type(to)
+    number = select(value.is_nan(), 0, value)
+    if to.bits <= value.type.mantissa:
+        clamped = number.at_least(to.min).at_most(to.max)
+        return clamped.convert(integer(32, True) if to.bits < 32 else held).convert(held)
+    # The largest integer has no float, so clamp to the float just below it.
+    highest = float(np.nextafter(np.array(float(to.max + 1), value.type.numpy), np.float32(0)))
+    return select(value > highest, to.max, number.at_least(to.min).at_most(highest).convert(held))
+
+
+def argument(value: float, type: DType) -> Expr:
+    """A constant that is passed at run time, so that another value compiles nothing."""
+    if type.is_narrow_float:
+        bits = int(evaluate(cast(literal(value, FLOAT64), type), {})[0])
+    elif type.is_float:
+        with np.errstate(over="ignore"):
+            bits = encode(float(np.array(float(value), type.numpy)), type)
+    elif type.min <= value <= type.max and value == int(value):
+        bits = encode(value, type)
+    else:
+        raise invalid("", f"{type} cannot hold {value}; its range is {type.min} to {type.max}")
+    return Expr("argument", type, value=bits)

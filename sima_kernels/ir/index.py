@@ -1,0 +1,258 @@
+"""Symbolic indices, and the boxes in which they are affine.
+
+Address formulas divide and compare indices. Where the answer is not the same throughout the loops,
+the operation raises `Split`; `boxes` cuts or factors that loop and tries each part again.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import gcd
+from typing import Any, TypeAlias, TypeVar
+
+from sima_kernels.ir.expr import Expr, literal
+from sima_kernels.spec.dtypes import INT64, UINT64
+
+Position: TypeAlias = "int | Affine"
+Index: TypeAlias = tuple[Position, ...]
+_Result = TypeVar("_Result")
+
+
+@dataclass(eq=False)
+class Loop:
+    extent: int
+
+
+@dataclass(frozen=True)
+class _Quotient:
+    """Worked out late, because a reshape's quotients usually cancel in the address."""
+
+    dividend: "Affine"
+    divisor: int
+
+
+class Split(Exception):
+    """Asks for `loop` to be cut in two at `size`, or factored into rows of `size`."""
+
+    def __init__(self, loop: Loop, size: int, *, factor: bool = False) -> None:
+        self.loop, self.size, self.factor = loop, size, factor
+
+
+class NeedsStaging(Exception):
+    """One pass cannot do this; it can once an operand has gone through the workspace."""
+
+
+class Affine:
+    """A constant plus multiples of loops, quotients and values known only at run time."""
+
+    __slots__ = ("constant", "terms")
+
+    def __init__(self, constant: int, terms: dict[Loop | _Quotient | Expr, int]) -> None:
+        self.constant, self.terms = constant, terms
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Affine):
+            return False
+        return self.constant == other.constant and self.terms == other.terms
+
+    def __hash__(self) -> int:
+        return hash((self.constant, frozenset(self.terms.items())))
+
+    def __add__(self, other: Position) -> Position:
+        if not isinstance(other, Affine):
+            return Affine(self.constant + other, self.terms)
+        terms = dict(self.terms)
+        for atom, factor in other.terms.items():
+            terms[atom] = terms.get(atom, 0) + factor
+        return _affine(self.constant + other.constant, terms)
+
+    def __mul__(self, other: Position) -> Position:
+        if isinstance(other, Affine):
+            return dynamic(to_expr(self) * to_expr(other))
+        return _affine(self.constant * other, {atom: k * other for atom, k in self.terms.items()})
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Position:
+        return self * -1
+
+    def __sub__(self, other: Position) -> Position:
+        return self + other * -1
+
+    def __rsub__(self, other: int) -> Position:
+        return self * -1 + other
+
+    def __floordiv__(self, divisor: int) -> Position:
+        whole = {atom: k // divisor for atom, k in self.terms.items() if k % divisor == 0}
+        if len(whole) == len(self.terms):
+            return Affine(self.constant // divisor, whole)
+        return Affine(0, {_Quotient(self, divisor): 1})
+
+    def __mod__(self, divisor: int) -> Position:
+        return self - self // divisor * divisor
+
+    def __divmod__(self, divisor: int) -> tuple[Position, Position]:
+        quotient = self // divisor
+        return quotient, self - quotient * divisor
+
+    def __lt__(self, bound: int) -> Any:
+        """A bool, or for a run-time index a position that is 0 or 1."""
+        offset, strides, run_time = resolve(self)
+        if run_time is not None:
+            return dynamic((to_expr(self) < bound).convert(INT64))
+        low, high = _range(offset, strides)
+        if low < bound <= high:
+            raise _crossing(offset, strides, bound)
+        return high < bound
+
+
+def _affine(constant: int, terms: dict[Any, int]) -> Position:
+    kept = {atom: factor for atom, factor in terms.items() if factor}
+    return Affine(constant, kept) if kept else constant
+
+
+def dynamic(value: Expr) -> Affine:
+    """The position that a non-negative int64 expression gives at run time."""
+    return Affine(0, {value: 1})
+
+
+def below(position: Position, bound: int) -> bool:
+    """`position < bound`, for choosing between expressions."""
+    answer = position < bound
+    if not isinstance(answer, bool):
+        raise NeedsStaging
+    return answer
+
+
+def resolve(position: Position) -> tuple[int, dict[Loop, int], Expr | None]:
+    """An offset, a stride for each loop, and the part known only at run time."""
+    while isinstance(position, Affine):
+        atom = next((atom for atom in position.terms if isinstance(atom, _Quotient)), None)
+        if atom is None:
+            break
+        position = position + (_divide(atom) - Affine(0, {atom: 1})) * position.terms[atom]
+    if not isinstance(position, Affine):
+        return position, {}, None
+    strides = {atom: k for atom, k in position.terms.items() if isinstance(atom, Loop)}
+    values = [atom * _argument(k) for atom, k in position.terms.items() if isinstance(atom, Expr)]
+    return position.constant, strides, sum(values[1:], values[0]) if values else None
+
+
+def _argument(value: int) -> Expr:
+    return Expr("argument", INT64, value=literal(value, INT64).value)
+
+
+def to_expr(position: Position) -> Expr:
+    """A position as an int64 value."""
+    offset, strides, run_time = resolve(position)
+    affine = Expr("index", INT64, value=(offset, strides))
+    return affine if run_time is None else affine + run_time
+
+
+def _range(offset: int, strides: dict[Loop, int]) -> tuple[int, int]:
+    ends = [stride * (loop.extent - 1) for loop, stride in strides.items()]
+    return offset + sum(min(end, 0) for end in ends), offset + sum(max(end, 0) for end in ends)
+
+
+def _crossing(offset: int, strides: dict[Loop, int], bound: int) -> Split:
+    """The first cut towards boxes that lie wholly on one side of `bound`."""
+    loop = max(strides, key=lambda each: abs(strides[each]))
+    low, high = _range(offset, {each: k for each, k in strides.items() if each is not loop})
+    step = strides[loop]
+    clear = -((high - bound) // step) if step > 0 else (low - bound) // -step + 1
+    return Split(loop, max(clear, 1))
+
+
+def _divide(quotient: _Quotient) -> Position:
+    divisor = quotient.divisor
+    offset, strides, run_time = resolve(quotient.dividend)
+    if run_time is not None:
+        return dynamic((to_expr(quotient.dividend).bitcast(UINT64) / divisor).bitcast(INT64))
+    rest = {loop: stride for loop, stride in strides.items() if stride % divisor}
+    low, high = _range(offset, rest)
+    if low // divisor == high // divisor:
+        whole = {loop: stride // divisor for loop, stride in strides.items() if loop not in rest}
+        return _affine(low // divisor, whole)
+    loop = max(rest, key=lambda each: abs(rest[each]))
+    step = rest[loop]
+    period = divisor // gcd(divisor, step)
+    first_low, first_high = _range(
+        offset, {each: k for each, k in rest.items() if each is not loop}
+    )
+    # Rows that start at a multiple of the divisor need no further cut.
+    lead = first_low % divisor if step > 0 else (-1 - first_high) % divisor
+    if loop.extent > period and (lead < abs(step) or divisor % step):
+        if loop.extent % period:
+            raise Split(loop, loop.extent - loop.extent % period)
+        raise Split(loop, period, factor=True)
+    multiple = first_low // divisor + 1 if step > 0 else first_high // divisor
+    raise _crossing(offset, rest, multiple * divisor)
+
+
+def _span(extent: int) -> tuple[list[Loop], Position]:
+    loop = Loop(extent)
+    return ([loop], Affine(0, {loop: 1})) if extent > 1 else ([], 0)
+
+
+def _parts(loops: list[Loop], index: Index, split: Split) -> list[tuple[list[Loop], Index]]:
+    extent, size = split.loop.extent, split.size
+    if split.factor:
+        (rows, row), (columns, column) = _span(extent // size), _span(size)
+        replacements = [(rows + columns, row * size + column)]
+    else:
+        tail, position = _span(extent - size)
+        replacements = [_span(size), (tail, position + size)]
+    at, old = loops.index(split.loop), Affine(0, {split.loop: 1})
+    return [
+        (
+            [*loops[:at], *new_loops, *loops[at + 1 :]],
+            tuple(
+                each + (new - old) * each.terms.get(split.loop, 0)
+                if isinstance(each, Affine)
+                else each
+                for each in index
+            ),
+        )
+        for new_loops, new in replacements
+    ]
+
+
+def boxes(
+    extents: Sequence[int], body: Callable[[Index], _Result], limit: int, *, ordered: bool = False
+) -> list[tuple[list[Loop], _Result]]:
+    """`body` in each box of a grid, with the box's loops, outermost first.
+
+    With `ordered`, running the boxes one after another visits the grid in row-major order.
+    """
+    if 0 in extents:
+        return []
+    spans = [_span(extent) for extent in extents]
+    pending = [([loop for loops, _ in spans for loop in loops], tuple(at for _, at in spans))]
+    done: list[tuple[list[Loop], _Result]] = []
+    while pending:
+        loops, index = pending.pop()
+        try:
+            done.append((loops, body(index)))
+        except Split as split:
+            if split.loop not in loops:
+                raise
+            if ordered and not split.factor and split.loop is not loops[0]:
+                raise NeedsStaging from None
+            pending += reversed(_parts(loops, index, split))
+        if len(done) + len(pending) > limit:
+            raise NeedsStaging
+    return done
+
+
+def unravel(position: Position, shape: Sequence[int]) -> Index:
+    """The index at a row-major position."""
+    index: list[Position] = []
+    leading = next((axis for axis, extent in enumerate(shape) if extent > 1), 0)
+    for extent in reversed(shape[leading + 1 :]):
+        position, inside = divmod(position, extent)
+        index.append(inside)
+    return (*[0] * leading, position, *reversed(index)) if shape else ()
+
+
+def replaced(values: tuple[_Result, ...], axis: int, value: _Result) -> tuple[_Result, ...]:
+    """An index or a shape with one entry changed."""
+    return (*values[:axis], value, *values[axis + 1 :])

@@ -1,0 +1,59 @@
+"""The arithmetic of quantizing and dequantizing one value."""
+
+from sima_kernels.ir.casts import cast, machine_type, widen
+from sima_kernels.ir.expr import Expr, select
+from sima_kernels.ir.rounding import Rounding, anchor, anchored
+from sima_kernels.spec.dtypes import FLOAT32, FLOAT64, INT64, UINT64, DType
+
+# Zero points up to this size are exact in float32 arithmetic on codes of up to 16 bits.
+SMALL_ZERO_POINT = 1 << 20
+
+
+def working_type(real: DType) -> DType:
+    """The precision of the arithmetic, given the type of the unquantized side."""
+    return FLOAT64 if real is FLOAT64 else FLOAT32
+
+
+def centred(code: Expr, zero_point: Expr, precision: DType) -> Expr:
+    """`code - zero_point`, which between integers is exact and then rounded once."""
+    if code.type.is_float or zero_point.type.is_float:
+        return cast(code, precision) - cast(zero_point, precision)
+    widest = max(code.type.bits, zero_point.type.bits)
+    if widest <= 16 or code.type.bits <= 32:
+        exact = precision if widest <= 16 else FLOAT64
+        return (cast(code, exact) - cast(zero_point, exact)).convert(precision)
+    # The difference needs 65 bits: a sign and a magnitude, or 2**64 and a small remainder.
+    offset = cast(zero_point, INT64)
+    wrapped = code.bits() - offset.bits()
+    if code.type.signed:
+        negative = code < offset
+    else:
+        negative = (offset > 0) & (code < offset.bits())
+    magnitude = select(negative, -wrapped, wrapped).convert(precision)
+    if code.type is UINT64:
+        magnitude = select((offset < 0) & (wrapped < code), magnitude + 2.0**64, magnitude)
+    return select(negative, -magnitude, magnitude)
+
+
+def to_code(
+    scaled: Expr, zero_point: Expr, type: DType, rounding: Rounding, *, zero_point_first: bool
+) -> Expr:
+    """The integer code for a value that has been scaled."""
+    if zero_point_first:
+        scaled += cast(zero_point, scaled.type)
+    small = zero_point_first or zero_point.type.is_float or zero_point.type.bits <= 16
+    if type.bits > 16 or not small:
+        scaled = scaled.convert(FLOAT64)
+    total = anchored(scaled, rounding)
+    if not zero_point_first:
+        total += cast(zero_point, total.type)
+    base = anchor(total.type)
+    clamped = total.at_least(base + type.min).at_most(base + type.max)
+    return clamped.bits().convert(machine_type(type)).bitcast(type)
+
+
+def to_small_float(scaled: Expr, zero_point: Expr, type: DType, *, saturate: bool) -> Expr:
+    offset = cast(zero_point, scaled.type)
+    # As in ONNX, -0 keeps its sign except in float4, where the zero point is always added.
+    shifted = scaled + offset if type.bits == 4 else scaled - (0 - offset)
+    return cast(widen(shifted), type, saturate=saturate)

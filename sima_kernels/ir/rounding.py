@@ -1,0 +1,51 @@
+"""Rounding to whole numbers with additions alone, which every CPU vectorises."""
+
+from typing import Literal
+
+import numpy as np
+
+from sima_kernels.ir.expr import Expr, copysign, select
+from sima_kernels.spec.dtypes import DType
+
+Rounding = Literal[
+    "nearest_even", "nearest_away", "toward_zero", "toward_positive", "toward_negative"
+]
+
+
+def anchor(type: DType) -> float:
+    """A float whose last place is 1: a small number added to it lands, rounded, in its low bits."""
+    return 1.5 * 2.0**type.mantissa
+
+
+def anchored(value: Expr, rounding: Rounding) -> Expr:
+    """`anchor + round(value)`: exact below a third of the anchor, and as far off beyond that."""
+    base = anchor(value.type)
+    if rounding in ("toward_zero", "nearest_away"):
+        magnitude = abs(value)
+        if rounding == "nearest_away":  # Adding 0.5 itself would round 0.49999997 up.
+            magnitude += float(np.nextafter(np.array(0.5, value.type.numpy), np.float32(0)))
+        return copysign(anchored(magnitude, "toward_negative") - base, value) + base
+    near = value + base
+    if rounding == "toward_positive":
+        return select(near - base < value, near + 1, near)
+    if rounding == "toward_negative":
+        return select(near - base > value, near - 1, near)
+    return near
+
+
+def rint(value: Expr) -> Expr:
+    whole = 2.0**value.type.mantissa
+    return select(abs(value) < whole, copysign((abs(value) + whole) - whole, value), value)
+
+
+def floor(value: Expr) -> Expr:
+    near = rint(value)
+    return select(near > value, near - 1, near)
+
+
+def ceil(value: Expr) -> Expr:
+    return -floor(-value)
+
+
+def trunc(value: Expr) -> Expr:
+    return copysign(floor(abs(value)), value)

@@ -1,0 +1,17 @@
+"""What the package refuses outright. `docs/specs.md` lists these for users."""
+
+from sima_kernels.errors import KernelError
+
+MAX_RANK = 6
+MAX_TENSOR_BYTES = 1 << 40
+MAX_JSON_BYTES = 64 << 20
+MAX_JSON_DEPTH = 64
+MAX_STEPS = 4096
+MAX_OPERANDS = 1024
+MAX_CALLS = 4096
+MAX_THREADS = 256
+
+
+def require_within(amount: int, limit: int, unit: str, field: str = "") -> None:
+    if amount > limit:
+        raise KernelError("limit", field, f"{amount:,} {unit} is over the limit of {limit:,}")

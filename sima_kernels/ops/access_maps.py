@@ -1,0 +1,75 @@
+"""Affine maps from loop indices to an operand's index."""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from sima_kernels.errors import KernelError, invalid, translated
+from sima_kernels.ir.index import Affine, Index, Loop, NeedsStaging, Split
+from sima_kernels.limits import MAX_RANK
+from sima_kernels.spec.fields import Int
+from sima_kernels.spec.model import Model
+from sima_kernels.spec.strides import dot, reach
+
+MAX_LOOPS = 12
+
+
+class Term(Model):
+    """`offset + sum(factors[k] * loop[k])`. Factors that are left out are 0."""
+
+    factors: Annotated[tuple[Int, ...], Field(max_length=MAX_LOOPS)]
+    offset: Int = 0
+
+
+class AccessMap(Model):
+    """One term for each axis of the operand."""
+
+    terms: Annotated[tuple[Term, ...], Field(max_length=MAX_RANK)]
+
+    @classmethod
+    def of(cls, given: "AccessMap | Callable[..., Any]", loops: int) -> "AccessMap":
+        """A map, from a function such as `lambda i, j, k: (2 * i + k, j)`."""
+        if isinstance(given, AccessMap):
+            return given
+        variables = [Loop(0) for _ in range(loops)]
+        problem = (
+            f"a map must take {loops} loop indices, and add them up with constant integer factors"
+        )
+        try:
+            index = given(*(Affine(0, {variable: 1}) for variable in variables))
+        except (TypeError, AttributeError, Split, NeedsStaging) as error:
+            raise KernelError("trace", "", f"{problem} ({error})") from error
+        terms = []
+        for position in index if isinstance(index, tuple | list) else [index]:
+            affine = position if isinstance(position, Affine) else Affine(position, {})
+            if not affine.terms.keys() <= set(variables):
+                raise KernelError("trace", "", f"{problem}; split a loop instead of dividing it")
+            factors = tuple(affine.terms.get(variable, 0) for variable in variables)
+            terms.append(Term(factors=factors, offset=affine.constant))
+        return cls(terms=tuple(terms))
+
+    def __call__(self, at: Index) -> Index:
+        return tuple(term.offset + dot(at, term.factors) for term in self.terms)
+
+    def check(self, loops: Sequence[int], shape: Sequence[int]) -> None:
+        """Refuse a map that leaves an operand of this shape."""
+        if len(self.terms) != len(shape):
+            raise invalid(
+                "", f"gives {len(self.terms)} indices, but its operand's shape is {tuple(shape)}"
+            )
+        for axis, (term, extent) in enumerate(zip(self.terms, shape)):
+            if any(term.factors[len(loops) :]):
+                raise invalid("", f"uses more than the {len(loops)} loops it is given")
+            low, high = (term.offset + end for end in reach(loops, term.factors, 0))
+            if 0 not in loops and (low < 0 or high >= extent):
+                problem = f"reaches indices {low} to {high} on axis {axis}"
+                raise invalid("", f"{problem}, which is out of bounds for the shape {tuple(shape)}")
+
+
+def proj_map(loops: Sequence[int]) -> AccessMap:
+    """The map that reads axis j at loop `loops[j]`: a matrix product uses (0, 2) and (2, 1)."""
+    if any(loop not in range(MAX_LOOPS) for loop in loops):
+        raise invalid("loops", f"{loops} must be loop numbers from 0 to {MAX_LOOPS - 1}")
+    with translated():
+        return AccessMap(terms=tuple(Term(factors=(0,) * loop + (1,)) for loop in loops))

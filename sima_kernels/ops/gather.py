@@ -1,0 +1,28 @@
+"""`torch.gather`: each result is read at the position along an axis that the index gives."""
+
+from typing import Literal
+
+from sima_kernels.ir.expr import Expr
+from sima_kernels.ir.index import Index, replaced
+from sima_kernels.ir.nest import Nest, Read, Use
+from sima_kernels.ops.indexing import Params, checked, indexed_axis, require_inside
+from sima_kernels.plan import NaryPlan
+
+__all__ = ["Params", "Plan"]
+
+
+class Plan(NaryPlan):
+    op: Literal["gather"] = "gather"
+    params: Params
+
+    def lower(self, *inputs: Nest) -> list[Nest]:
+        self.require_inputs("x", "index")
+        source, index = inputs
+        axis = indexed_axis(self.params, source, index)
+        require_inside(index, source, "x", axis)
+
+        def element(at: Index, read: Read, read_index: Read) -> Expr:
+            return read(replaced(at, axis, checked(read_index(at), source.shape[axis], self.op)))
+
+        use = Use.MANY if index.elements > source.elements else Use.ONCE
+        return [Nest(index.shape, source.type, ((source, use), (index, Use.SAME)), element)]

@@ -1,0 +1,43 @@
+"""What gather, scatter and take share: positions that are read from a tensor, and checked."""
+
+from sima_kernels.errors import KernelError, invalid
+from sima_kernels.ir.casts import argument, cast
+from sima_kernels.ir.expr import Expr, select
+from sima_kernels.ir.index import Position, dynamic
+from sima_kernels.ir.nest import Nest
+from sima_kernels.plan import resolve_axis
+from sima_kernels.spec.dtypes import INT64
+from sima_kernels.spec.fields import Int
+from sima_kernels.spec.model import Model
+
+
+class Params(Model):
+    axis: Int
+
+
+def indexed_axis(params: Params, source: Nest, index: Nest) -> int:
+    axis = resolve_axis(params.axis, len(source.shape))
+    if not index.type.is_integer:
+        raise invalid("inputs[1].dtype", f"the index is {index.type}, but must be an integer type")
+    if index.elements and not source.shape[axis]:
+        raise KernelError(
+            "index", "index", f"axis {axis} of {source.shape} is empty, so no index fits"
+        )
+    return axis
+
+
+def require_inside(index: Nest, other: Nest, what: str, axis: int | None) -> None:
+    """The index must be no longer than `other` on every axis but `axis`."""
+    longer = (n > m and k != axis for k, (n, m) in enumerate(zip(index.shape, other.shape)))
+    if len(index.shape) != len(other.shape) or any(longer):
+        where = "" if axis is None else f" off axis {axis}"
+        rule = f"have the rank of {what} {other.shape}, and be no longer{where}"
+        raise invalid("inputs[1].shape", f"the index {index.shape} must {rule}")
+
+
+def checked(value: Expr, extent: int, op: str, *, from_end: bool = False) -> Position:
+    """A position on an axis. The kernel stops with an error before using one that is outside it."""
+    given, bound = cast(value, INT64), argument(extent, INT64)
+    index = select(given < 0, given + bound, given) if from_end else given
+    message = f"{op}: index {{index}} is out of range; it must be from {-extent * from_end} to {extent - 1}"
+    return dynamic(Expr("checked", INT64, (index, given, bound), message))

@@ -1,0 +1,147 @@
+"""btensor's general operation: a fold over loops, with access maps and an epilogue."""
+
+from math import prod
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from sima_kernels.errors import invalid, translated
+from sima_kernels.ir.casts import argument, cast
+from sima_kernels.ir.expr import Expr, placeholder
+from sima_kernels.ir.function import Function
+from sima_kernels.ir.index import Index
+from sima_kernels.ir.monoids import held_value
+from sima_kernels.ir.nest import Nest, Pass, Read, Store, Update, Use, Write, fold
+from sima_kernels.limits import MAX_TENSOR_BYTES, require_within
+from sima_kernels.ops.access_maps import MAX_LOOPS, AccessMap
+from sima_kernels.plan import NaryPlan
+from sima_kernels.spec.dtypes import lookup
+from sima_kernels.spec.fields import (
+    Count,
+    DTypeName,
+    Number,
+)
+from sima_kernels.spec.model import Model
+from sima_kernels.spec.strides import dot, overlaps_itself, row_major
+
+
+class Sched(Model):
+    """`vdim` is the loop to vectorise, and `unroll` how many trailing reduced loops to expand.
+
+    It changes speed and never results. The planner chooses where `vdim` is not a parallel loop.
+    """
+
+    vdim: Count
+    unroll: Count = 0
+
+
+class Params(Model):
+    """The inputs are those of `maps`, then those of `post_maps`.
+
+    At each point of the parallel loops, the accumulator (of `dtype`) starts as `init` and becomes
+    `fold(acc, *values)` at each point of the last `reduced` loops, in row-major order. The output at
+    `out_map` is `post(acc, *post_values)`. `post_maps` take the output's index.
+    """
+
+    loops: Annotated[tuple[Count, ...], Field(max_length=MAX_LOOPS)]
+    reduced: Count = 0
+    fold: Function
+    init: Number
+    dtype: DTypeName
+    maps: tuple[AccessMap, ...]
+    post: Function | None = None
+    post_maps: tuple[AccessMap, ...] = ()
+    out_map: AccessMap | None = None
+    sched: Sched | None = None
+
+    def model_post_init(self, context: Any) -> None:
+        if self.reduced > len(self.loops):
+            raise invalid("reduced", f"is {self.reduced}, but there are {len(self.loops)} loops")
+        require_within(prod(self.loops), MAX_TENSOR_BYTES << 8, "loop steps", "loops")
+        if self.post is None:
+            self._settle("post", Function(arity=1 + len(self.post_maps), result=0))
+
+
+class Plan(NaryPlan):
+    op: Literal["map_reduce"] = "map_reduce"
+    params: Params
+
+    def lower(self, *inputs: Nest) -> list[Nest]:
+        params, held = self.params, lookup(self.params.dtype)
+        post, count = params.post, len(params.maps)
+        assert post is not None
+        if len(inputs) != count + len(params.post_maps):
+            raise invalid(
+                "inputs",
+                f"has {len(inputs)} tensors, but there are {count + len(params.post_maps)} maps",
+            )
+        split = len(params.loops) - params.reduced
+        parallel = params.loops[:split]
+        shape = self._output_shape(parallel)
+        for field, maps, loops, operands in (
+            ("maps", params.maps, params.loops, inputs),
+            ("post_maps", params.post_maps, shape, inputs[count:]),
+        ):
+            for k, (each, operand) in enumerate(zip(maps, operands)):
+                with translated("params", field, k):
+                    each.check(loops, operand.shape)
+        samples = [placeholder(operand.type) for operand in inputs]
+        with translated("params.init"):
+            start = argument(held_value(params.init, held), held)
+        with translated("params.fold"):
+            params.fold(start, *samples[:count])
+        with translated("params.post"):
+            type = post(start, *samples[count:]).type
+
+        def element(at: Index, *reads: Read) -> Expr:
+            def step(along: Index, state: tuple[Expr, ...]) -> Update:
+                values = (read(each(at + along)) for read, each in zip(reads, params.maps))
+                return Update((cast(params.fold(state[0], *values), held, wrap=True),))
+
+            folded = fold(params.loops[split:], [start], step)
+            if params.sched:
+                folded.lanes = at[params.sched.vdim] if params.sched.vdim < split else 0
+                folded.unroll = params.sched.unroll
+            written = params.out_map(at) if params.out_map else at
+            extras = (read(each(written)) for read, each in zip(reads[count:], params.post_maps))
+            return post(folded.results[0], *extras)
+
+        def scattered(at: Index, write: Write, *reads: Read) -> list[Store]:
+            assert params.out_map
+            return [write(params.out_map(at), element(at, *reads))]
+
+        steps = [prod(params.loops)] * count + [prod(shape)] * len(params.post_maps)
+        sources = tuple(
+            (each, Use.MANY if n > each.elements else Use.ONCE) for each, n in zip(inputs, steps)
+        )
+        if params.out_map:
+            return [Nest(shape, type, sources, passes=(Pass(parallel, scattered),), folds=True)]
+        return [Nest(shape, type, sources, element, folds=True)]
+
+    def _output_shape(self, parallel: tuple[int, ...]) -> tuple[int, ...]:
+        """What `out_map` spans, of which it must write every element exactly once."""
+        out_map = self.params.out_map
+        if out_map is None:
+            return parallel
+        shape = tuple(
+            term.offset
+            + 1
+            + sum(
+                max(factor * (n - 1), -1 if n == 0 and factor else 0)
+                for factor, n in zip(term.factors, parallel)
+            )
+            for term in out_map.terms
+        )
+        with translated("params.out_map"):
+            out_map.check(parallel, shape)
+            require_within(prod(shape), MAX_TENSOR_BYTES, "elements")
+        units = [
+            tuple(int(k == loop) for k in range(len(parallel))) for loop in range(len(parallel))
+        ]
+        origin = dot(out_map((0,) * len(parallel)), row_major(shape))
+        strides = [dot(out_map(unit), row_major(shape)) - origin for unit in units]
+        if prod(shape) != prod(parallel) or overlaps_itself(parallel, strides, 1):
+            raise invalid(
+                "params.out_map", f"must write each element of the shape {shape} exactly once"
+            )
+        return shape

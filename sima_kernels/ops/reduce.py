@@ -1,0 +1,65 @@
+"""`sum`, `prod`, `max`, `min`, `argmax` and `argmin`, with NumPy's meaning and result types."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
+
+from sima_kernels.errors import invalid
+from sima_kernels.ir import reductions
+from sima_kernels.ir.casts import cast, machine_type
+from sima_kernels.ir.monoids import CumMax, CumMin, CumProd, CumSum
+from sima_kernels.ir.nest import Nest, mapped, view
+from sima_kernels.plan import UnaryPlan, resolve_axis
+from sima_kernels.spec.fields import Flag, Int, Ints, whole_number
+from sima_kernels.spec.model import Model
+
+
+def _axes(value: Any) -> Any:
+    return value if value is None or isinstance(value, list | tuple) else whole_number(value)
+
+
+class Params(Model):
+    axis: Annotated[Int | Ints | None, BeforeValidator(_axes)] = None
+    keepdims: Flag = False
+
+
+class Plan(UnaryPlan):
+    op: Literal["sum", "prod", "max", "min", "argmax", "argmin"]
+    params: Params = Params()
+
+    def lower(self, *inputs: Nest) -> list[Nest]:
+        (source,), given = inputs, self.params.axis
+        rank = len(source.shape)
+        if isinstance(given, tuple) and self.op.startswith("arg"):
+            raise invalid("params.axis", f"{self.op} takes one axis or None, got {given}")
+        listed = range(rank) if given is None else [given] if isinstance(given, int) else given
+        axes = sorted(resolve_axis(axis, rank) for axis in listed)
+        if len(set(axes)) < len(axes):
+            raise invalid("params.axis", f"{given} names an axis twice")
+        if self.op not in ("sum", "prod") and any(source.shape[axis] == 0 for axis in axes):
+            raise invalid(
+                "params.axis", f"{self.op} over an empty axis of {source.shape} has no result"
+            )
+        result = reduced(self.op, source, axes)
+        return [with_axes(result, source, axes) if self.params.keepdims else result]
+
+
+def reduced(op: str, source: Nest, axes: Sequence[int]) -> Nest:
+    if op.startswith("arg"):
+        span = range(axes[0], axes[-1] + 1) if axes else range(0)
+        return reductions.arg_extreme(source, span, largest=op == "argmax")
+    if op in ("max", "min"):
+        return reductions.extreme(source, axes, CumMax if op == "max" else CumMin)
+    monoid = CumSum if op == "sum" else CumProd
+    if op == "prod" and source.type.is_float:
+        wide = reductions.in_order(source, axes, monoid, machine_type(source.type))
+    else:
+        wide = reductions.total(source, axes, monoid)
+    return mapped(lambda value: cast(value, monoid.result_type(source.type), wrap=True), wide)
+
+
+def with_axes(result: Nest, source: Nest, axes: Sequence[int]) -> Nest:
+    """A reduction's result with its reduced axes back, each of extent 1."""
+    shape = [1 if axis in axes else extent for axis, extent in enumerate(source.shape)]
+    return view(result, shape, lambda at: tuple(i for axis, i in enumerate(at) if axis not in axes))

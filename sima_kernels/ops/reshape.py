@@ -1,0 +1,43 @@
+"""The same elements, in row-major order, under another shape."""
+
+from math import prod
+from typing import Literal
+
+from sima_kernels.errors import invalid
+from sima_kernels.ir.index import unravel
+from sima_kernels.ir.nest import Nest, view
+from sima_kernels.plan import UnaryPlan
+from sima_kernels.spec.fields import (
+    Ints,
+)
+from sima_kernels.spec.model import Model
+from sima_kernels.spec.strides import dot, row_major
+
+
+class Params(Model):
+    """One extent may be -1, for whatever the others leave."""
+
+    shape: Ints
+
+
+class Plan(UnaryPlan):
+    op: Literal["reshape"] = "reshape"
+    params: Params
+
+    def lower(self, *inputs: Nest) -> list[Nest]:
+        (source,), shape = inputs, self.params.shape
+        known = prod(extent for extent in shape if extent != -1)
+        if shape.count(-1) == 1 and known > 0:
+            shape = tuple(source.elements // known if n == -1 else n for n in shape)
+        if min(shape, default=0) < 0 or prod(shape) != source.elements:
+            problem = (
+                f"{self.params.shape} cannot hold the {source.elements} elements of {source.shape}"
+            )
+            raise invalid("params.shape", problem)
+        return [reshaped(source, shape)]
+
+
+def reshaped(source: Nest, shape: tuple[int, ...]) -> Nest:
+    if shape == source.shape:
+        return source
+    return view(source, shape, lambda at: unravel(dot(at, row_major(shape)), source.shape))

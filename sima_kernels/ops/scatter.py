@@ -1,0 +1,45 @@
+"""`Tensor.scatter`: a copy with updates at indexed positions. The last duplicate wins."""
+
+from typing import Literal
+
+from sima_kernels.errors import invalid
+from sima_kernels.ir.expr import Expr
+from sima_kernels.ir.index import Index, replaced
+from sima_kernels.ir.nest import Fold, Nest, Pass, Read, Store, Update, Use, Write, fold
+from sima_kernels.ops.indexing import Params, checked, indexed_axis, require_inside
+from sima_kernels.plan import NaryPlan
+
+__all__ = ["Params", "Plan"]
+
+
+class Plan(NaryPlan):
+    op: Literal["scatter"] = "scatter"
+    params: Params
+
+    def lower(self, *inputs: Nest) -> list[Nest]:
+        self.require_inputs("x", "index", "updates")
+        source, index, updates = inputs
+        axis = indexed_axis(self.params, source, index)
+        require_inside(index, source, "x", axis)
+        require_inside(index, updates, "updates", None)
+        if updates.type is not source.type:
+            raise invalid(
+                "inputs[2].dtype", f"the updates are {updates.type}, but x is {source.type}"
+            )
+
+        def copy(at: Index, write: Write, read: Read, *others: Read) -> list[Store]:
+            return [write(at, read(at))]
+
+        def update(line: Index, write: Write, _: Read, read_index: Read, read: Read) -> list[Fold]:
+            def step(along: Index, state: tuple[Expr, ...]) -> Update:
+                at = replaced(line, axis, along[0])
+                position = checked(read_index(at), source.shape[axis], self.op)
+                return Update((), (write(replaced(line, axis, position), read(at)),))
+
+            return [fold([index.shape[axis]], (), step)]
+
+        passes = [Pass(source.shape, copy)]
+        if index.elements:
+            passes.append(Pass(replaced(index.shape, axis, 1), update, phase=1))
+        sources = tuple((each, Use.ONCE) for each in inputs)
+        return [Nest(source.shape, source.type, sources, passes=tuple(passes), folds=True)]

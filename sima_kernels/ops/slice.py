@@ -1,0 +1,45 @@
+"""A regularly spaced part of a tensor."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from sima_kernels.errors import invalid
+from sima_kernels.ir.index import Index
+from sima_kernels.ir.nest import Nest, view
+from sima_kernels.limits import MAX_RANK
+from sima_kernels.plan import UnaryPlan
+from sima_kernels.spec.fields import Int, Ints
+from sima_kernels.spec.layouts import require_rank
+from sima_kernels.spec.model import Model
+
+Bounds = Annotated[tuple[Int | None, ...], Field(max_length=MAX_RANK)]
+
+
+class Params(Model):
+    """One entry for each axis, with the meaning of Python's slices."""
+
+    start: Bounds
+    stop: Bounds
+    step: Ints | None = None
+
+
+class Plan(UnaryPlan):
+    op: Literal["slice"] = "slice"
+    params: Params
+
+    def lower(self, *inputs: Nest) -> list[Nest]:
+        (source,), params = inputs, self.params
+        steps = (1,) * len(source.shape) if params.step is None else params.step
+        for name, values in (("start", params.start), ("stop", params.stop), ("step", steps)):
+            require_rank(f"params.{name}", values, source.shape)
+        if 0 in steps:
+            raise invalid(f"params.step[{steps.index(0)}]", "must not be 0")
+        taken = [
+            range(n)[a:b:c] for n, a, b, c in zip(source.shape, params.start, params.stop, steps)
+        ]
+
+        def locate(at: Index) -> Index:
+            return tuple(part.start + index * part.step for index, part in zip(at, taken))
+
+        return [view(source, [len(part) for part in taken], locate)]

@@ -1,0 +1,59 @@
+"""Another plan applied to each item of a batch, as one more loop axis."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    PlainSerializer,
+    PlainValidator,
+    WithJsonSchema,
+)
+
+from sima_kernels.errors import invalid
+from sima_kernels.ir.nest import Nest, batched
+from sima_kernels.plan import NaryPlan
+from sima_kernels.plan import Plan as BasePlan
+from sima_kernels.spec.fields import Flag
+from sima_kernels.spec.model import Model
+
+
+def _inner_plan(data: Any) -> BasePlan:
+    from sima_kernels.ops import build  # The table of ops includes this one.
+
+    return build(data)
+
+
+class Params(Model):
+    """`mapped` says which inputs have a leading batch axis. Every output has one."""
+
+    plan: Annotated[
+        BasePlan,
+        PlainValidator(_inner_plan),
+        PlainSerializer(
+            lambda plan: plan.model_dump(mode="json", exclude_none=True), when_used="json"
+        ),
+        WithJsonSchema({"type": "object"}),
+    ]
+    mapped: tuple[Flag, ...]
+
+
+class Plan(NaryPlan):
+    op: Literal["vmap"] = "vmap"
+    params: Params
+
+    def lower(self, *inputs: Nest) -> list[Nest]:
+        inner, mapped = self.params.plan, self.params.mapped
+        if not len(inputs) == len(mapped) == len(inner.input_specs) or not any(mapped):
+            rule = f"one entry for each of the plan's {len(inner.input_specs)} inputs, at least one true"
+            raise invalid("params.mapped", f"it and inputs need {rule}")
+        extent = inputs[mapped.index(True)].shape[:1] or (1,)
+        items, batches = [], {}
+        for k, (source, spec, has_axis) in enumerate(zip(inputs, inner.input_specs, mapped)):
+            wanted = extent * has_axis + spec.shape
+            if (source.shape, source.type) != (wanted, spec.type):
+                raise invalid(
+                    f"inputs[{k}]", f"is {source.type} {source.shape}, not {spec.dtype} {wanted}"
+                )
+            items.append(Nest(spec.shape, spec.type) if has_axis else source)
+            if has_axis:
+                batches[items[-1]] = source
+        return batched(inner.lower(*items), batches, extent[0])

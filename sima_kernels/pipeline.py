@@ -1,0 +1,255 @@
+"""Plans joined by the names they read and write, fused and run as one program."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    model_serializer,
+    model_validator,
+)
+
+from sima_kernels import ops
+from sima_kernels.errors import invalid, translated, unknown
+from sima_kernels.ir.nest import Nest
+from sima_kernels.limits import MAX_OPERANDS, MAX_STEPS, require_within
+from sima_kernels.ops.view import reinterpreted
+from sima_kernels.plan import Plan
+from sima_kernels.runnable import Runnable
+from sima_kernels.runtime.buffers import Port, arrange
+from sima_kernels.spec.fields import ordered
+from sima_kernels.spec.model import Model
+from sima_kernels.spec.strides import same_strides
+from sima_kernels.spec.tensor import TensorSpec
+
+if TYPE_CHECKING:
+    from sima_kernels.runtime.executor import Executor
+
+Name = Annotated[str, Field(min_length=1, max_length=1024, strict=True)]
+
+
+def _listed(names: object) -> object:
+    return (names,) if isinstance(names, str) else ordered(names)
+
+
+Names = Annotated[tuple[Name, ...], BeforeValidator(_listed)]
+
+
+def _one_or_several(names: object) -> object:
+    return names[0] if isinstance(names, list | tuple) and len(names) == 1 else ordered(names)
+
+
+class Step(Model):
+    """A plan, the names of its inputs, and the name of its output (or of each, if it has several)."""
+
+    plan: Annotated[Plan, BeforeValidator(ops.build)]
+    reads: Names = ()
+    writes: Annotated[Name | tuple[Name, ...], BeforeValidator(_one_or_several)]
+
+    def model_post_init(self, context: Any) -> None:
+        for field, names, specs in (
+            ("reads", self.reads, self.plan.input_specs),
+            ("writes", self.written, self.plan.output_specs),
+        ):
+            if len(names) != len(specs):
+                raise invalid(
+                    field, f"has {len(names)} names, but {self.plan.op} needs {len(specs)}"
+                )
+
+    @property
+    def written(self) -> tuple[str, ...]:
+        return (self.writes,) if isinstance(self.writes, str) else self.writes
+
+    @model_serializer(when_used="json")
+    def _flattened(self) -> dict[str, Any]:
+        fields = self.plan.model_dump(mode="json", exclude_none=True)
+        return {"op": fields["op"], "reads": self.reads, "writes": self.writes, **fields}
+
+
+def _step(data: Any, specs: Mapping[str, TensorSpec]) -> Step:
+    """A step from its JSON form, in which the inputs default to the specs of what it reads."""
+    if not isinstance(data, dict) or "plan" in data:
+        return Step.model_validate(data)
+    fields = dict(data)
+    names = {key: fields.pop(key) for key in ("reads", "writes") if key in fields}
+    plan_class = ops.plan_class(fields)
+    reads = _listed(names.get("reads", ()))
+    if not isinstance(reads, list | tuple):
+        raise invalid("reads", "expected a list of names")
+    read = [_spec_of(name, specs, f"reads[{k}]") for k, name in enumerate(reads)]
+    if "inputs" in plan_class.model_fields:
+        fields.setdefault("inputs", read)
+    elif "input" in plan_class.model_fields and read:
+        fields.setdefault("input", read[0])
+    return Step.model_validate({"plan": ops.build(fields), **names})
+
+
+def _spec_of(name: object, specs: Mapping[str, TensorSpec], field: str) -> TensorSpec:
+    if not isinstance(name, str) or name not in specs:
+        raise unknown("tensor", name, list(specs)[-50:], field)
+    return specs[name]
+
+
+def is_same_tensor(declared: TensorSpec, actual: TensorSpec) -> bool:
+    if (declared.shape, declared.dtype) != (actual.shape, actual.dtype):
+        return False
+    if declared.offset != actual.offset and actual.is_flat_bytes and declared.offset:
+        return False
+    if declared.strides is None or actual.strides is None:
+        return declared.layout == actual.layout
+    return same_strides(declared.shape, declared.strides, actual.strides)
+
+
+def _output_names(given: Any) -> list[str]:
+    names = list(given) if isinstance(given, Mapping) else _listed(given)
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise invalid("", "expected a list of names")
+    require_within(len(names), MAX_OPERANDS, "outputs")
+    return list(names)
+
+
+class Pipeline(Runnable):
+    """Named inputs, steps in order, and the names to return. `outputs` then maps them to specs."""
+
+    op: Literal["pipeline"] = "pipeline"
+    inputs: Annotated[dict[Name, TensorSpec], Field(max_length=MAX_OPERANDS)]
+    steps: tuple[Step, ...] = ()
+    outputs: Annotated[
+        dict[str, TensorSpec],
+        PlainValidator(_output_names, json_schema_input_type=list[str]),
+        PlainSerializer(list, when_used="json"),
+    ]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_steps(cls, data: Any) -> Any:
+        if not isinstance(data, dict) or not isinstance(data.get("inputs"), Mapping):
+            return data
+        steps = data.get("steps", ())
+        if not isinstance(steps, list | tuple):
+            return data
+        require_within(len(steps), MAX_STEPS, "steps", "steps")
+        require_within(len(data["inputs"]), MAX_OPERANDS, "inputs", "inputs")
+        inputs = {}
+        for name, spec in data["inputs"].items():
+            with translated("inputs", str(name)):
+                inputs[name] = TensorSpec.model_validate(spec)
+        specs, built = dict(inputs), []
+        for number, step in enumerate(steps):
+            with translated("steps", number):
+                built.append(_step(step, specs))
+            specs.update(zip(built[-1].written, built[-1].plan.output_specs))
+        return {**data, "inputs": inputs, "steps": built}
+
+    def model_post_init(self, context: Any) -> None:
+        specs = dict(self.inputs)
+        for number, step in enumerate(self.steps):
+            with translated("steps", number):
+                for k, (name, declared) in enumerate(zip(step.reads, step.plan.input_specs)):
+                    actual = _spec_of(name, specs, f"reads[{k}]")
+                    with translated(
+                        "input" if hasattr(step.plan, "input") and not k else f"inputs[{k}]"
+                    ):
+                        _as_declared(Nest(actual.shape, actual.type), actual, declared, name)
+                for name, spec in zip(step.written, step.plan.output_specs):
+                    if name in specs:
+                        raise invalid(
+                            "writes", f"{name!r} is already written; each name is written once"
+                        )
+                    specs[name] = spec
+        names = list(self.outputs)
+        if not names or len(set(names)) < len(names):
+            raise invalid("outputs", f"must name at least one tensor, and each once; got {names}")
+        outputs = {name: _spec_of(name, specs, f"outputs[{k}]") for k, name in enumerate(names)}
+        for name, spec in outputs.items():
+            with translated("outputs", name):
+                spec.require_writable()
+        self._settle("inputs", _Specs(self.inputs))
+        self._settle("outputs", _Specs(outputs))
+        self._settle("_specs", _Specs(specs))
+
+    @property
+    def specs(self) -> Mapping[str, TensorSpec]:
+        """The spec of every named tensor."""
+        return self.__dict__["_specs"]  # type: ignore[no-any-return]
+
+    @property
+    def input_specs(self) -> tuple[TensorSpec, ...]:
+        return tuple(self.inputs.values())
+
+    @property
+    def output_specs(self) -> tuple[TensorSpec, ...]:
+        return tuple(self.outputs.values())
+
+    def lower(self, *inputs: Nest) -> list[Nest]:
+        specs, nests = self.specs, dict(zip(self.inputs, inputs))
+        views: dict[tuple[Nest, TensorSpec], Nest] = {}
+        results: dict[tuple[object, ...], Sequence[Nest]] = {}
+        for step in self.steps:
+            sources = [
+                views.setdefault(
+                    (nests[name], spec), _as_declared(nests[name], specs[name], spec, name)
+                )
+                for name, spec in zip(step.reads, step.plan.input_specs)
+            ]
+            # A step that repeats an earlier one shares its result.
+            key = (step.plan, *sources)
+            if key not in results:
+                results[key] = step.plan.lower(*sources)
+            nests.update(zip(step.written, results[key]))
+        return [nests[name] for name in self.outputs]
+
+    def ports(self) -> tuple[list[Port], list[Port]]:
+        readers: dict[str, list[TensorSpec]] = {name: [] for name in self.inputs}
+        for step in self.steps:
+            for name, spec in zip(step.reads, step.plan.input_specs):
+                readers.get(name, []).append(spec)
+        inputs = []
+        for name, spec in self.inputs.items():
+            only_views = readers[name] and not any(
+                is_same_tensor(each, spec) for each in readers[name]
+            )
+            dtypes = tuple(each.dtype for each in readers[name] if each.type.bits >= 8)
+            inputs.append(Port(f"inputs.{name}", spec, dtypes if only_views else None, name))
+        return inputs, [
+            Port(f"out.{name}", spec, None, name) for name, spec in self.outputs.items()
+        ]
+
+    def _executor_class(self) -> "type[Executor]":
+        from sima_kernels.runtime.executor import PipelineExecutor
+
+        return PipelineExecutor
+
+    def run(self, /, *inputs: Any, out: Any = None, **named: Any) -> dict[str, Any]:
+        """Run on buffers, compiling the first time. On traced values, become part of the trace."""
+        if named or (inputs and type(inputs[0]) is dict):
+            inputs = arrange(tuple(self.inputs), inputs, named)
+        for value in inputs:
+            if hasattr(value, "trace_run"):
+                return value.trace_run(self, inputs, out)  # type: ignore[no-any-return]
+        return self._executor(*inputs, out=out)  # type: ignore[no-any-return]
+
+
+class _Specs(dict[str, TensorSpec]):
+    """A dict that cannot be changed after validation."""
+
+    def _frozen(self, *args: Any, **options: Any) -> Any:
+        raise TypeError("a Pipeline is frozen; use model_copy(update=...)")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _frozen
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+def _as_declared(nest: Nest, actual: TensorSpec, declared: TensorSpec, name: str) -> Nest:
+    """A tensor as a step declares it: itself, or a view of its bytes."""
+    if is_same_tensor(declared, actual):
+        return nest
+    if not actual.is_flat_bytes:
+        problem = f"is {declared.summary()}, but {name!r} is {actual.summary()}"
+        raise invalid("", f"{problem}; only a flat uint8 tensor can be read as something else")
+    return reinterpreted(nest, declared)

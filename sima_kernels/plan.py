@@ -1,0 +1,173 @@
+"""One operation on declared tensors. An op is a subclass with `Params` and a `lower` method."""
+
+from functools import cached_property
+from math import prod
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import Field
+
+from sima_kernels.errors import invalid, translated
+from sima_kernels.ir.nest import Nest
+from sima_kernels.limits import MAX_OPERANDS, MAX_RANK
+from sima_kernels.runnable import Runnable
+from sima_kernels.runtime.buffers import Port
+from sima_kernels.spec.strides import row_major
+from sima_kernels.spec.tensor import TensorRequirements, TensorSpec
+
+if TYPE_CHECKING:
+    from sima_kernels.runtime.executor import Executor
+
+# Left out, an output is contiguous, with the shape and dtype that the op gives.
+INFERRED: Any = None
+
+
+class Plan(Runnable):
+    """A validated operation. `compile` gives an executor, and `run` compiles and calls it."""
+
+    if TYPE_CHECKING:
+        output: TensorSpec
+        params: Any
+
+    def model_post_init(self, context: Any) -> None:
+        self.check()
+        results = self.lower(*(Nest(spec.shape, spec.type) for spec in self.input_specs))
+        with translated("output"):
+            implied = [TensorSpec(shape=nest.shape, dtype=nest.type.name) for nest in results]
+        if self.output is None:
+            self._settle("output", implied[0])
+        for field in ("shape", "dtype"):
+            declared, computed = getattr(self.output, field), getattr(implied[0], field)
+            if declared != computed:
+                raise invalid(f"output.{field}", f"is {declared}, but {self.op} gives {computed}")
+        with translated("output"):
+            self.output.require_writable()
+        self._settle("_output_specs", (self.output, *implied[1:]))
+
+    def check(self) -> None:
+        """Refuse what `lower` takes for granted."""
+
+    @property
+    def output_specs(self) -> tuple[TensorSpec, ...]:
+        return self.__dict__["_output_specs"]  # type: ignore[no-any-return]
+
+    @property
+    def output_requirements(self) -> TensorRequirements:
+        return self.output.requirements
+
+    def ports(self) -> tuple[list[Port], list[Port]]:
+        def named(one: str, several: str, specs: tuple[TensorSpec, ...]) -> list[Port]:
+            if len(specs) == 1:
+                return [Port(one, specs[0])]
+            return [Port(f"{several}[{k}]", spec) for k, spec in enumerate(specs)]
+
+        return named("input", "inputs", self.input_specs), named("out", "out", self.output_specs)
+
+    def _executor_class(self) -> "type[Executor]":
+        from sima_kernels.runtime.executor import Executor, UnaryExecutor
+
+        return UnaryExecutor if len(self.input_specs) == len(self.output_specs) == 1 else Executor
+
+    def run(self, *inputs: Any, out: Any = None) -> Any:
+        """Run on buffers, compiling the first time. On traced values, become part of the trace."""
+        for value in inputs:
+            if hasattr(value, "trace_run"):
+                return value.trace_run(self, inputs, out)
+        if out is None:
+            return self._executor(*inputs)
+        return self._executor(*inputs, out=out)
+
+
+class UnaryPlan(Plan):
+    input: TensorSpec
+    output: TensorSpec = INFERRED
+
+    @property
+    def input_specs(self) -> tuple[TensorSpec, ...]:
+        return (self.input,)
+
+    @property
+    def elements(self) -> int:
+        return self.input.elements
+
+    @property
+    def input_requirements(self) -> TensorRequirements:
+        return self.input.requirements
+
+
+class NaryPlan(Plan):
+    inputs: Annotated[tuple[TensorSpec, ...], Field(max_length=MAX_OPERANDS)]
+    output: TensorSpec = INFERRED
+
+    @property
+    def input_specs(self) -> tuple[TensorSpec, ...]:
+        return self.inputs
+
+    def require_inputs(self, *names: str) -> None:
+        """Exactly these, or with no names at least one."""
+        if len(self.inputs) != len(names) if names else not self.inputs:
+            wanted = ", ".join(names) or "at least one tensor"
+            raise invalid("inputs", f"{self.op} takes {wanted}, but got {len(self.inputs)} tensors")
+
+
+class Conversion(UnaryPlan):
+    """An elementwise op between any two layouts of one logical shape."""
+
+    @property
+    def input_strides(self) -> tuple[int, ...] | None:
+        return _six(self.input.strides)
+
+    @property
+    def output_strides(self) -> tuple[int, ...] | None:
+        return _six(self.output.strides)
+
+    @cached_property
+    def outer_rank(self) -> int:
+        """The number of leading axes outside the run that is gap-free on both sides."""
+        shape, sides = self.input.shape, (self.input, self.output)
+        if 0 in shape:
+            return 0
+        if any(side.strides is None and not side.packed for side in sides):
+            return len(shape)
+        breaks = [
+            axis
+            for side in sides
+            for axis, (actual, dense) in enumerate(
+                zip(side.strides or (), row_major(shape, side.type.itemsize))
+            )
+            if shape[axis] > 1 and actual != dense
+        ]
+        return max(breaks, default=-1) + 1
+
+    @property
+    def span_elements(self) -> int:
+        return prod(self.input.shape[self.outer_rank :])
+
+    @property
+    def contiguous(self) -> bool:
+        return self.outer_rank == 0
+
+    def describe(self, threads: int | None = None) -> dict[str, Any]:
+        names = (
+            "elements",
+            "contiguous",
+            "span_elements",
+            "outer_rank",
+            "input_strides",
+            "output_strides",
+        )
+        described = super().describe(threads) | {name: getattr(self, name) for name in names}
+        for name in ("input_requirements", "output_requirements"):
+            described[name] = getattr(self, name)._asdict()
+        return described
+
+
+def _six(strides: tuple[int, ...] | None) -> tuple[int, ...] | None:
+    return None if strides is None else strides + (0,) * (MAX_RANK - len(strides))
+
+
+def resolve_axis(axis: int, rank: int, field: str = "params.axis") -> int:
+    """An axis counted from 0, given one that may count from the end."""
+    if not -rank <= axis < rank:
+        rule = f"it must be from {-rank} to {rank - 1}" if rank else "which has no axes"
+        raise invalid(field, f"{axis} is out of range for a tensor of rank {rank}; {rule}")
+    return axis % rank

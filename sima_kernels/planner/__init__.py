@@ -1,0 +1,1 @@
+"""From nests to a program: what is fused, which loops run, and where temporaries lie."""

@@ -1,0 +1,115 @@
+"""A program: stages of jobs, with a place for every temporary and constant.
+
+Its bases are the inputs, the outputs, the workspace and the constants, in that order.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from sima_kernels.ir.nest import Nest
+from sima_kernels.planner.job import Buffer, Job
+from sima_kernels.planner.kernel import Kernel
+from sima_kernels.planner.lowering import Lowering
+from sima_kernels.spec.arrays import Array
+from sima_kernels.spec.strides import round_up
+from sima_kernels.spec.tensor import TensorSpec
+
+ALIGNMENT = 64
+# A thread must have this much to do before handing it over pays.
+THREAD_NANOSECONDS = 1500
+UNITS_PER_THREAD = 8
+MIN_UNIT_NANOSECONDS = 700
+MAX_UNIT_NANOSECONDS = 20_000
+
+
+class Launch(NamedTuple):
+    """A job as the executor sees it."""
+
+    kernel: Kernel
+    words: list[int]
+    units: int
+
+
+class Stage(NamedTuple):
+    launches: list[Launch]
+    threads: int
+    nanoseconds: float
+
+
+class Program:
+    def __init__(
+        self, inputs: Sequence[tuple[Nest, TensorSpec]], outputs: Sequence[tuple[Nest, TensorSpec]]
+    ) -> None:
+        self.inputs = tuple(spec for _, spec in inputs)
+        self.outputs = tuple(spec for _, spec in outputs)
+        self.jobs: list[list[Job]] = Lowering(inputs, outputs).stages
+        arguments = (value for jobs in self.jobs for job in jobs for value in job.arguments)
+        # A failed index check reports its place in this list, counted from 1.
+        self.checks = list(dict.fromkeys(value for value in arguments if isinstance(value, str)))
+        lifetimes: dict[Buffer, tuple[int, int]] = {}
+        for stage, jobs in enumerate(self.jobs):
+            for buffer in (each for job in jobs for each in job.buffers if each and each.base < 0):
+                lifetimes[buffer] = (lifetimes.get(buffer, (stage,))[0], stage)
+        self._constants = [buffer for buffer in lifetimes if buffer.constant is not None]
+        temporaries = {each: life for each, life in lifetimes.items() if each.constant is None}
+        self.workspace_bytes = _place(temporaries, len(inputs) + len(outputs))
+        self._constant_bytes = 0
+        for buffer in self._constants:
+            assert buffer.constant is not None
+            buffer.base, buffer.offset = len(inputs) + len(outputs) + 1, self._constant_bytes
+            self._constant_bytes += round_up(buffer.constant.nbytes, ALIGNMENT)
+
+    @cached_property
+    def constants(self) -> Array:
+        memory = aligned_bytes(self._constant_bytes, zeroed=True)
+        for buffer in self._constants:
+            assert buffer.constant is not None
+            values = buffer.constant
+            np.ndarray(values.shape, values.dtype, memory, buffer.offset)[...] = values
+        return memory
+
+    def stages(self, threads: int) -> list[Stage]:
+        """The work divided for at most `threads` threads."""
+        stages = []
+        for jobs in self.jobs:
+            total = sum(job.nanoseconds for job in jobs)
+            sharing = max(min(threads, int(total / THREAD_NANOSECONDS)), 1)
+            unit = total
+            if sharing > 1:
+                unit = total / (sharing * UNITS_PER_THREAD)
+                unit = min(max(unit, MIN_UNIT_NANOSECONDS), MAX_UNIT_NANOSECONDS)
+            launches = [
+                Launch(job.kernel, *job.words(sharing, unit, lambda m: self.checks.index(m) + 1))
+                for job in jobs
+            ]
+            stages.append(
+                Stage(launches, min(sharing, sum(each.units for each in launches)), total)
+            )
+        return stages
+
+
+def _place(lifetimes: dict[Buffer, tuple[int, int]], base: int) -> int:
+    """Give each temporary the lowest offset that is free for its lifetime; return the total."""
+    live: list[Buffer] = []
+    total = 0
+    for buffer, (first, _) in lifetimes.items():
+        live = sorted(
+            (each for each in live if lifetimes[each][1] >= first), key=lambda b: b.offset
+        )
+        buffer.base = base
+        for other in live:
+            if buffer.offset + buffer.size <= other.offset:
+                break
+            buffer.offset = round_up(other.offset + other.size, ALIGNMENT)
+        live.append(buffer)
+        total = max(total, buffer.offset + buffer.size)
+    return total
+
+
+def aligned_bytes(size: int, *, zeroed: bool = False) -> Array:
+    memory = (np.zeros if zeroed else np.empty)(size + ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
+    return memory[start : start + size]

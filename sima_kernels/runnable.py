@@ -1,0 +1,82 @@
+"""What plans and pipelines share: a program that can be explained, compiled, run and saved."""
+
+import json
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from sima_kernels.ir.nest import Nest
+from sima_kernels.planner import explain
+from sima_kernels.planner.program import Program
+from sima_kernels.runtime.buffers import Port
+from sima_kernels.runtime.threads import thread_count
+from sima_kernels.spec.model import Model
+from sima_kernels.spec.tensor import TensorSpec
+
+if TYPE_CHECKING:
+    from sima_kernels.runtime.executor import Executor
+
+FORMAT_VERSION = 1
+
+
+class Runnable(Model):
+    op: str
+
+    @property
+    def input_specs(self) -> tuple[TensorSpec, ...]:
+        raise NotImplementedError
+
+    @property
+    def output_specs(self) -> tuple[TensorSpec, ...]:
+        raise NotImplementedError
+
+    def lower(self, *inputs: Nest) -> Sequence[Nest]:
+        """The outputs in terms of the inputs, all as logical tensors."""
+        raise NotImplementedError
+
+    def ports(self) -> tuple[list[Port], list[Port]]:
+        """The inputs and the outputs, as errors name them."""
+        raise NotImplementedError
+
+    def _executor_class(self) -> "type[Executor]":
+        raise NotImplementedError
+
+    @cached_property
+    def program(self) -> Program:
+        sources = [Nest(spec.shape, spec.type) for spec in self.input_specs]
+        results = self.lower(*sources)
+        return Program(list(zip(sources, self.input_specs)), list(zip(results, self.output_specs)))
+
+    @property
+    def workspace_bytes(self) -> int:
+        """The memory that intermediate tensors need after fusion."""
+        return self.program.workspace_bytes
+
+    def compile(self, threads: int | None = None) -> "Executor":
+        """An executor; all compiling happens here."""
+        most = thread_count(threads)
+        return self._executor_class()(self, threads, self.program, most, *self.ports())
+
+    @cached_property
+    def _executor(self) -> "Executor":
+        return self.compile()
+
+    def describe(self, threads: int | None = None) -> dict[str, Any]:
+        """What `explain` says, as data."""
+        inputs, outputs = (
+            {port.field: port.spec.summary() for port in side} for side in self.ports()
+        )
+        passes = explain.describe(self.program, thread_count(threads))
+        return {"op": self.op, "inputs": inputs, "outputs": outputs, **passes}
+
+    def explain(self, threads: int | None = None) -> str:
+        """The loops, vector axes, threads and bytes moved. Nothing is compiled."""
+        described = self.describe(threads)
+        tensors = {**described["inputs"], **described["outputs"]}
+        lines = [f"  {field}: {summary}" for field, summary in tensors.items()]
+        return "\n".join([self.op, *lines, *explain.narrate(described)])
+
+    def to_json(self, indent: int | None = None) -> str:
+        """The spec, which `sk.loads` reads back."""
+        fields = self.model_dump(mode="json", exclude_none=True)
+        return json.dumps({"version": FORMAT_VERSION, **fields}, indent=indent, allow_nan=False)

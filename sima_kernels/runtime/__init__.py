@@ -1,0 +1,1 @@
+"""Running programs. numba and llvmlite are imported only from here, on first use."""

@@ -1,0 +1,197 @@
+"""The contract's rules for what may be passed as a tensor, and for what comes back."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sima_kernels.errors import KernelError
+from sima_kernels.limits import MAX_RANK
+from sima_kernels.planner.program import aligned_bytes
+from sima_kernels.spec.arrays import Array, as_array, is_array
+from sima_kernels.spec.strides import reach, same_strides
+from sima_kernels.spec.tensor import TensorSpec
+
+# Smaller results are not worth the microsecond that aligning them costs.
+ALIGNED_FROM_BYTES = 1 << 18
+
+
+class Port(NamedTuple):
+    """An input or output. One that is read only through views lists their dtypes in `viewed_as`."""
+
+    field: str
+    spec: TensorSpec
+    viewed_as: tuple[str, ...] | None = None
+    name: str = ""
+
+
+class Accepted(NamedTuple):
+    """What to hand the executor, and its storage's start and used range relative to its data."""
+
+    argument: Any
+    shift: int
+    low: int
+    high: int
+
+    def around(self, low: int, high: int) -> Array:
+        """The bytes in a range relative to the argument's data."""
+        array = (
+            self.argument if isinstance(self.argument, np.ndarray) else flat_bytes(self.argument)
+        )
+        address, read_only = array.__array_interface__["data"]
+        interface = {"data": (address + low, read_only), "shape": (high - low,), "typestr": "|u1"}
+        return np.asarray(
+            SimpleNamespace(__array_interface__={**interface, "version": 3}, owner=array)
+        )
+
+    def span(self) -> Array:
+        return self.around(self.low, self.high)
+
+
+def _refuse(port: Port, problem: str) -> KernelError:
+    return KernelError("invalid_buffer", port.field, problem)
+
+
+def accept(port: Port, value: Any, *, writes: bool) -> Accepted:
+    """Read `value` as the tensor itself or as its raw storage, or say why it is neither."""
+    spec = port.spec
+    if not is_array(value):
+        return _accept_buffer(port, value, writes)
+    array = as_array(value, port.field)
+    if writes and not array.flags.writeable:
+        raise _refuse(port, "is read-only; pass a writable array, such as executor.allocate()")
+    if array.dtype.byteorder == ">":
+        raise _refuse(port, f"is big-endian ({array.dtype.str}); storage is little-endian")
+    argument = value if isinstance(value, np.ndarray) and array.ndim <= MAX_RANK else array
+    if not is_tensor(port, array.shape):
+        check_storage(port, array.shape, array.dtype, array.flags.c_contiguous)
+        return _storage(port, argument if array.ndim <= MAX_RANK else array.reshape(-1))
+    check_tensor(port, array.dtype, array.strides)
+    if writes and spec.layout.padding(spec.shape, spec.type.itemsize):
+        return _with_padding(port, array)
+    return Accepted(argument, -spec.offset, *reach(array.shape, array.strides, array.itemsize))
+
+
+def is_tensor(port: Port, shape: tuple[int, ...]) -> bool:
+    """Whether an array of this shape must be the tensor itself, and not raw storage."""
+    return shape == port.spec.shape and port.spec.strides is not None and port.viewed_as is None
+
+
+def check_tensor(port: Port, dtype: np.dtype[Any], strides: tuple[int, ...]) -> None:
+    spec = port.spec
+    if dtype != spec.type.numpy:
+        raise _refuse(port, f"has dtype {dtype}, but the spec says {spec.dtype}")
+    if not same_strides(spec.shape, strides, spec.strides or ()):
+        fix = "describe it with TensorSpec.of(array), or pass its flat storage"
+        raise _refuse(port, f"has strides {strides}, but the spec's are {spec.strides}; {fix}")
+
+
+def check_storage(
+    port: Port, shape: tuple[int, ...], dtype: np.dtype[Any], contiguous: bool
+) -> None:
+    spec = port.spec
+    own = [] if spec.type.bits < 8 else [spec.dtype]
+    allowed = dict.fromkeys([*own, "uint8", "int8", *(port.viewed_as or ())])
+    shaped = port.viewed_as is not None or (spec.layout.padded and shape != spec.shape)
+    if sum(extent > 1 for extent in shape) > 1 and not shaped:
+        wanted = f"an array of shape {spec.shape} or " if spec.strides is not None else ""
+        problem = f"has shape {shape}, but {spec.summary()} takes {wanted}its flat storage"
+        raise _refuse(port, f"{problem} of {spec.requirements.storage_bytes} bytes")
+    if dtype.name not in allowed:
+        problem = f"has dtype {dtype} and shape {shape}"
+        raise _refuse(
+            port, f"{problem}, but raw storage for {spec.summary()} is {' or '.join(allowed)}"
+        )
+    if not contiguous:
+        raise _refuse(port, f"is not contiguous, as raw storage for {spec.summary()} must be")
+    _check_size(port, int(np.prod(shape, dtype=np.int64)) * dtype.itemsize)
+
+
+def _check_size(port: Port, size: int) -> None:
+    needed = port.spec.requirements.storage_bytes
+    if size < needed or (size > needed and not port.spec.is_view):
+        amount = "at least" if port.spec.is_view else "exactly"
+        fix = "; give offset_bytes to use part of a longer buffer" if size > needed else ""
+        raise _refuse(
+            port, f"has {size} bytes, but {port.spec.summary()} needs {amount} {needed}{fix}"
+        )
+
+
+def _accept_buffer(port: Port, value: Any, writes: bool) -> Accepted:
+    try:
+        view = memoryview(value)
+    except (TypeError, ValueError, BufferError):
+        wanted = "an array, or a buffer such as bytes"
+        raise _refuse(port, f"expected {wanted}, got {type(value).__name__}") from None
+    with view:
+        if not view.c_contiguous:
+            raise _refuse(port, "is not contiguous, as raw storage must be")
+        if writes and view.readonly:
+            raise _refuse(port, "is read-only; pass a writable buffer, such as a bytearray")
+        if "O" in view.format:
+            raise _refuse(port, "holds Python objects, not tensor bytes")
+        _check_size(port, view.nbytes)
+        # An empty buffer may have no address.
+        return _storage(port, value if view.nbytes else np.empty(0, np.uint8))
+
+
+def _storage(port: Port, argument: Any) -> Accepted:
+    spec = port.spec
+    back = reach(spec.shape, spec.strides or (), 0)[0]
+    return Accepted(argument, 0, spec.offset + back, spec.requirements.storage_bytes)
+
+
+def flat_bytes(buffer: Any) -> Array:
+    if isinstance(buffer, np.ndarray):
+        return np.asarray(buffer).reshape(-1).view(np.uint8)
+    return np.frombuffer(buffer, np.uint8)
+
+
+def _with_padding(port: Port, array: Array) -> Accepted:
+    """A strided `out` whose padding is zeroed, so the memory around it must have room for that."""
+    owner = array
+    while isinstance(owner.base, np.ndarray):
+        owner = owner.base
+    size = port.spec.requirements.storage_bytes - port.spec.offset
+    room = (
+        owner.ctypes.data + reach(owner.shape, owner.strides, owner.itemsize)[1] - array.ctypes.data
+    )
+    if size > room:
+        fix = "pass executor.allocate(), or the whole padded buffer"
+        raise _refuse(port, f"is not part of an array with room for its padding; {fix}")
+    # Another object than was passed, so that each call comes back here to be checked.
+    return Accepted(array.view(), -port.spec.offset, 0, size)
+
+
+def arrange(
+    names: Sequence[str], given: Sequence[Any], named: Mapping[str, Any]
+) -> tuple[Any, ...]:
+    """Inputs in order, from positions, keywords or one dict."""
+    if len(given) == 1 and isinstance(given[0], Mapping):
+        given, named = (), {**given[0], **named}
+    if len(given) > len(names) or set(named) != set(names[len(given) :]):
+        problem = f"expected {list(names)}, got {len(given)} by position and {list(named)} by name"
+        raise KernelError("invalid_buffer", "inputs", problem)
+    return (*given, *(named[name] for name in names[len(given) :]))
+
+
+def result_of(spec: TensorSpec, storage: Array) -> Array:
+    """What a caller gets for an output that lies in these flat bytes."""
+    if spec.strides is None:
+        return storage[: spec.requirements.storage_bytes]
+    offset = spec.offset if spec.elements else 0
+    return np.ndarray(spec.shape, spec.type.numpy, storage, offset, spec.strides)
+
+
+def allocator(spec: TensorSpec, *, aligned: bool) -> Callable[[], Array]:
+    """Makes fresh outputs, with zeros in whatever bytes the executor leaves alone."""
+    size = spec.requirements.storage_bytes
+    gaps = spec.has_gaps
+    if not aligned and not gaps and size < ALIGNED_FROM_BYTES:
+        if spec.strides is None:
+            return partial(np.empty, size, np.dtype(np.uint8))
+        if spec.is_row_major and size == spec.elements * spec.type.itemsize:
+            return partial(np.empty, spec.shape, spec.type.numpy)
+    return lambda: result_of(spec, aligned_bytes(size, zeroed=gaps))

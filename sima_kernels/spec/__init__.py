@@ -1,0 +1,1 @@
+"""What users declare: dtypes, layouts and tensors."""

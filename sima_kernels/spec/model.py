@@ -1,0 +1,76 @@
+"""The base of every declared thing: frozen, strict about keys, and compared by value."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, model_validator
+
+from sima_kernels.errors import unknown
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    def __init__(self, /, *values: Any, **fields: Any) -> None:
+        if values:
+            names = [name for name in type(self).model_fields if name not in ("kind", "op")]
+            if len(values) > len(names) or any(name in fields for name in names[: len(values)]):
+                raise TypeError(f"{type(self).__name__} takes {', '.join(names)}, each once")
+            fields.update(zip(names, values))
+        super().__init__(**fields)
+
+    # Lets pydantic build nested models directly, which validates them once instead of twice.
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        if isinstance(data, dict) and not data.keys() <= cls.model_fields.keys():
+            key = next(key for key in data if key not in cls.model_fields)
+            raise unknown("key", key, cls.model_fields, field=str(key)[:80])
+        return data
+
+    def _given(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.model_fields_set}
+
+    def _settle(self, name: str, value: object) -> None:
+        """Fill in a field whose default depends on the others."""
+        self.__dict__[name] = value
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """A copy with some fields changed, validated again."""
+        return self.model_validate({**self._given(), **(update or {})})
+
+    def __copy__(self) -> Self:
+        return self.model_copy()
+
+    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
+        return self.model_copy()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self).model_validate, (self._given(),)
+
+    def _identity(self) -> object:
+        return comparable({name: getattr(self, name) for name in type(self).model_fields})
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Model) or type(other) is not type(self):
+            return False
+        return self is other or self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        if "_hash" not in self.__dict__:
+            self._settle("_hash", hash(self._identity()))
+        return self.__dict__["_hash"]  # type: ignore[no-any-return]
+
+
+def comparable(value: object) -> object:
+    """A hashable stand-in that is equal exactly where the values give the same results."""
+    if isinstance(value, np.ndarray):
+        exact = value.astype(np.float64) if value.dtype.kind == "f" else value
+        return value.shape, exact.tobytes()
+    if isinstance(value, dict):
+        return tuple((key, comparable(each)) for key, each in value.items())
+    # repr tells 1 from 1.0 and 0.0 from -0.0, and makes NaN equal to itself.
+    return repr(value) if isinstance(value, int | float) else value

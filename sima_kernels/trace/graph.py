@@ -1,0 +1,119 @@
+"""A traced call, and the Pipeline that it becomes."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from itertools import count
+from typing import Any, NamedTuple
+
+from sima_kernels.errors import KernelError, translated
+from sima_kernels.pipeline import Pipeline, Step
+from sima_kernels.spec.tensor import TensorSpec
+from sima_kernels.trace.flags import InTracing
+from sima_kernels.trace.inlining import in_layout
+from sima_kernels.trace.tensor import Traced, call, lift, nodes_of, record, replay
+from sima_kernels.trace.trees import as_leaf, is_static, map_leaves
+
+# Stands for an array in the tree of a graph's results.
+RESULT = object()
+
+
+class Graph(NamedTuple):
+    inputs: dict[str, Traced]
+    outputs: dict[str, Traced]
+    tree: Any
+
+    def for_specs(self, specs: Sequence[TensorSpec]) -> "Graph":
+        """The same ops, planned again for other arguments."""
+        inputs = {name: Traced(spec) for name, spec in zip(self.inputs, specs)}
+        replacements = {id(old): new for old, new in zip(self.inputs.values(), inputs.values())}
+        results = replay(
+            list(self.outputs.values()),
+            replacements,
+            lambda node, operands: record(node.build, *operands),
+        )
+        return Graph(inputs, dict(zip(self.outputs, results)), self.tree)
+
+    def pipeline(
+        self, specs: Sequence[TensorSpec] | None = None, *, keep_all: bool = False
+    ) -> Pipeline:
+        """Its outputs are C-contiguous arrays unless `specs` says otherwise."""
+        names = {id(value): name for name, value in self.inputs.items()}
+        results = []
+        for k, (name, value) in enumerate(self.outputs.items()):
+            dense = TensorSpec(shape=value.spec.shape, dtype=value.spec.dtype).unpacked()
+            if id(value) in names:
+                value = call("cast", value)
+            results.append(in_layout(value, specs[k] if specs else dense))
+            names[id(results[-1])] = name
+        taken, steps = set(names.values()), []
+        with translated():
+            for node in nodes_of(results):
+                if any(id(operand) not in names for operand in node.operands):
+                    advice = "pass it as an argument instead of keeping it"
+                    raise KernelError("trace", "", f"a value from another trace is used; {advice}")
+                for result in node.results:
+                    if id(result) not in names:
+                        names[id(result)] = _fresh(f"{node.plan.op}_{len(steps)}", taken)
+                reads, writes = (
+                    [names[id(each)] for each in side] for side in (node.operands, node.results)
+                )
+                steps.append(Step(node.plan, reads=reads, writes=writes))
+            outputs = list(self.outputs)
+            if keep_all:
+                outputs += [
+                    name for step in steps for name in step.written if name not in self.outputs
+                ]
+            inputs = {name: value.spec for name, value in self.inputs.items()}
+            return Pipeline(inputs=inputs, steps=steps, outputs=outputs)
+
+
+def _fresh(name: str, taken: set[str]) -> str:
+    unique = next(each for k in count() if (each := f"{name}_{k}" if k else name) not in taken)
+    taken.add(unique)
+    return unique
+
+
+def trace(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    options: Mapping[str, Any],
+    *,
+    dynamic: bool = False,
+    specs_are_inputs: bool = False,
+) -> Graph:
+    """Call `function` with a traced value for each array, named after its parameter."""
+    inputs: dict[str, Traced] = {}
+    outputs: dict[str, Traced] = {}
+    taken: set[str] = set()
+
+    def stand_in(leaf: Any, path: str) -> Any:
+        declared = specs_are_inputs and isinstance(leaf, TensorSpec)
+        if is_static(leaf) and not declared:
+            return leaf
+        with translated(path):
+            value = inputs[_fresh(path, taken)] = Traced(
+                leaf if declared else TensorSpec.of(as_leaf(leaf))
+            )
+        return value
+
+    def collect(leaf: Any, path: str) -> Any:
+        if is_static(leaf):
+            return leaf
+        name = path if isinstance(result, dict) else f"output_{path}".rstrip("_")
+        outputs[_fresh(name or "output", taken)] = lift(leaf)
+        return RESULT
+
+    names = [f"input_{k}" for k in range(len(args))]
+    with suppress(TypeError, ValueError):
+        parameters = inspect.signature(function).parameters.values()
+        named = [each.name for each in parameters if each.kind < each.VAR_POSITIONAL]
+        names[: len(named)] = named
+    traced_args = [map_leaves(stand_in, arg, name) for arg, name in zip(args, names)]
+    traced_options = map_leaves(stand_in, dict(options))
+    with InTracing(dynamic):
+        result = function(*traced_args, **traced_options)
+    tree = map_leaves(collect, result)
+    if not outputs:
+        raise KernelError("trace", "", "the traced function returns no array")
+    return Graph(inputs, outputs, tree)

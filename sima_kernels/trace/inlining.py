@@ -1,0 +1,116 @@
+"""`plan.run` and `pipeline.run` on traced values, by the same buffer rules as on arrays."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from sima_kernels import ops
+from sima_kernels.errors import KernelError
+from sima_kernels.pipeline import Pipeline, is_same_tensor
+from sima_kernels.plan import Plan
+from sima_kernels.runnable import Runnable
+from sima_kernels.runtime import buffers
+from sima_kernels.runtime.buffers import Port
+from sima_kernels.spec.arrays import is_array
+from sima_kernels.spec.strides import row_major
+from sima_kernels.spec.tensor import TensorSpec
+from sima_kernels.trace.tensor import Traced, lift, record
+
+_VIEWS = ("slice", "transpose", "reshape", "broadcast")
+
+
+def inline(runnable: Runnable, inputs: Sequence[Any]) -> Any:
+    ports = runnable.ports()[0]
+    if len(inputs) != len(ports):
+        raise KernelError(
+            "invalid_buffer", "inputs", f"takes {len(ports)} inputs, got {len(inputs)}"
+        )
+    tensors = [_as_tensor(port, value) for port, value in zip(ports, inputs)]
+    if isinstance(runnable, Plan):
+        results = [_as_result(each) for each in _apply(runnable, tensors)]
+        return results[0] if len(results) == 1 else tuple(results)
+    assert isinstance(runnable, Pipeline)
+    named, specs = dict(zip(runnable.inputs, tensors)), runnable.specs
+    for step in runnable.steps:
+        operands = [
+            named[name] if is_same_tensor(spec, specs[name]) else _viewed(named[name], spec)
+            for name, spec in zip(step.reads, step.plan.input_specs)
+        ]
+        named.update(zip(step.written, _apply(step.plan, operands)))
+    return {name: _as_result(named[name], spec) for name, spec in runnable.outputs.items()}
+
+
+def _as_tensor(port: Port, value: Any) -> Traced:
+    """The logical tensor that a value is, or that it is the storage of."""
+    traced = lift(
+        value if isinstance(value, Traced) or is_array(value) else buffers.flat_bytes(value)
+    )
+    given, spec = traced.spec, port.spec
+    if is_same_tensor(spec, given) and not given.packed:
+        return traced
+    if buffers.is_tensor(port, given.shape):
+        # NumPy's views have strides that a trace does not follow.
+        is_view = traced.node is not None and traced.node.plan.op in _VIEWS
+        strides = spec.strides if is_view or spec.is_row_major else given.strides
+        buffers.check_tensor(port, traced.dtype, strides or row_major(given.shape))
+        return traced if given.type is spec.type else _viewed(traced, _plain(spec))
+    buffers.check_storage(port, given.shape, traced.dtype, True)
+    if (
+        traced.node is not None
+        and traced.node.plan.input_specs == (spec,)
+        and traced.node.plan.op == "pack"
+    ):
+        return traced.node.operands[0]
+    return _viewed(traced, spec)
+
+
+def _plain(spec: TensorSpec) -> TensorSpec:
+    return TensorSpec(shape=spec.shape, dtype=spec.dtype).unpacked()
+
+
+def _viewed(storage: Traced, spec: TensorSpec) -> Traced:
+    def build(given: TensorSpec) -> Plan:
+        return ops.view.Plan(input=given, params=ops.view.Params(spec=spec))
+
+    return record(build, storage)  # type: ignore[no-any-return]
+
+
+def _retargeted(plan: Plan, *specs: TensorSpec) -> Plan:
+    """The same op on the same logical tensors in whichever layouts they now have."""
+    for wanted, given in zip(plan.input_specs, specs):
+        if wanted.shape != given.shape:
+            problem = f"the {plan.op} plan is for the shape {wanted.shape}, got {given.shape}"
+            raise KernelError("invalid_buffer", "input", problem)
+    if specs == plan.input_specs:
+        return plan
+    if "inputs" in type(plan).model_fields:
+        return plan.model_copy(update={"inputs": specs})
+    names = [name for name, value in plan.params if isinstance(value, TensorSpec)][: len(specs) - 1]
+    params = plan.params.model_copy(update=dict(zip(names, specs[1:]))) if names else plan.params
+    return plan.model_copy(update={"input": specs[0], "params": params})
+
+
+def _apply(plan: Plan, operands: Sequence[Traced]) -> Sequence[Traced]:
+    if plan.op == "pack":  # Its inputs' layouts are what it stores.
+        operands = [in_layout(each, spec) for each, spec in zip(operands, plan.input_specs)]
+    results = record(partial(_retargeted, plan), *operands)
+    return results if isinstance(results, tuple) else [results]
+
+
+def in_layout(value: Traced, spec: TensorSpec) -> Traced:
+    """The same values, declared to lie as `spec` says."""
+    if value.spec == spec:
+        return value
+    return record(lambda given: ops.cast.Plan(input=given, output=spec), value)  # type: ignore[no-any-return]
+
+
+def _as_result(value: Traced, spec: TensorSpec | None = None) -> Traced:
+    """The tensor, or its flat storage if its layout has no strides."""
+    stored = spec or value.spec
+    if stored.strides is not None:
+        return value
+
+    def build(given: TensorSpec) -> Plan:
+        return ops.pack.Plan(inputs=(stored,), params=ops.pack.Params(alignment=1))
+
+    return record(build, in_layout(value, stored))  # type: ignore[no-any-return]
