@@ -43,6 +43,11 @@ def _round_once(exact, name):
     near = np.asarray(exact.astype(np.float64 if name == "float64" else np.float32))
     if name in ("float32", "float64"):
         return near
+    if name == "float8_e8m0fnu":
+        # ml_dtypes 0.5 rounds these up although the lowest code is nearer.
+        near_lowest = (exact > 2.0**-127) & (exact < 1.5 * 2.0**-127)
+        exact = np.where(near_lowest, 2.0**-127, exact)
+        near = exact.astype(np.float32)
     # Rounding to odd remembers that bits were lost, so the second rounding cannot see a false tie.
     inexact = (near != exact) & ~np.isnan(near)
     odd = (near.view(np.uint32) - (abs(near) > abs(exact))) | inexact
