@@ -1,0 +1,257 @@
+"""The commands, their options and their exit statuses."""
+
+import json
+import signal
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from sima_kernels.cli import specs, terminal
+from sima_kernels.cli.specs import ChannelTiles, PackOptions
+from sima_kernels.errors import KernelError
+
+app = typer.Typer(
+    help="Check, explain, run, debug and export tensor conversions. "
+    "Exit status: 0 success, 1 invalid input or a mismatch, 2 wrong usage.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+_SPEC_HELP = "A plan or a pipeline as JSON, or a model pack (*_mpk.json or .tar.gz)."
+_PACKS = "Model packs"
+# Paths are checked on use: a missing file is invalid input, not wrong usage.
+Spec = Annotated[Path, Argument(metavar="SPEC", help=_SPEC_HELP, readable=False)]
+Specs = Annotated[list[Path], Argument(metavar="SPEC...", help=_SPEC_HELP, readable=False)]
+Inputs = Annotated[
+    list[str],
+    Argument(metavar="INPUT...", help="Raw, .npy or .npz files, in order or as NAME=FILE."),
+]
+Stage = Annotated[
+    str | None, Option(help="pre, post, or a stage's number from 0.", rich_help_panel=_PACKS)
+]
+Unpacked = Annotated[
+    bool, Option("--unpacked", help="Take one buffer per head.", rich_help_panel=_PACKS)
+]
+Tiles = Annotated[
+    ChannelTiles,
+    Option(help="The order of channel tiles.", case_sensitive=False, rich_help_panel=_PACKS),
+]
+Picture = Annotated[Path | None, Option(metavar="FILE", help="Draw a .png, .svg or .pdf.")]
+FrameBytes = Annotated[
+    int | None, Option(min=1, help="The distance between frames of a raw file that holds a view.")
+]
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        terminal.say(f"sima-kernels {version('sima-kernels')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def validate(
+    paths: Specs,
+    stage: Stage = None,
+    unpacked: Unpacked = False,
+    channel_tiles: Tiles = ChannelTiles.outermost,
+) -> None:
+    """Check specs without compiling anything."""
+    options = PackOptions(stage, unpacked, channel_tiles)
+
+    def check(path: Path) -> str:
+        stages = specs.load_stages(path, options)
+        return f"valid ({'; '.join(specs.title(*each) for each in stages.items())})"
+
+    _for_each(paths, check)
+
+
+@app.command()
+def explain(
+    path: Spec,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    element: Annotated[
+        str | None, Option(metavar="INDEX", help="Give the byte offsets of, say, 0,3,5,20.")
+    ] = None,
+    picture: Picture = None,
+    tensor: Annotated[
+        str | None, Option(metavar="NAME", help="Limit --element and --picture to one tensor.")
+    ] = None,
+    stage: Stage = None,
+    unpacked: Unpacked = False,
+    channel_tiles: Tiles = ChannelTiles.outermost,
+) -> None:
+    """Show the loops of a spec, or how its tensors lie in memory."""
+    from sima_kernels.cli import explaining
+
+    options = PackOptions(stage, unpacked, channel_tiles)
+    index = None if element is None else explaining.parse_index(element)
+    if tensor is not None and index is None and picture is None:
+        raise typer.BadParameter("it needs --element or --picture", param_hint="--tensor")
+    with _reporting():
+        stages = specs.load_stages(path, options, alone=True)
+        if picture is not None:
+            explaining.draw(explaining.stored_tensors(stages, tensor), picture, reads=[path])
+        if index is None:
+            data, text = explaining.loops(stages)
+        else:
+            data, text = explaining.offsets(explaining.stored_tensors(stages, tensor), index)
+        terminal.say(json.dumps(data, indent=2) if as_json else text)
+
+
+@app.command()
+def run(
+    path: Spec,
+    inputs: Inputs,
+    output: Annotated[
+        Path,
+        Option("--output", "-o", metavar="OUT", help="A .npy or .npz file; any other name is raw."),
+    ],
+    frame_bytes: FrameBytes = None,
+    threads: Annotated[int | None, Option(min=1, help="By default, every usable CPU.")] = None,
+    stage: Stage = None,
+    unpacked: Unpacked = False,
+    channel_tiles: Tiles = ChannelTiles.outermost,
+) -> None:
+    """Run a spec on every frame of its input files."""
+    from sima_kernels.cli.running import run_files
+
+    with _reporting():
+        spec = specs.load_one(path, PackOptions(stage, unpacked, channel_tiles))
+        run_files(spec, path, inputs, output, frame_bytes, threads)
+
+
+@app.command()
+def compare(
+    path: Spec,
+    inputs: Inputs,
+    against: Annotated[
+        list[str], Option(metavar="GOLDEN", help="The right values: a .npz, or one file an output.")
+    ],
+    picture: Picture = None,
+    tolerance: Annotated[
+        float, Option(min=0, metavar="STEPS", help="The error to accept; 0 asks for equal values.")
+    ] = 0.5,
+    corrected: Annotated[
+        Path | None, Option(metavar="FILE", help="Save the corrected spec instead of printing it.")
+    ] = None,
+    frame_bytes: FrameBytes = None,
+    stage: Stage = None,
+    unpacked: Unpacked = False,
+    channel_tiles: Tiles = ChannelTiles.outermost,
+) -> None:
+    """Compare a spec's outputs with golden values, and look for the cause of a mismatch."""
+    from sima_kernels.cli import comparing
+
+    with _reporting():
+        spec = specs.load_one(path, PackOptions(stage, unpacked, channel_tiles))
+        saved = {"picture": picture, "corrected": corrected}
+        result = comparing.compare_files(
+            spec, path, inputs, against, tolerance=tolerance, frame_bytes=frame_bytes, **saved
+        )
+        if stage is not None and any("channel_tile_order" in it.names for it in result.suspects):
+            other = next(each for each in ChannelTiles if each != channel_tiles)
+            terminal.warn(f"load this pack with --channel-tiles {other}")
+    raise typer.Exit(0 if result.ok else 1)
+
+
+@app.command()
+def warm(
+    paths: Specs,
+    stage: Stage = None,
+    unpacked: Unpacked = False,
+    channel_tiles: Tiles = ChannelTiles.outermost,
+) -> None:
+    """Compile specs into the cache, so that later processes start quickly."""
+    from sima_kernels.runtime import kernels
+
+    options = PackOptions(stage, unpacked, channel_tiles)
+
+    def compile_all(path: Path) -> str:
+        before = kernels.compiled_count()
+        for spec in specs.load_stages(path, options).values():
+            spec.compile()
+        return f"warm ({terminal.counted(kernels.compiled_count() - before, 'kernel')} compiled)"
+
+    _for_each(paths, compile_all)
+
+
+@app.command()
+def export(
+    path: Spec,
+    name: Annotated[str, Option(help="The C identifier that starts every exported name.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Made if absent.")],
+    target: Annotated[
+        str | None, Option(metavar="TRIPLE", help="Such as aarch64-linux-gnu; by default the host.")
+    ] = None,
+    cpu: Annotated[str | None, Option(help="Such as cortex-a65.")] = None,
+    stage: Stage = None,
+    unpacked: Unpacked = False,
+    channel_tiles: Tiles = ChannelTiles.outermost,
+) -> None:
+    """Write NAME.o and NAME.h, to call a spec from C without Python."""
+    from sima_kernels.export import export as write_object
+
+    with _reporting():
+        spec = specs.load_one(path, PackOptions(stage, unpacked, channel_tiles))
+        for written in write_object(spec, name, output, target=target, cpu=cpu):
+            terminal.say(f"wrote {written}")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    # Leaving by an exception removes the unfinished output file.
+    previous = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        app(args=arguments, prog_name="sima-kernels")
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+@contextmanager
+def _reporting() -> Iterator[None]:
+    """Turn bad input into one line and exit status 1."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", UserWarning)
+        warnings.showwarning = lambda message, *rest, **named: terminal.warn(message)
+        try:
+            yield
+            return
+        except BrokenPipeError:
+            raise  # Typer leaves quietly, as befits `| head`.
+        except KernelError as error:
+            problem = str(error)
+        except OSError as error:
+            problem = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        except MemoryError:
+            problem = "the tensors of one frame do not fit in memory"
+    terminal.complain(problem)
+    raise typer.Exit(1)
+
+
+def _for_each(paths: Sequence[Path], action: Callable[[Path], str]) -> None:
+    """Report on every file, even after one has failed."""
+    status = 0
+    for path in paths:
+        try:
+            with _reporting():
+                terminal.say(f"{path}: {action(path)}")
+        except typer.Exit as failure:
+            status = failure.exit_code
+    raise typer.Exit(status)

@@ -1,0 +1,161 @@
+"""Cut a source into frames, each the storage of one tensor."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from sima_kernels.cli import terminal
+from sima_kernels.cli.readers import Source
+from sima_kernels.diagnose.storage import stored_frames
+from sima_kernels.errors import KernelError
+from sima_kernels.pipeline import Pipeline
+from sima_kernels.runtime.buffers import Port, check_storage
+from sima_kernels.spec.arrays import Array
+from sima_kernels.spec.layouts import Blocked, Strided
+from sima_kernels.spec.strides import overlaps_itself
+from sima_kernels.spec.tensor import TensorSpec
+
+
+@dataclass(frozen=True)
+class Frames:
+    source: Source
+    spec: TensorSpec
+    count: int
+    pitch: int
+    """Bytes from one frame to the next in the source."""
+    holds_values: bool = False
+    """Whether frames are row-major arrays of the logical shape, not storage."""
+    is_stack: bool = False
+    """Whether the source has an axis of frames, even if its extent is 1."""
+
+    @property
+    def surplus(self) -> int:
+        return max(self.source.size - self.count * self.pitch, 0)
+
+    def read(self, start: int, count: int) -> Array:
+        """The next frames, which are numbered from `start`, as rows that begin with storage."""
+        size = count * self.pitch
+        block = self.source.read(min(size, self.source.size - start * self.pitch))
+        if block.size < size:  # The last frame of a view may lack its trailing padding.
+            block = np.pad(block, (0, size - block.size))
+        if self.holds_values and (self.spec.offset or not self.spec.is_row_major):
+            values = block.view(self.spec.type.numpy).reshape(count, *self.spec.shape)
+            return stored_frames(self.spec, values)
+        return block.reshape(count, self.pitch)
+
+
+def input_frames(
+    pipeline: Pipeline, sources: Mapping[str, Source], frame_bytes: int | None
+) -> list[Frames]:
+    """The frames of each input, of which all must have as many."""
+    if frame_bytes and not any(spec.is_view for spec in pipeline.inputs.values()):
+        problem = "no input is a view, with strides or an offset, so frames have no room to spare"
+        raise KernelError("invalid_spec", "--frame-bytes", problem)
+    inputs = [_frames(sources[port.name], port, frame_bytes) for port in pipeline.ports()[0]]
+    if len({each.count for each in inputs}) > 1:
+        counts = (f"{it.source.label} has {terminal.counted(it.count, 'frame')}" for it in inputs)
+        raise KernelError("invalid_file", "", f"{', '.join(counts)}; they must agree")
+    return inputs
+
+
+def report_surplus(frames: Frames) -> None:
+    if frames.surplus:
+        whole = f"{terminal.counted(frames.count, 'frame')} of {frames.pitch:,} bytes"
+        left = terminal.counted(frames.surplus, "surplus byte")
+        hint = (
+            "; for several frames, give --frame-bytes"
+            if frames.spec.offset_bytes is not None
+            else ""
+        )
+        terminal.warn(f"{frames.source.label}: {left} after {whole} not read{hint}")
+
+
+def _frames(source: Source, port: Port, frame_bytes: int | None) -> Frames:
+    """An array is read as an executor would read it, with an axis of frames allowed in front."""
+    spec, dtype, shape = port.spec, source.element_type(port.spec), source.shape
+    if dtype is None:
+        return _raw_frames(source, spec, frame_bytes)
+    count = _stacked(shape, spec.shape)
+    if count is not None and port.viewed_as is None:
+        if dtype == spec.type.numpy and _takes_values(spec):
+            pitch = spec.elements * spec.type.itemsize
+            is_stack = count != 1 or len(shape) > len(spec.shape)
+            return Frames(source, spec, count, pitch, holds_values=True, is_stack=is_stack)
+        # Only flat storage, such as that of packed bits, may have the logical shape by chance.
+        if spec.strides is not None or len(spec.shape) > 1:
+            raise _unreadable(source, spec)
+    one_frame = (-(-spec.requirements.storage_bytes // max(dtype.itemsize, 1)),)
+    if sum(extent > 1 for extent in shape) <= 1 and _is_storage(port, one_frame, dtype):
+        return _raw_frames(source, spec, frame_bytes)
+    if _is_storage(port, shape, dtype):
+        return Frames(source, spec, 1, source.size)
+    if shape and _is_storage(port, shape[1:], dtype):
+        return Frames(source, spec, shape[0], prod(shape[1:]) * dtype.itemsize, is_stack=True)
+    raise _unreadable(source, spec)
+
+
+def _is_storage(port: Port, shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
+    try:
+        check_storage(port, shape, dtype, contiguous=True)
+    except KernelError:
+        return False
+    return True
+
+
+def _stacked(shape: tuple[int, ...], frame: tuple[int, ...]) -> int | None:
+    """How many tensors of the shape `frame` an array holds, if any."""
+    if shape == frame:
+        return 1
+    along_batch = len(frame) > 1 and frame[0] == 1 and shape[1:] == frame[1:]
+    return shape[0] if shape and (shape[1:] == frame or along_batch) else None
+
+
+def _takes_values(spec: TensorSpec) -> bool:
+    """Whether an array of the logical shape can mean only the tensor's values."""
+    if spec.strides is None or overlaps_itself(spec.shape, spec.strides, spec.type.itemsize):
+        return False
+    layout = spec.layout
+    if isinstance(layout, Blocked) and not spec.is_row_major:
+        return tuple(spec.shape[layout.axes.index(axis)] for axis in layout.order) != spec.shape
+    return True
+
+
+def _unreadable(source: Source, spec: TensorSpec) -> KernelError:
+    found = f"{source.element_type(spec)} {source.shape}"
+    storage = f"its {spec.requirements.storage_bytes:,} bytes of storage as a flat uint8 array"
+    values = f"{spec.dtype} {spec.shape} or " if _takes_values(spec) else ""
+    return source.error(f"it holds {found}, but {spec.summary()} needs {values}{storage}")
+
+
+def _raw_frames(source: Source, spec: TensorSpec, frame_bytes: int | None) -> Frames:
+    storage = spec.requirements.storage_bytes
+    if source.size < storage:
+        needed = f"one frame of {spec.summary()} takes {storage:,}"
+        raise source.error(f"it is too short: it has {source.size:,} bytes, but {needed}")
+    if frame_bytes and spec.is_view:
+        if frame_bytes < storage:
+            problem = f"{frame_bytes:,} is less than the {storage:,} bytes of {spec.summary()}"
+            raise KernelError("invalid_spec", "--frame-bytes", problem)
+        return Frames(source, spec, _count(source.size, storage, frame_bytes), frame_bytes)
+    if not storage or spec.offset_bytes is not None:
+        # Nothing says how long the buffer around such a view is.
+        return Frames(source, spec, 1, storage)
+    padded = storage
+    if isinstance(spec.layout, Strided):
+        padded = max(storage, *map(int.__mul__, spec.shape, spec.layout.strides_bytes), 0)
+    # Accelerators pad the last row of each frame too; `run` itself writes only the storage.
+    fills_padded = source.size % padded in (0, storage % padded)
+    count, (bare_count, rest) = _count(source.size, storage, padded), divmod(source.size, storage)
+    if rest or (fills_padded and count == bare_count):
+        return Frames(source, spec, count, padded)
+    if fills_padded:
+        choice = f"{count:,} frames of {padded:,} bytes or {bare_count:,} of {storage:,}"
+        raise source.error(f"it holds either {choice}; choose with --frame-bytes")
+    return Frames(source, spec, bare_count, storage)
+
+
+def _count(size: int, storage: int, pitch: int) -> int:
+    return (size - storage) // pitch + 1

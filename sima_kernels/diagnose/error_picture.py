@@ -1,0 +1,84 @@
+"""Where the errors lie: across the image, across channels, and against the golden value."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sima_kernels.diagnose import canvas
+from sima_kernels.diagnose.measure import OutputError
+from sima_kernels.spec.arrays import Array
+
+MAX_CELLS = 200  # Along one axis of a map.
+MAX_POINTS = 4000
+RIGHT, WRONG = "#2b6cb0", "#d7301f"
+
+
+def draw_errors(outputs: Sequence[OutputError], path: str | os.PathLike[str]) -> None:
+    drawn = sorted((each for each in outputs if each.elements), key=lambda it: not it.mismatches)
+    titles = [
+        f"{each.name}: {each.spec.summary()}\n{each.mismatches:,} of {each.elements:,} elements "
+        f"mismatch; the largest error is {each.max_steps:.4g} steps"
+        for each in drawn
+    ]
+    with canvas.rows(path, titles, row_inches=3.9) as rows:
+        for row, output in zip(rows, drawn):
+            planes = canvas.planes(output.spec)
+            *maps, scatter = row.subplots(1, len(planes) + 1)
+            for panel, plane in zip(maps, planes):
+                _map(panel, output, *plane)
+            _scatter(scatter, output)
+
+
+def _pooled(values: Array, down: int | None, across: int | None) -> Array:
+    """The largest value in each cell, so that a single fault stays visible."""
+    kept = [axis for axis in (down, across) if axis is not None]
+    plane = np.moveaxis(values, kept, range(len(kept)))
+    plane = np.atleast_2d(plane.max(axis=tuple(range(len(kept), values.ndim))))
+    for axis, length in enumerate(plane.shape):
+        starts = np.linspace(0, length, min(length, MAX_CELLS), endpoint=False).astype(int)
+        plane = np.maximum.reduceat(plane, starts, axis)
+    return plane
+
+
+def _map(panel: Any, output: OutputError, down: int | None, across: int | None) -> None:
+    from matplotlib import colormaps
+    from matplotlib.colors import ListedColormap, LogNorm
+
+    errors = np.where(output.wrong, output.errors, 0)
+    finite = errors[np.isfinite(errors) & (errors > 0)]
+    low, high = (float(finite.min()), float(finite.max())) if finite.size else (1.0, 1.0)
+    low, high = min(low, 1.0), min(max(high, 2.0), 1e30)
+    plane = _pooled(errors, down, across)
+    colours = ListedColormap(colormaps["YlOrRd"](np.linspace(0.3, 1, 256)))
+    image = panel.imshow(
+        np.ma.masked_equal(np.minimum(plane, high), 0),
+        cmap=colours.with_extremes(bad="#e8f1f8"),
+        norm=LogNorm(low, high),
+        extent=canvas.bounds(output.spec, down, across),
+    )
+    canvas.label_indices(panel, output.spec, down, across)
+    panel.set_title("Largest mismatch at each place (pale blue: none)")
+    if output.mismatches:
+        bar = panel.figure.colorbar(image, ax=panel, label="steps", format="{x:g}")
+        bar.minorticks_off()
+
+
+def _scatter(panel: Any, output: OutputError) -> None:
+    random = np.random.default_rng(0)
+    drawable = (np.abs(output.actual) < 1e30) & (np.abs(output.golden) < 1e30)
+    for mask, colour, label in ((output.wrong, WRONG, "mismatch"), (~output.wrong, RIGHT, "match")):
+        pool = np.flatnonzero(mask & drawable)
+        at = random.choice(pool, min(pool.size, MAX_POINTS), replace=False)
+        size, alpha = (5, 0.35) if at.size > 200 else (22, 0.9)
+        points = output.golden.flat[at], output.actual.flat[at]
+        panel.scatter(*points, s=size, c=colour, alpha=alpha, lw=0, label=label, rasterized=True)
+    if drawable.any():
+        ends = output.golden[drawable].min(), output.golden[drawable].max()
+        panel.plot(ends, ends, color="#555555", lw=0.6, zorder=0)
+    panel.set(xlabel="golden", ylabel="this spec gives")
+    panel.set_title("Lines: wrong arithmetic. A cloud: wrong layout")
+    legend = panel.legend(loc="upper left", framealpha=0.9)
+    for handle in legend.legend_handles:
+        handle.set(alpha=1, sizes=[25])

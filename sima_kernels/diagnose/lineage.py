@@ -1,0 +1,113 @@
+"""The steps behind one tensor of a pipeline, and how elements travel through them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sima_kernels.pipeline import Pipeline, Step, is_same_tensor
+from sima_kernels.plan import Plan, UnaryPlan
+from sima_kernels.spec.arrays import Array
+from sima_kernels.spec.tensor import TensorSpec
+
+Move = Callable[[Any, Sequence[Array]], Array]
+
+# What ops that keep values do to an array of facts about those values.
+MOVES: Mapping[str, Move] = {
+    "cast": lambda plan, xs: xs[0],
+    "reshape": lambda plan, xs: xs[0].reshape(plan.output.shape),
+    "broadcast": lambda plan, xs: np.broadcast_to(xs[0], plan.output.shape),
+    "transpose": lambda plan, xs: xs[0].transpose(plan.params.axes),
+    "concat": lambda plan, xs: np.concatenate(xs, plan.params.axis),
+    "slice": lambda plan, xs: xs[0][_slices(plan)],
+    "pad": lambda plan, xs: np.pad(xs[0], plan.params.widths, constant_values=np.nan),
+}
+
+
+class Site(NamedTuple):
+    """A tensor's name, and a spec through which it is read or written."""
+
+    tensor: str
+    spec: TensorSpec
+
+
+def as_pipeline(spec: Plan | Pipeline) -> Pipeline:
+    """A plan becomes one step from `input` to `output`; several of either are numbered."""
+    if isinstance(spec, Pipeline):
+        return spec
+    reads = _numbered("input", len(spec.input_specs))
+    writes = _numbered("output", len(spec.output_specs))
+    step = Step(spec, reads=reads, writes=writes)
+    return Pipeline(inputs=dict(zip(reads, spec.input_specs)), steps=[step], outputs=writes)
+
+
+def read_sites(step: Step) -> list[Site]:
+    return list(map(Site, step.reads, step.plan.input_specs))
+
+
+def with_inputs(step: Step, specs: Sequence[TensorSpec], **fields: Any) -> Step:
+    """The step with other input specs, and other fields of its plan."""
+    if tuple(specs) != step.plan.input_specs:
+        fields |= {"input": specs[0]} if isinstance(step.plan, UnaryPlan) else {"inputs": specs}
+    return step.model_copy(update={"plan": step.plan.model_copy(update=fields)}) if fields else step
+
+
+def with_uniform_specs(pipeline: Pipeline) -> Pipeline:
+    """Steps spell each tensor that they read whole as its writer does, so that sites compare."""
+
+    def uniform(site: Site) -> TensorSpec:
+        own = pipeline.specs[site.tensor]
+        return own if is_same_tensor(site.spec, own) else site.spec
+
+    steps = [with_inputs(step, list(map(uniform, read_sites(step)))) for step in pipeline.steps]
+    return pipeline.model_copy(update={"steps": steps})
+
+
+def written_sites(step: Step) -> list[Site]:
+    return list(map(Site, step.written, step.plan.output_specs))
+
+
+def input_sites(pipeline: Pipeline) -> list[Site]:
+    """Each way in which an input is read: whole, or through a view."""
+    sites = (site for step in pipeline.steps for site in read_sites(step))
+    return list(dict.fromkeys(site for site in sites if site.tensor in pipeline.inputs))
+
+
+def only(pipeline: Pipeline, tensor: str) -> Pipeline:
+    """The part of a pipeline that computes one tensor."""
+    needed, steps = {tensor}, []
+    for step in reversed(pipeline.steps):
+        if needed.intersection(step.written):
+            needed.update(step.reads)
+            steps.append(step)
+    inputs = {name: spec for name, spec in pipeline.inputs.items() if name in needed}
+    return Pipeline(inputs=inputs, steps=steps[::-1], outputs=[tensor])
+
+
+def carry(
+    part: Pipeline, seed: Callable[[Step], Array | None], moves: Mapping[str, Move] = MOVES
+) -> Array | None:
+    """Move facts about elements to where those elements end up in the single output of `part`.
+
+    `seed` gives a float for each element that a step writes, or None to pass on what it reads.
+    An element with no fact gets NaN; the result is None if no fact arrives at all.
+    """
+    facts: dict[Site, Array] = {}
+    for step in part.steps:
+        sources, target = read_sites(step), written_sites(step)[0]
+        own = seed(step)
+        if own is None and step.plan.op in moves and any(site in facts for site in sources):
+            known = [facts.get(site, np.broadcast_to(np.nan, site.spec.shape)) for site in sources]
+            own = moves[step.plan.op](step.plan, known)
+        if own is not None:
+            facts[target] = np.broadcast_to(own, target.spec.shape)
+    return facts.get(Site(*next(iter(part.outputs.items()))))
+
+
+def _numbered(name: str, count: int) -> list[str]:
+    return [name] if count == 1 else [f"{name}{index}" for index in range(count)]
+
+
+def _slices(plan: Any) -> tuple[slice, ...]:
+    params = plan.params
+    return tuple(map(slice, params.start, params.stop, params.step or [1] * len(params.start)))

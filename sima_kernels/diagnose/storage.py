@@ -1,0 +1,47 @@
+"""Between a tensor's values and its stored bytes, a flat uint8 array."""
+
+import numpy as np
+
+from sima_kernels.ops import cast
+from sima_kernels.spec.arrays import Array
+from sima_kernels.spec.tensor import TensorSpec
+
+
+def flat_bytes(size: int) -> TensorSpec:
+    return TensorSpec(shape=(size,), dtype="uint8")
+
+
+def bytes_of(array: Array) -> Array:
+    """The elements' bytes in row-major order."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def fits(spec: TensorSpec, size: int) -> bool:
+    needed = spec.requirements.storage_bytes
+    return size == needed or (size > needed and spec.is_view)
+
+
+def frames_view(spec: TensorSpec, frames: Array) -> Array:
+    """The values in each row of a C-contiguous uint8 array, for a spec that has strides."""
+    assert spec.strides is not None
+    shape = (len(frames), *spec.shape)
+    if 0 in shape:
+        return np.empty(shape, spec.type.numpy)
+    strides = (frames.shape[1], *spec.strides)
+    return np.ndarray(shape, spec.type.numpy, frames.data, spec.offset, strides)
+
+
+def values_of(spec: TensorSpec, stored: Array) -> Array:
+    """The array of the logical shape that `stored` holds."""
+    if spec.strides is not None:
+        return frames_view(spec, stored[np.newaxis])[0, ...]
+    dense = TensorSpec(shape=spec.shape, dtype=spec.dtype).unpacked()
+    own = stored[: spec.requirements.storage_bytes]
+    return np.asarray(cast.Plan(input=spec, output=dense).run(own.data))
+
+
+def stored_frames(spec: TensorSpec, values: Array) -> Array:
+    """A row of storage for each of a stack of tensors, for a spec that has strides."""
+    frames = np.zeros((len(values), spec.requirements.storage_bytes), np.uint8)
+    frames_view(spec, frames)[...] = values
+    return frames

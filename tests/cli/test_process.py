@@ -1,0 +1,80 @@
+"""What only a process of its own can show."""
+
+import contextlib
+import os
+import pty
+import signal
+import subprocess
+import sys
+import tracemalloc
+from pathlib import Path
+
+import pytest
+
+from tests.cli.samples import COMMAND, codes, write_pack, write_plan
+
+
+def test_checking_and_explaining_import_no_compiler(cli):
+    write_plan()
+    write_pack()
+    for line in ("validate spec.json tiny_mpk.json", "explain tiny_mpk.json"):
+        command = [sys.executable, "-X", "importtime", *COMMAND[1:], *line.split()]
+        log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+        imported = {entry.rpartition("|")[2].strip() for entry in log.splitlines()}
+        assert "pydantic" in imported
+        assert not imported & {"numba", "llvmlite", "matplotlib", "ml_dtypes"}
+
+
+def test_a_warmed_cache_serves_the_next_process(cli):
+    write_plan(shape=(3, 37), dtype="uint16")
+    assert "(0 kernels" not in cli("warm spec.json").out
+    later = subprocess.run([*COMMAND, "warm", "spec.json"], capture_output=True, text=True)
+    assert later.stdout == "spec.json: warm (0 kernels compiled)\n"
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_stopped_run_leaves_the_earlier_output(cli, stop):
+    # Each sparse frame gives a few bytes, so the run is long and fills no disk.
+    write_plan(layout={"kind": "strided", "strides_bytes": [1 << 18, 1]})
+    with open("in.bin", "wb") as file:
+        file.truncate(1 << 38)
+    Path("out.npy").write_bytes(b"earlier")
+    terminal, child_side = pty.openpty()
+    command = [*COMMAND, "run", "spec.json", "in.bin", "-o", "out.npy"]
+    with subprocess.Popen(
+        command,
+        stderr=child_side,
+        env={**os.environ, "TERM": "xterm"},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        os.close(child_side)
+        shown = b""
+        while b"/262144" not in shown:  # The progress bar counts frames.
+            shown += os.read(terminal, 4096)
+        process.send_signal(stop)
+        with contextlib.suppress(OSError):
+            while more := os.read(terminal, 4096):
+                shown += more
+    os.close(terminal)
+    assert b"Traceback" not in shown
+    assert Path("out.npy").read_bytes() == b"earlier"
+    if stop != signal.SIGKILL:
+        assert process.returncode == 128 + stop
+        assert sorted(os.listdir()) == ["in.bin", "out.npy", "spec.json"]
+
+
+@pytest.mark.parametrize("output", ["out.npy", "out.npz"])
+def test_memory_does_not_grow_with_the_file(cli, output, monkeypatch):
+    # Reading a spec reserves room for the largest one, which would hide everything else.
+    monkeypatch.setattr("sima_kernels.importers.json_spec.MAX_JSON_BYTES", 1000)
+    write_plan(shape=(100, 100))
+    codes(100, 100).tofile("in.bin")
+    cli("run spec.json in.bin -o", output)
+    os.truncate("in.bin", 10_000_000)
+    tracemalloc.start()
+    try:
+        assert cli("run spec.json in.bin -o", output).out == f"wrote 1,000 frames to {output}\n"
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 6_000_000 < 40_000_000 < os.path.getsize(output)
