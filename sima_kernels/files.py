@@ -20,5 +20,9 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
                 shutil.copymode(target, partial)
             yield file
         os.replace(partial, target)
+    except OSError as error:
+        if error.filename == str(partial):
+            error.filename = os.fspath(path)
+        raise
     finally:
         partial.unlink(missing_ok=True)

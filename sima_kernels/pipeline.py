@@ -218,6 +218,10 @@ class Pipeline(Runnable):
             Port(f"out.{name}", spec, None, name) for name, spec in self.outputs.items()
         ]
 
+    def _title(self) -> str:
+        steps = (f"{', '.join(s.written)} = {s.plan.op}({', '.join(s.reads)})" for s in self.steps)
+        return "\n  ".join([self.op, *steps])
+
     def _executor_class(self) -> "type[Executor]":
         from sima_kernels.runtime.executor import PipelineExecutor
 

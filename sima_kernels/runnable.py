@@ -74,7 +74,10 @@ class Runnable(Model):
         described = self.describe(threads)
         tensors = {**described["inputs"], **described["outputs"]}
         lines = [f"  {field}: {summary}" for field, summary in tensors.items()]
-        return "\n".join([self.op, *lines, *explain.narrate(described)])
+        return "\n".join([self._title(), *lines, *explain.narrate(described)])
+
+    def _title(self) -> str:
+        return self.op
 
     def to_json(self, indent: int | None = None) -> str:
         """The spec, which `sk.loads` reads back."""

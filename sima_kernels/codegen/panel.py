@@ -129,6 +129,8 @@ class Panel:
         if op == "checked":
             return self._checked(*args, context.arguments[value])
         args = [b.splat(arg, vector.width) for arg in args]
+        if op == "select" and vector.width and context.target.register_bytes == 64:
+            args[1:] = [self._fenced(*each) for each in zip(operands[1:], args[1:])]
         if op != "either":
             given = self.code[operands[-1]].type
             return arithmetic.compute(b, context.target, op, args, given, type)
@@ -138,6 +140,20 @@ class Panel:
             return arithmetic.convert_half(b, args[0], type)
         table = self._origin(value[1][0])
         return b.bitcast(tables.look_up(b, context.target, table, args[0], type.itemsize), scalar)
+
+    def _fenced(self, number: int, value: Value) -> Value:
+        """Keeps bit logic out of a masked instruction, where LLVM up to 22.1.0 gets it wrong.
+
+        https://github.com/llvm/llvm-project/issues/157929
+        """
+        while self.code[number].op in ("bitcast", "either"):
+            number = self.code[number].args[0]
+        op, type, _, _ = self.code[number]
+        merges_bits = op in ("or", "xor", "rem") or (op == "add" and type.is_integer)
+        if not merges_bits or value.bits < 32:
+            return value
+        as_float = self.b.bitcast(value, "float" if value.bits == 32 else "double")
+        return self.b.bitcast(self.b.intrinsic("arithmetic.fence", as_float), value.scalar)
 
     def _index(self, operand: int, vector: Vector) -> Value:
         b, total = self.b, self.offsets[operand]

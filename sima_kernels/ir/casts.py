@@ -6,6 +6,7 @@ from sima_kernels.errors import invalid
 from sima_kernels.ir import floats
 from sima_kernels.ir.evaluate import evaluate
 from sima_kernels.ir.expr import Expr, encode, literal, select
+from sima_kernels.ir.rounding import just_below
 from sima_kernels.spec.dtypes import BOOL, FLOAT32, FLOAT64, UINT8, DType, integer
 
 
@@ -73,7 +74,7 @@ def _truncate(value: Expr, to: DType) -> Expr:
         clamped = number.at_least(to.min).at_most(to.max)
         return clamped.convert(integer(32, True) if to.bits < 32 else held).convert(held)
     # The largest integer has no float, so clamp to the float just below it.
-    highest = float(np.nextafter(np.array(float(to.max + 1), value.type.numpy), np.float32(0)))
+    highest = just_below(float(to.max + 1), value.type)
     return select(value > highest, to.max, number.at_least(to.min).at_most(highest).convert(held))
 
 
@@ -87,5 +88,5 @@ def argument(value: float, type: DType) -> Expr:
     elif type.min <= value <= type.max and value == int(value):
         bits = encode(value, type)
     else:
-        raise invalid("", f"{type} cannot hold {value}; its range is {type.min} to {type.max}")
+        raise invalid("", f"{value} does not fit {type}, whose range is {type.min} to {type.max}")
     return Expr("argument", type, value=bits)

@@ -78,9 +78,9 @@ class Expr:
         return self if to is self.type else Expr("convert", to, (self,))
 
     def bitcast(self, to: DType) -> "Expr":
-        if self.op == "bitcast":
-            return self.args[0].bitcast(to)
-        return self if to is self.type else Expr("bitcast", to, (self,))
+        if to is self.type:
+            return self
+        return self.args[0].bitcast(to) if self.op == "bitcast" else Expr("bitcast", to, (self,))
 
     def bits(self, signed: bool = False) -> "Expr":
         return self.bitcast(integer(8 * self.type.itemsize, signed))

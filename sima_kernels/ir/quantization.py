@@ -1,8 +1,8 @@
 """The arithmetic of quantizing and dequantizing one value."""
 
 from sima_kernels.ir.casts import cast, machine_type, widen
-from sima_kernels.ir.expr import Expr, select
-from sima_kernels.ir.rounding import Rounding, anchor, anchored
+from sima_kernels.ir.expr import Expr, literal, select
+from sima_kernels.ir.rounding import ROUNDINGS, Rounding, anchor, anchored
 from sima_kernels.spec.dtypes import FLOAT32, FLOAT64, INT64, UINT64, DType
 
 # Zero points up to this size are exact in float32 arithmetic on codes of up to 16 bits.
@@ -41,6 +41,9 @@ def to_code(
     """The integer code for a value that has been scaled."""
     if zero_point_first:
         scaled += cast(zero_point, scaled.type)
+    if type.bits == 64:
+        offset = literal(0, INT64) if zero_point_first else cast(zero_point, INT64)
+        return _saturated_sum(ROUNDINGS[rounding](scaled.convert(FLOAT64)), offset, type)
     small = zero_point_first or zero_point.type.is_float or zero_point.type.bits <= 16
     if type.bits > 16 or not small:
         scaled = scaled.convert(FLOAT64)
@@ -50,6 +53,16 @@ def to_code(
     base = anchor(total.type)
     clamped = total.at_least(base + type.min).at_most(base + type.max)
     return clamped.bits().convert(machine_type(type)).bitcast(type)
+
+
+def _saturated_sum(whole: Expr, offset: Expr, type: DType) -> Expr:
+    """A whole float64 plus a 32-bit offset, added in halves because no type holds every sum."""
+    whole = whole.at_least(-(2.0**65)).at_most(2.0**65)
+    high = (whole * 2.0**-32).convert(INT64)
+    low = (whole - high.convert(FLOAT64) * 2.0**32).convert(INT64) + offset
+    high += low >> 32
+    total = ((high << 32) | (low & 0xFFFFFFFF)).bitcast(type)
+    return select(high < type.min >> 32, type.min, select(high > type.max >> 32, type.max, total))
 
 
 def to_small_float(scaled: Expr, zero_point: Expr, type: DType, *, saturate: bool) -> Expr:

@@ -1,6 +1,6 @@
 """Rounding to whole numbers with additions alone, which every CPU vectorises."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -17,13 +17,18 @@ def anchor(type: DType) -> float:
     return 1.5 * 2.0**type.mantissa
 
 
+def just_below(number: float, type: DType) -> float:
+    """The next float towards 0. Rounding away adds that for 0.5, so that 0.49999997 stays down."""
+    return float(np.nextafter(type.numpy.type(number), type.numpy.type(0)))
+
+
 def anchored(value: Expr, rounding: Rounding) -> Expr:
     """`anchor + round(value)`: exact below a third of the anchor, and as far off beyond that."""
     base = anchor(value.type)
     if rounding in ("toward_zero", "nearest_away"):
         magnitude = abs(value)
-        if rounding == "nearest_away":  # Adding 0.5 itself would round 0.49999997 up.
-            magnitude += float(np.nextafter(np.array(0.5, value.type.numpy), np.float32(0)))
+        if rounding == "nearest_away":
+            magnitude += just_below(0.5, value.type)
         return copysign(anchored(magnitude, "toward_negative") - base, value) + base
     near = value + base
     if rounding == "toward_positive":
@@ -49,3 +54,11 @@ def ceil(value: Expr) -> Expr:
 
 def trunc(value: Expr) -> Expr:
     return copysign(floor(abs(value)), value)
+
+
+def away(value: Expr) -> Expr:
+    return copysign(floor(abs(value) + just_below(0.5, value.type)), value)
+
+
+# For values of any size, where `anchored` does not reach.
+ROUNDINGS = dict(zip(get_args(Rounding), (rint, away, trunc, ceil, floor)))

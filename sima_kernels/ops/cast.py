@@ -6,6 +6,7 @@ from sima_kernels.ir.casts import cast
 from sima_kernels.ir.nest import Nest, mapped
 from sima_kernels.plan import Conversion
 from sima_kernels.spec.model import Model
+from sima_kernels.spec.tensor import TensorSpec
 
 
 class Params(Model):
@@ -13,11 +14,9 @@ class Params(Model):
 
 
 class Plan(Conversion):
-    """Without `output`, a contiguous copy in the same dtype."""
-
     op: Literal["cast"] = "cast"
+    output: TensorSpec
     params: Params = Params()
 
     def lower(self, *inputs: Nest) -> list[Nest]:
-        type = (self.output or self.input).type
-        return [mapped(lambda value: cast(value, type), *inputs)]
+        return [mapped(lambda value: cast(value, self.output.type), *inputs)]

@@ -24,5 +24,6 @@ class Plan(NaryPlan):
         def element(at: Index, read: Read, read_index: Read) -> Expr:
             return read(replaced(at, axis, checked(read_index(at), source.shape[axis], self.op)))
 
+        # MANY keeps a fold that computes the index out of this kernel, whose lanes cannot index.
         use = Use.MANY if index.elements > source.elements else Use.ONCE
-        return [Nest(index.shape, source.type, ((source, use), (index, Use.SAME)), element)]
+        return [Nest(index.shape, source.type, ((source, use), (index, Use.MANY)), element)]

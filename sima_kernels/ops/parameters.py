@@ -49,7 +49,7 @@ def real_array(value: Any) -> Array:
             if array.dtype.kind == "b"
             else shorten(array.tolist()[:3] if array.ndim else array.item())
         )
-        raise invalid("", f"expected real numbers of at most 64 bits, got {got}")
+        raise invalid("", f"expected finite real numbers of at most 64 bits, got {got}")
     if array.dtype.kind in "iu":
         return array.astype(array.dtype.newbyteorder("="), copy=False)
     if array.dtype.kind != "f" and lookup(array.dtype).is_integer:

@@ -46,10 +46,8 @@ class Plan(ScaledConversion):
         codes, offset = self.output.type, self.params.zero_point
         if self.input.type is BOOL:
             raise invalid("input.dtype", "is bool, but quant reads numbers; use cast")
-        if codes is BOOL or codes.bits > (8 if codes.is_float else 32):
-            rule = (
-                "quant writes integers of up to 32 bits and floats of up to 8; use cast for others"
-            )
+        if codes is BOOL or (codes.is_float and codes.bits > 8):
+            rule = "quant writes integers, and floats of up to 8 bits; use cast for others"
             raise invalid("output.dtype", f"is {codes}, but {rule}")
         if codes.is_float and self.params.rounding != "nearest_even":
             rule = f"{codes} is always rounded to nearest_even"

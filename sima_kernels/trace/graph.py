@@ -43,7 +43,7 @@ class Graph(NamedTuple):
         for k, (name, value) in enumerate(self.outputs.items()):
             dense = TensorSpec(shape=value.spec.shape, dtype=value.spec.dtype).unpacked()
             if id(value) in names:
-                value = call("cast", value)
+                value = call("cast", value, to=value.spec.dtype)
             results.append(in_layout(value, specs[k] if specs else dense))
             names[id(results[-1])] = name
         taken, steps = set(names.values()), []

@@ -314,7 +314,7 @@ def _basic_index(key: Any, rank: int) -> list[int | slice | None]:
             )
     spare = rank - sum(entry is not None and entry is not ... for entry in entries)
     if spare < 0 or entries.count(...) > 1:
-        raise invalid("index", f"{key} has too many entries for rank {rank}")
+        raise invalid("index", f"{key} has {len(entries)} entries, too many for rank {rank}")
     at = entries.index(...) if ... in entries else len(entries)
     entries[at : at + 1] = [slice(None)] * spare
     return [int(entry) if isinstance(entry, np.integer) else entry for entry in entries]
