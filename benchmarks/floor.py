@@ -1,8 +1,8 @@
 """The memory floor: threads that read so many bytes and write so many, with no arithmetic.
 
 Helper threads are already spinning when a timed call starts, and each keeps the same share, so
-the floor pays for neither waking nor cache lines that change cores. It uses vector loads and stores,
-as any computed result must; `memset` and `memcpy` can beat it with string instructions.
+the floor pays for neither waking nor cache lines that change cores. It uses vector loads and
+stores, as any computed result must; `memset` and `memcpy` can beat it with string instructions.
 """
 
 import threading

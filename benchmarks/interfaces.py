@@ -14,8 +14,6 @@ from .job import Contender, Peer, as_list, spec
 from .storage import zeros
 
 ROOT = Path(__file__).parent.parent
-INTERFACES = ("executor", "run", "function", "jit", "pipeline", "cli")
-ALWAYS_ALLOCATE = ("jit", "cli")
 
 
 def arguments(job):
@@ -32,19 +30,21 @@ def plan_of(job):
     return sk.jit(job.function).plan(*map(sk.TensorSpec.of, arguments(job)))
 
 
-def _shifted(out, shift):
+def _blank_like(out, shift):
     if isinstance(out, dict):
-        return {name: _shifted(array, shift) for name, array in out.items()}
+        return {name: _blank_like(array, shift) for name, array in out.items()}
     if isinstance(out, tuple):
-        return tuple(_shifted(array, shift) for array in out)
-    return zeros(out.shape, out.dtype, shift) if out.flags.c_contiguous else out
+        return tuple(_blank_like(array, shift) for array in out)
+    if out.flags.c_contiguous:
+        return zeros(out.shape, out.dtype, shift)
+    out[...] = 0
+    return out
 
 
 def _contender(job, function, allocate=None):
     call = partial(function, *arguments(job))
     if allocate and not job.fresh:
-        out = allocate()
-        call = partial(call, out=_shifted(out, job.shift) if job.shift else out)
+        call = partial(call, out=_blank_like(allocate(), job.shift))
 
     def results():
         return [
@@ -65,16 +65,16 @@ def run(job):
     return _contender(job, plan.run, plan.compile().allocate)
 
 
-def function(job):
-    def allocate():
-        outs = tuple(target.allocate() for target in job.targets)
-        return outs if len(outs) > 1 else outs[0]
+def _with_own_result(job, function):
+    return _contender(job, function, lambda: function(*arguments(job)))
 
-    return _contender(job, job.function, allocate)
+
+def function(job):
+    return _with_own_result(job, job.function)
 
 
 def jit(job):
-    return _contender(job, sk.jit(job.function or (lambda *inputs: job.plan.run(*inputs))))
+    return _with_own_result(job, sk.jit(job.function or job.plan.run))
 
 
 def pipeline(job):

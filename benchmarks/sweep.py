@@ -123,7 +123,7 @@ def draw_case(rng):
     shape = draw_shape(rng)
     op, words = rng.choices([draw_conversion, draw_fold, draw_movement], [6, 3, 1])[0](rng, shape)
     via = words.setdefault("via", rng.choice(["function"] * 3 + ["executor", "run", "jit"]))
-    if via in ("function", "run") and rng.random() < 0.5:
+    if via in ("function", "run", "jit") and rng.random() < 0.5:
         words["fresh"] = 1
     if via != "cli" and rng.random() < 0.2:
         words["shift"] = rng.choice([1, 3, 7])

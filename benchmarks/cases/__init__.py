@@ -2,14 +2,14 @@
 
     dequant shape=1x80x80x85 source=pad96 axis=-1 via=function fresh=1
 
-Three arguments suit every builder: `via` is the interface (by default the executor), `fresh=1`
-leaves out `out=`, and `shift=N` starts the buffers N elements past a cache line.
+Three arguments suit every builder: `via` is the interface (executor, the default, or run,
+function, jit, pipeline or cli), `fresh=1` leaves out `out=`, and `shift=N` starts the buffers N
+elements past a cache line. `storage.storage` lists the names of layouts.
 """
 
 import re
 from functools import partial
 
-from ..interfaces import ALWAYS_ALLOCATE
 from ..storage import zeros
 from . import applications, conversions, folds, movement, stages
 
@@ -56,7 +56,7 @@ def build(name):
     builder, *words = name.split()
     arguments = {key: _value(key, text) for key, text in (word.split("=") for word in words)}
     interface, shift = arguments.pop("via", "executor"), arguments.pop("shift", 0)
-    fresh = bool(arguments.pop("fresh", 0)) or interface in ALWAYS_ALLOCATE
+    fresh = bool(arguments.pop("fresh", 0))
     job = BUILDERS[builder](**arguments)
     job.inputs = [_moved(array, shift) for array in job.inputs]
     job.fresh, job.shift = fresh, shift

@@ -197,7 +197,9 @@ def job(
     source, target = storage(source, shape, dtype), storage(target, shape, to)
     params = _draw_params(op, shape, dtype if op == "dequant" else to, axis, block, form)
     work = conversion(op, source, target, params)
-    stored = source.write(random_values(shape, dtype))
+    # Wider integers would overflow an 8-bit float, which each library treats in its own way.
+    small = "int" in dtype and to.startswith("float8")
+    stored = source.write(random_values(shape, "int8" if small else dtype))
     on_arrays = source.strided and target.dense
     return Job(
         sources=[source],

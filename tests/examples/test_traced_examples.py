@@ -1,9 +1,13 @@
 """The camera, segmentation and detector examples against NumPy."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from sima_kernels.runtime.kernels import compiled_count
 
 import sima_kernels as sk
 from examples import camera, detector, segmentation
@@ -51,12 +55,25 @@ def test_detector_gives_the_confident_anchors(objects):
         assert_array_equal(got, want, strict=True)
 
 
-def test_detector_compiles_nothing_as_the_number_of_boxes_varies(tmp_path, monkeypatch):
-    # An empty cache, since a kernel that an earlier run left on disk would not be counted.
-    monkeypatch.setenv("SIMA_KERNELS_CACHE_DIR", str(tmp_path))
-    detector.detect(*detector.made_up_outputs(20))
-    compiled = compiled_count()
-    for objects in (0, 1, 2, 3, 4, 7, 15, 16, 17, 64, 300, 1000, detector.ANCHORS):
-        boxes, _, _ = detector.detect(*detector.made_up_outputs(objects))
-        assert boxes.shape == (objects, 4)
-        assert compiled_count() == compiled, f"{objects} boxes needed a new kernel"
+COUNT_KERNELS = """
+from examples import detector
+from sima_kernels.runtime.kernels import compiled_count
+
+for objects in (20, 0, 1, 2, 3, 4, 7, 15, 16, 17, 64, 300, 1000, detector.ANCHORS):
+    boxes, _, _ = detector.detect(*detector.made_up_outputs(objects))
+    print(len(boxes), compiled_count())
+"""
+
+
+def test_detector_compiles_nothing_as_the_number_of_boxes_varies(tmp_path):
+    # A new process and an empty cache, since a kernel left by another test would not be counted.
+    printed = subprocess.check_output(
+        [sys.executable, "-c", COUNT_KERNELS],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"SIMA_KERNELS_CACHE_DIR": str(tmp_path)},
+        text=True,
+    )
+    kernels_by_boxes = dict(map(int, line.split()) for line in printed.splitlines())
+    assert {0, 1, detector.ANCHORS} <= kernels_by_boxes.keys()
+    assert kernels_by_boxes[20] > 0
+    assert kernels_by_boxes == dict.fromkeys(kernels_by_boxes, kernels_by_boxes[20])
