@@ -43,7 +43,7 @@ def _one_or_several(names: object) -> object:
 
 
 class Step(Model):
-    """A plan, the names of its inputs, and the name of its output (or of each, if it has several)."""
+    """A plan, the names of its inputs, and the name of its output (or one for each)."""
 
     plan: Annotated[Plan, BeforeValidator(ops.build)]
     reads: Names = ()

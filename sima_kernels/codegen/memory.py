@@ -188,7 +188,7 @@ class Cells:
         low, high = self._extent
         sizes = [1 << k for k in range(min(register, high - low).bit_length())]
         covers = [(size, self._cover(keys, size, on_grid)) for size in sizes for on_grid in (1, 0)]
-        size, starts = min(covers, key=lambda cover: self._effort(*cover, len(keys)))
+        size, starts = min(covers, key=lambda cover: self._effort(len(keys), *cover))
         windows = list(dict.fromkeys(starts.values()))
         # Small windows are first laid end to end, which costs less than shuffling each.
         together = max(len(keys), BLOCK_BYTES // self.unit) // size or 1
@@ -215,7 +215,7 @@ class Cells:
             starts[row, offset] = current
         return starts
 
-    def _effort(self, size: int, starts: dict[Key, Key], lanes: int) -> float:
+    def _effort(self, lanes: int, size: int, starts: dict[Key, Key]) -> float:
         windows = len(set(starts.values()))
         sources = -(-windows // (max(lanes, BLOCK_BYTES // self.unit) // size or 1))
         return windows * (1 + size * self.unit / 256) + 2 * (sources - 1)

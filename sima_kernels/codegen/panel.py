@@ -42,9 +42,10 @@ def lane_groups(context: Context, lanes: Sequence[Side]) -> list[tuple[Point, ..
     """The lane axes' points, cut into vectors."""
     every = points(lanes)
     packed = any(operand.packed for operand in context.kernel.operands)
-    if len(every) < 16 and (len(every) < 8 or not packed):
-        if len(every) < 4 or packed or len(lanes) > 1:
-            return [tuple(every + every[-1:] * (power_above(len(every)) - len(every)))]
+    # Too few points for overlapping vectors fill just one, by repeating the last.
+    few = 8 if packed else 16 if len(lanes) > 1 else 4
+    if len(every) < few:
+        return [tuple(every + every[-1:] * (power_above(len(every)) - len(every)))]
     widest = max(context.target.register_bytes, 16)
     return [tuple(every[k : k + n]) for k, n in cover(len(every), widest, 8 if packed else 4)]
 
@@ -127,7 +128,7 @@ class Panel:
         if op == "index":
             return self._index(value, vector)
         if op == "checked":
-            return self._checked(*args, context.arguments[value])
+            return self._checked(context.arguments[value], *args)
         args = [b.splat(arg, vector.width) for arg in args]
         if op == "select" and vector.width and context.target.register_bytes == 64:
             args[1:] = [self._fenced(*each) for each in zip(operands[1:], args[1:])]
@@ -167,7 +168,7 @@ class Panel:
             total = b.scaled_sum(total, Value("i64", vector.width, f"<{steps}>"), spread)
         return total
 
-    def _checked(self, index: Value, given: Value, extent: Value, check: Value) -> Value:
+    def _checked(self, check: Value, index: Value, given: Value, extent: Value) -> Value:
         """`index`, after leaving the kernel with the `given` one if it is out of range."""
         b = self.b
         with b.when(b.binary("icmp uge", index, extent)):

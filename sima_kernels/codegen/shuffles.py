@@ -74,7 +74,7 @@ def interleave(b: Builder, vectors: Sequence[Value], rounds: int) -> list[Value]
 
 
 def tile_cells(lanes: int, columns: int, block: int) -> list[list[tuple[int, int]]]:
-    """The (row, column) in each lane of the row-major vectors that `interleave` pairs with columns."""
+    """The (row, column) in each lane of the row-major side of an `interleave`."""
     return [
         [
             (lane // block * block + number // columns, number % columns)
@@ -91,7 +91,7 @@ def group_size(bits: int) -> int:
 
 
 def _halvings(bits: int) -> list[tuple[int, int, int]]:
-    """For spreading a group over its bytes: the shift, and the masks of what stays and what moves."""
+    """To spread a group over its bytes: each shift, with masks for what stays and what moves."""
     group, steps = group_size(bits), []
     half = group // 2
     while half:

@@ -1,4 +1,4 @@
-"""A whole program as one module: its kernels, its tables, and a function that runs them in order."""
+"""A whole program as one module: its kernels, its tables, and a function that runs them."""
 
 from sima_kernels.codegen.builder import Builder, Value, word
 from sima_kernels.codegen.loops import kernel_source

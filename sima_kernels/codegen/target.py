@@ -11,6 +11,7 @@ import llvmlite.binding as llvm
 
 from sima_kernels.errors import invalid
 
+_EXAMPLES = "cortex-a65 or x86-64-v3"
 _BASELINES = {"aarch64": "generic", "x86_64": "x86-64"}
 
 
@@ -139,6 +140,4 @@ def _require_known_cpu(target: Target) -> None:
         )
         if asked.returncode == 0 and b"not a recognized" not in asked.stderr:
             return
-    raise invalid(
-        "cpu", f"LLVM knows no {target.cpu[:80]!r} for {target.triple}; try cortex-a65 or x86-64-v3"
-    )
+    raise invalid("cpu", f"LLVM knows no {target.cpu[:80]!r} for {target.triple}; try {_EXAMPLES}")

@@ -33,7 +33,7 @@ def from_low_bits(byte: Expr, type: DType) -> Expr:
 
 
 def cast(value: Expr, to: DType, *, wrap: bool = False, saturate: bool = False) -> Expr:
-    """The contract's cast. `wrap` is NumPy's rule between integers, `saturate` ONNX's for floats."""
+    """As `sk.cast`. `wrap` is NumPy's rule between integers, and `saturate` ONNX's for floats."""
     source = value.type
     if source is to and not saturate:
         return value

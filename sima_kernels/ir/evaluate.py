@@ -22,8 +22,8 @@ def _divide(a: Array, b: Array) -> Any:
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 
 
-def _ieee(extreme: np.ufunc, on_tie: np.ufunc) -> Callable[[Array, Array], Array]:
-    def apply(a: Array, b: Array) -> Array:
+def _ieee(extreme: np.ufunc, on_tie: np.ufunc) -> Callable[[Array, Array], Any]:
+    def apply(a: Array, b: Array) -> Any:
         bits = f"u{a.itemsize}"
         return np.where(a == b, on_tie(a.view(bits), b.view(bits)).view(a.dtype), extreme(a, b))
 

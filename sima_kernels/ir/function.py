@@ -92,7 +92,7 @@ class Function(Model):
         def refer(value: Any) -> int | Constant:
             return numbers[id(value)] if isinstance(value, Symbol) else Constant.of(value)
 
-        calls = []
+        calls: list[Call] = []
         for step in ordered_after(_steps([result]), lambda step: _steps(step.args)):
             numbers[id(step.symbol)] = arity + len(calls)
             calls.append(Call(op=step.op, args=tuple(map(refer, step.args)), dtype=step.dtype))

@@ -25,10 +25,7 @@ def centred(code: Expr, zero_point: Expr, precision: DType) -> Expr:
     # The difference needs 65 bits: a sign and a magnitude, or 2**64 and a small remainder.
     offset = cast(zero_point, INT64)
     wrapped = code.bits() - offset.bits()
-    if code.type.signed:
-        negative = code < offset
-    else:
-        negative = (offset > 0) & (code < offset.bits())
+    negative = code < offset if code.type.signed else (offset > 0) & (code < offset.bits())
     magnitude = select(negative, -wrapped, wrapped).convert(precision)
     if code.type is UINT64:
         magnitude = select((offset < 0) & (wrapped < code), magnitude + 2.0**64, magnitude)

@@ -183,13 +183,14 @@ def _codes(values: Sequence[Expr]) -> tuple[list[Expr], Callable[[Expr], Expr]] 
     first, *others = (tabulate(widen(value), sources[value]) for value in values)
     if any(first.tobytes() != other.tobytes() for other in others):
         return None
-    for flip in (0x00, 0x80, 0x7F, 0xFF):  # Unsigned or signed codes, rising or falling.
-        ranked = first[np.arange(256) ^ flip]
-        if (ranked[1:] > ranked[:-1]).all():
-            mask, model = argument(flip, UINT8), values[0]
-            codes = [sources[value] ^ mask for value in values]
-            return codes, lambda code: substituted(model, sources[model], code ^ mask)
-    return None
+    # Unsigned or signed codes, rising or falling.
+    rankings = {flip: first[np.arange(256) ^ flip] for flip in (0x00, 0x80, 0x7F, 0xFF)}
+    flips = [flip for flip, ranked in rankings.items() if (ranked[1:] > ranked[:-1]).all()]
+    if not flips:
+        return None
+    mask, model = argument(flips[0], UINT8), values[0]
+    codes = [sources[value] ^ mask for value in values]
+    return codes, lambda code: substituted(model, sources[model], code ^ mask)
 
 
 def _refolded(

@@ -39,5 +39,6 @@ def checked(value: Expr, extent: int, op: str, *, from_end: bool = False) -> Pos
     """A position on an axis. The kernel stops with an error before using one that is outside it."""
     given, bound = cast(value, INT64), argument(extent, INT64)
     index = select(given < 0, given + bound, given) if from_end else given
-    message = f"{op}: index {{index}} is out of range; it must be from {-extent * from_end} to {extent - 1}"
+    rule = f"it must be from {-extent * from_end} to {extent - 1}"
+    message = f"{op}: index {{index}} is out of range; {rule}"
     return dynamic(Expr("checked", INT64, (index, given, bound), message))

@@ -39,8 +39,8 @@ class Params(Model):
     """The inputs are those of `maps`, then those of `post_maps`.
 
     At each point of the parallel loops, the accumulator (of `dtype`) starts as `init` and becomes
-    `fold(acc, *values)` at each point of the last `reduced` loops, in row-major order. The output at
-    `out_map` is `post(acc, *post_values)`. `post_maps` take the output's index.
+    `fold(acc, *values)` at each point of the last `reduced` loops, in row-major order. The output
+    at `out_map` is `post(acc, *post_values)`. `post_maps` take the output's index.
     """
 
     loops: Annotated[tuple[Count, ...], Field(max_length=MAX_LOOPS)]

@@ -227,6 +227,7 @@ class ScaledConversion(Conversion):
             axis = resolve_axis(axis, len(shape), "axis")
         if all(extent == 1 for extent in given):
             return lambda at: (0,) * len(given)
+        wanted: tuple[int, ...]
         if block is None:
             wanted, rule = (shape[axis],), f"one value for each index of axis {axis}"
         else:

@@ -43,7 +43,7 @@ class Plan(NaryPlan):
     def lower(self, *inputs: Nest) -> list[Nest]:
         inner, mapped = self.params.plan, self.params.mapped
         if not len(inputs) == len(mapped) == len(inner.input_specs) or not any(mapped):
-            rule = f"one entry for each of the plan's {len(inner.input_specs)} inputs, at least one true"
+            rule = f"one entry per input of the plan ({len(inner.input_specs)}), at least one true"
             raise invalid("params.mapped", f"it and inputs need {rule}")
         extent = inputs[mapped.index(True)].shape[:1] or (1,)
         items, batches = [], {}

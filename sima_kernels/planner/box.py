@@ -89,7 +89,8 @@ def make_box(loops: Sequence[Loop], effects: Sequence[Store | Fold]) -> Box:
         if node.op == "load":
             accesses[node] = node.value
         elif node.op == "index":
-            accesses[node] = Access(None, node.type, *node.value, 1, False, None)
+            offset, strides = node.value
+            accesses[node] = Access(None, node.type, offset, strides, 1, False, None)
     operands = list(accesses.values())
 
     def dim(loop: Loop) -> Dim:

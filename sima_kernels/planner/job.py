@@ -198,7 +198,7 @@ class Job:
             state,
             stretches,
             plan.keeps_row,
-            zeros_after,  # type: ignore[arg-type]
+            zeros_after,
             False,
         )
 

@@ -170,7 +170,7 @@ def arrange(
 ) -> tuple[Any, ...]:
     """Inputs in order, from positions, keywords or one dict."""
     if len(given) == 1 and isinstance(given[0], Mapping):
-        given, named = (), {**given[0], **named}
+        return arrange(names, (), {**given[0], **named})
     if len(given) > len(names) or set(named) != set(names[len(given) :]):
         problem = f"expected {list(names)}, got {len(given)} by position and {list(named)} by name"
         raise KernelError("invalid_buffer", "inputs", problem)

@@ -182,7 +182,7 @@ def _result(port: Port, out: Any) -> Array:
         out = as_array(out)
         flat = out.dtype == np.uint8 and out.shape == (port.spec.requirements.storage_bytes,)
         if buffers.is_tensor(port, out.shape) or (flat and port.spec.strides is None):
-            return out  # type: ignore[no-any-return]
+            return out
     return buffers.result_of(port.spec, buffers.flat_bytes(out))
 
 

@@ -3,6 +3,7 @@
 Addresses are int64 throughout.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -17,7 +18,7 @@ def _pointer(builder: Any, address: Any, index: Any) -> Any:
     return builder.gep(builder.inttoptr(address, _WORD.as_pointer()), [index])
 
 
-def _declare(name: str, arity: int, emit: Any) -> Any:
+def _declare(name: str, arity: int, emit: Any) -> Callable[..., int]:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return emit(builder, *args)
 
@@ -29,7 +30,8 @@ def _declare(name: str, arity: int, emit: Any) -> Any:
         5: lambda context, a, b, c, d, e: (_INT(*[_INT] * 5), generate),
     }
     typers[arity].__name__ = name
-    return intrinsic(typers[arity])
+    declared: Callable[..., int] = intrinsic(typers[arity])
+    return declared
 
 
 def _put(builder: Any, address: Any, index: Any, value: Any) -> Any:

@@ -5,6 +5,7 @@ cached like a kernel's, so a warm start never imports numba.
 """
 
 import re
+from typing import TypeVar
 
 from numba import cfunc, types
 from numba.extending import register_jitable
@@ -18,7 +19,12 @@ SPIN_NANOSECONDS = 150_000
 WAKE_NANOSECONDS = 50_000
 
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
-_helper = register_jitable(no_cfunc_wrapper=True, **_OPTIONS)
+_Function = TypeVar("_Function")
+
+
+def _helper(function: _Function) -> _Function:
+    register_jitable(no_cfunc_wrapper=True, **_OPTIONS)(function)
+    return function
 
 
 @_helper

@@ -44,7 +44,7 @@ _pool = aligned_bytes(8 * (t.POOL_HEADER + t.SLOT * MAX_THREADS), zeroed=True).v
 _immortal(_pool)
 _pool[t.CLOCK_ID] = time.CLOCK_MONOTONIC
 for _place, _name in _FUNCTIONS.items():
-    _pool[_place] = ctypes.cast(getattr(ctypes.pythonapi, _name), ctypes.c_void_p).value
+    _pool[_place] = ctypes.cast(getattr(ctypes.pythonapi, _name), ctypes.c_void_p).value or 0
 _starting = threading.Lock()
 
 

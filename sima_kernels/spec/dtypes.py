@@ -79,7 +79,8 @@ class DType:
             return np.dtype(np.uint8)
         import ml_dtypes  # Slow to import, so only those who use its types pay.
 
-        return np.dtype(getattr(ml_dtypes, self.name))
+        scalar: type[np.generic] = getattr(ml_dtypes, self.name)
+        return np.dtype(scalar)
 
 
 DTYPES = {

@@ -65,7 +65,7 @@ def overlaps_itself(shape: Sequence[int], strides: Sequence[int], itemsize: int)
     phantom = np.lib.stride_tricks.as_strided(np.empty(1, f"u{itemsize}"), extents, steps)
     try:
         for _ in extents:
-            if np.shares_memory(phantom[:1], phantom[1:], 100_000):  # type: ignore[call-overload]
+            if np.shares_memory(phantom[:1], phantom[1:], 100_000):  # type: ignore[arg-type]
                 return True
             phantom = phantom[0, ...]
     except np.exceptions.TooHardError:

@@ -119,7 +119,8 @@ def _repeated(item: Traced, batch: Traced) -> Traced:
 
 def _evaluate(function: Callable[..., Any], args: Sequence[Any]) -> Any:
     """Trace every time, since a closure may have changed, but compile once for each pipeline."""
-    graph, arrays = trace(function, args, {}), []
+    graph = trace(function, args, {})
+    arrays: list[Any] = []
     flatten(args, [], arrays)
     key = graph.pipeline()
     compiled = _compiled.entries.get(key)

@@ -46,7 +46,8 @@ class Graph(NamedTuple):
                 value = call("cast", value, to=value.spec.dtype)
             results.append(in_layout(value, specs[k] if specs else dense))
             names[id(results[-1])] = name
-        taken, steps = set(names.values()), []
+        taken = set(names.values())
+        steps: list[Step] = []
         with translated():
             for node in nodes_of(results):
                 if any(id(operand) not in names for operand in node.operands):
@@ -58,7 +59,7 @@ class Graph(NamedTuple):
                 reads, writes = (
                     [names[id(each)] for each in side] for side in (node.operands, node.results)
                 )
-                steps.append(Step(node.plan, reads=reads, writes=writes))
+                steps.append(Step(plan=node.plan, reads=reads, writes=writes))
             outputs = list(self.outputs)
             if keep_all:
                 outputs += [

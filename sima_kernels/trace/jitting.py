@@ -43,7 +43,7 @@ class Cache(Generic[_Entry]):
 
 
 class Compiled:
-    """A graph's executor, which takes the arguments' arrays in order and gives the results' tree."""
+    """A graph's executor: from the arguments' arrays, in order, to the tree of results."""
 
     def __init__(self, graph: Graph, out: Any = None, *, keep_all: bool = False) -> None:
         outs = () if out is None else out_arrays(out, [])
@@ -110,7 +110,7 @@ class Retained(NamedTuple):
 
 
 class Jitted:
-    """A function that is traced, fused and compiled on its first call with each kind of arguments."""
+    """A function that is traced, fused and compiled once for each kind of arguments."""
 
     def __init__(self, function: Callable[..., Any], shapeless: bool) -> None:
         update_wrapper(self, function, updated=())

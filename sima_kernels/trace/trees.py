@@ -23,7 +23,7 @@ def is_static(value: object) -> bool:
 
 
 def flatten(values: Iterable[Any], key: list[Any], leaves: list[Any]) -> bool:
-    """Add the arrays to `leaves` and all that a trace depends on to `key`. False if any is traced."""
+    """Add arrays to `leaves`, and all that a trace depends on to `key`. False if any is traced."""
     for value in values:
         kind = type(value)
         if kind is ndarray:
