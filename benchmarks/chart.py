@@ -28,7 +28,7 @@ def _draw(axes, results):
         points = [(n + 1, r.speedup) for n, r in enumerate(timed) if _group(r) == group]
         xs, ys = [x for x, _ in points], [y for _, y in points]
         axes.vlines(xs, 1, ys, colors=colour, linewidth=0.7, alpha=0.5)
-        axes.scatter(xs, ys, 12, colour, marker, label=f"{group}: {len(points)}", zorder=3)
+        axes.scatter(xs, ys, 12, colour, marker=marker, label=f"{group}: {len(points)}", zorder=3)
     axes.axhline(1, color="black", linewidth=0.8)
     axes.axhline(PEER_GOAL, color="grey", linewidth=0.8, linestyle="--")
     axes.set_yscale("log")

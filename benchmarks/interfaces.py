@@ -74,7 +74,7 @@ def function(job):
 
 
 def jit(job):
-    return _with_own_result(job, sk.jit(job.function or job.plan.run))
+    return _with_own_result(job, sk.jit(job.function or (lambda *inputs: job.plan.run(*inputs))))
 
 
 def pipeline(job):

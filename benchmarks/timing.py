@@ -3,7 +3,9 @@
 import math
 import statistics
 import time
+from contextlib import suppress
 from itertools import repeat
+from pathlib import Path
 
 BATCH_SECONDS = 0.001
 BATCHES = 11
@@ -36,10 +38,17 @@ def median_seconds(call, give_up_above=math.inf):
     return statistics.median(times)
 
 
+def _running_threads():
+    count = 0
+    for task in Path("/proc/self/task").iterdir():
+        with suppress(OSError):  # the thread has ended
+            count += (task / "stat").read_text().rpartition(") ")[2].startswith("R")
+    return count
+
+
 def settle(nap=0.002, longest=0.3):
-    """Sleep until no thread of this process is using a CPU."""
+    """Sleep until no other thread of this process is spinning."""
     for _ in range(int(longest / nap)):
-        used = time.process_time()
         time.sleep(nap)
-        if time.process_time() - used < nap / 10:
+        if _running_threads() <= 1:
             return
