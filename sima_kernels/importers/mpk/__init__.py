@@ -1,0 +1,9 @@
+"""SiMa model packs as pipelines.
+
+`archive` finds the manifest and `manifest` validates it. `kernels` says which plans each of its
+steps means, `graph` records them, and `pack` cuts that graph into stages at the MLA.
+"""
+
+from sima_kernels.importers.mpk.pack import ModelPack, load_mpk
+
+__all__ = ["ModelPack", "load_mpk"]
