@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sima_kernels.codegen.arithmetic import scalar_type
 from sima_kernels.codegen.builder import Builder, Value, Variable, word
-from sima_kernels.codegen.memory import Vector
+from sima_kernels.codegen.cells import Vector
 from sima_kernels.codegen.panel import Context, Panel, Side, lane_groups, points
 from sima_kernels.codegen.target import Target
 from sima_kernels.planner.kernel import ROW_LANES, Axis, Kernel, Pace, Record, Stretch

@@ -2,17 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
-from typing import NamedTuple
+from itertools import groupby, product
+from typing import NamedTuple, TypeVar
 
 from sima_kernels.codegen import arithmetic, tables
 from sima_kernels.codegen.arithmetic import scalar_type
 from sima_kernels.codegen.builder import Builder, Value, constant
-from sima_kernels.codegen.memory import Cells, Point, Vector, cover
+from sima_kernels.codegen.cells import Cells, Point, Vector, cover
+from sima_kernels.codegen.loads import Loader
 from sima_kernels.codegen.shuffles import power_above
+from sima_kernels.codegen.stores import Storer
 from sima_kernels.codegen.target import Target
 from sima_kernels.planner.kernel import CHECK_BITS, Kernel, Output
 from sima_kernels.spec.dtypes import BOOL
+
+_Cells = TypeVar("_Cells", bound=Cells)
 
 
 class Side(NamedTuple):
@@ -61,7 +65,7 @@ class Panel:
         self.context, self.b, self.code = context, context.b, context.kernel.code
         self.offsets, self.sides, self.lane_axes = offsets, [*lanes, *unrolled], len(lanes)
         self._values: dict[tuple[int, Vector], Value] = {}
-        self._cells: dict[tuple[int, Value | None], Cells] = {}
+        self._loaders: dict[tuple[int, Value | None], Loader] = {}
         # For each instruction, a bit for each side along which its value can change.
         self._varies: list[int] = []
         for op, _, args, value in self.code:
@@ -124,7 +128,7 @@ class Panel:
             bits = "i1" if type is BOOL else f"i{8 * type.itemsize}"
             return b.bitcast(b.convert("trunc", context.arguments[value], bits), scalar)
         if op == "load":
-            return b.bitcast(self._cells_of(value, *args).load(vector), scalar)
+            return b.bitcast(self._loader(value, *args).load(vector), scalar)
         if op == "index":
             return self._index(value, vector)
         if op == "checked":
@@ -184,26 +188,33 @@ class Panel:
             offset = self.b.binary("ashr", offset, 3)
         return self.b.offset(self.context.bases[operand], offset)
 
-    def _cells_of(self, operand: int, run_time_offset: Value | None = None) -> Cells:
-        if (operand, run_time_offset) not in self._cells:
-            self._cells[operand, run_time_offset] = Cells(
-                self.b,
-                self.context.target,
-                self.context.kernel.operands[operand],
-                self.b.offset(self._origin(operand), run_time_offset or 0),
-                [side.count for side in self.sides],
-                [side.strides[operand] for side in self.sides],
-            )
-        return self._cells[operand, run_time_offset]
+    def _cells(self, kind: type[_Cells], operand: int, run_time_offset: Value | None) -> _Cells:
+        return kind(
+            self.b,
+            self.context.target,
+            self.context.kernel.operands[operand],
+            self.b.offset(self._origin(operand), run_time_offset or 0),
+            [side.count for side in self.sides],
+            [side.strides[operand] for side in self.sides],
+        )
+
+    def _loader(self, operand: int, run_time_offset: Value | None = None) -> Loader:
+        if (operand, run_time_offset) not in self._loaders:
+            self._loaders[operand, run_time_offset] = self._cells(Loader, operand, run_time_offset)
+        return self._loaders[operand, run_time_offset]
 
     def store(self, output: Output, vectors: Sequence[Vector]) -> None:
         """Compute and store an output at these vectors."""
-        batches: dict[Value | None, dict[Vector, Value]] = {}
-        for vector in vectors:
-            offset = None
-            if output.run_time_offset is not None:
-                offset = self.value(output.run_time_offset, vector._replace(lanes=vector.lanes[:1]))
+
+        def run_time_offset(vector: Vector) -> Value | None:
+            if output.run_time_offset is None:
+                return None
+            return self.value(output.run_time_offset, vector._replace(lanes=vector.lanes[:1]))
+
+        def bits(vector: Vector) -> Value:
             value = self.value(output.value, vector)
-            batches.setdefault(offset, {})[vector] = self.b.bitcast(value, f"i{value.bits}")
-        for offset, values in batches.items():
-            self._cells_of(output.operand, offset).store(values, self.context.kernel.zeros_after)
+            return self.b.bitcast(value, f"i{value.bits}")
+
+        for offset, group in groupby(vectors, run_time_offset):
+            storer = self._cells(Storer, output.operand, offset)
+            storer.store(list(group), bits, self.context.kernel.zeros_after)

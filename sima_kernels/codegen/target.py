@@ -115,9 +115,7 @@ def named_target(triple: str | None, cpu: str | None) -> Target:
     if parts[0] not in _BASELINES or not all(
         re.fullmatch("[a-z0-9_.]{1,30}", part) for part in parts
     ):
-        raise invalid(
-            "target", f"{triple!r} must be a triple such as aarch64-linux-gnu or x86_64-linux-gnu"
-        )
+        raise invalid("target", f"{triple!r} must be like aarch64-linux-gnu or x86_64-linux-gnu")
     system = ["linux", "gnu"] if len(parts) == 1 else parts[1:]
     vendor = ["unknown"] if system[0] in ("linux", "none") else []
     target = Target("-".join([parts[0], *vendor, *system]), (cpu or _BASELINES[parts[0]]).lower())
@@ -130,7 +128,8 @@ def named_target(triple: str | None, cpu: str | None) -> Target:
 def _require_known_cpu(target: Target) -> None:
     """LLVM only warns of an unknown CPU, or aborts, so another process asks it."""
     probe = (
-        "import sys, llvmlite.binding as b; b.initialize_all_targets(); b.initialize_all_asmprinters();"
+        "import sys, llvmlite.binding as b;"
+        "b.initialize_all_targets(); b.initialize_all_asmprinters();"
         "b.Target.from_triple(sys.argv[1]).create_target_machine(cpu=sys.argv[2])"
         ".emit_object(b.parse_assembly('define void @f() { ret void }'))"
     )

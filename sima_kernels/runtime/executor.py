@@ -179,10 +179,10 @@ class Executor:
 
 def _result(port: Port, out: Any) -> Array:
     if is_array(out):
-        out = as_array(out)
-        flat = out.dtype == np.uint8 and out.shape == (port.spec.requirements.storage_bytes,)
-        if buffers.is_tensor(port, out.shape) or (flat and port.spec.strides is None):
-            return out
+        out = array = as_array(out)
+        flat = array.dtype == np.uint8 and array.shape == (port.spec.requirements.storage_bytes,)
+        if buffers.is_tensor(port, array.shape) or (flat and port.spec.strides is None):
+            return array
     return buffers.result_of(port.spec, buffers.flat_bytes(out))
 
 
@@ -213,7 +213,7 @@ def _separated(
 class UnaryExecutor(Executor):
     """The executor of a plan with one input and one output: `executor(x, out=None)`."""
 
-    def __call__(self, x: Any, out: Any = None) -> Array:  # type: ignore[override]
+    def __call__(self, x: Any, out: Any = None) -> Array:
         if out is None:
             out = self._allocators[0]()
         table, returns_out, _ = self._binding

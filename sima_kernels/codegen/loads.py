@@ -1,0 +1,112 @@
+"""Loading: cover the keys with windows that stay between real elements, and shuffle."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+from sima_kernels.codegen import shuffles
+from sima_kernels.codegen.builder import Value, constant
+from sima_kernels.codegen.cells import Cells, Key, Row, Vector, is_run
+from sima_kernels.codegen.shuffles import BLOCK_BYTES, Pick
+
+
+class Loader(Cells):
+    @cached_property
+    def _windows(self) -> dict[tuple[Row, int, int], Value]:
+        return {}
+
+    @cached_property
+    def _tiles(self) -> dict[tuple[Vector, int], list[Value]]:
+        return {}
+
+    @cached_property
+    def _extent(self) -> tuple[int, int]:
+        """The units between the first and last real cell of a row, which are safe to read."""
+        ends = [(count - 1) * stride for count, stride in zip(self.counts, self._constant)]
+        low, high = sum(min(end, 0) for end in ends), sum(max(end, 0) for end in ends)
+        if self.operand.packed:
+            return low // 8, -(-(high + self.operand.type.bits) // 8)
+        return low, high + self.planes[-1] + 1
+
+    def load(self, vector: Vector) -> Value:
+        """The bits of the vector's elements, as integers."""
+        b, element = self.b, f"i{8 * self.operand.type.itemsize}"
+        if self.operand.packed:
+            return self._load_packed(vector)
+        axis = self._cross_axis(vector) if vector.width else None
+        if axis is None:
+            return b.bitcast(self._fetch(self.unit_keys(vector)), element, vector.width)
+        members, place = self._tile(vector, axis)
+        planes = []
+        for plane in self.planes:
+            name = (next(filter(None, members)), plane)
+            if name not in self._tiles:
+                rows = [self._fetch(keys) for keys in self._tile_keys(members, plane)]
+                rounds = (BLOCK_BYTES // self.unit).bit_length() - 1
+                self._tiles[name] = shuffles.interleave(b, rows, rounds)
+            planes.append(self._tiles[name][place])
+        picks = [(plane, lane) for lane in range(vector.width) for plane in planes]
+        return b.bitcast(shuffles.assemble(b, picks), element)
+
+    def _load_packed(self, vector: Vector) -> Value:
+        b, bits = self.b, self.operand.type.bits
+        group = shuffles.group_size(bits)
+        keys, real = self._group_bytes(vector)
+        if group * bits == 8:
+            groups = b.convert("zext", self._fetch(keys[::group]), f"i{8 * group}")
+        else:
+            groups = b.emit("i8", len(keys), f"freeze {self._fetch(keys)}")
+            groups = b.bitcast(groups, f"i{8 * group}")
+        elements = shuffles.unpack(b, groups, bits)
+        if not vector.width:
+            return b.lane(elements, 0)
+        return b.shuffle(elements, None, [min(lane, real - 1) for lane in range(vector.width)])
+
+    def _window(self, row: Row, first: int, count: int) -> Value:
+        if (row, first, count) not in self._windows:
+            loaded = self.b.load(self.scalar, count, self.address(row, first))
+            self._windows[row, first, count] = loaded
+        return self._windows[row, first, count]
+
+    def _fetch(self, keys: Sequence[Key | None]) -> Value:
+        if not any(keys):
+            return constant(self.scalar, 0, len(keys))
+        if keys[0] and is_run(keys):
+            return self._window(*keys[0], len(keys))
+        register = self.target.shuffle_bytes(self.unit) // self.unit
+        if len(keys) > register:
+            pieces = [self._fetch(keys[k : k + register]) for k in range(0, len(keys), register)]
+            return shuffles.join(self.b, pieces)
+        low, high = self._extent
+        sizes = [1 << k for k in range(min(register, high - low).bit_length())]
+        covers = [(size, self._cover(keys, size, on_grid)) for size in sizes for on_grid in (1, 0)]
+        size, starts = min(covers, key=lambda cover: self._effort(len(keys), *cover))
+        windows = list(dict.fromkeys(starts.values()))
+        # Small windows are first laid end to end, which costs less than shuffling each.
+        together = max(len(keys), BLOCK_BYTES // self.unit) // size or 1
+        sources = [
+            shuffles.join(self.b, [self._window(*each, size) for each in windows[k : k + together]])
+            for k in range(0, len(windows), together)
+        ]
+        numbers = {window: divmod(k, together) for k, window in enumerate(windows)}
+
+        def pick(key: Key) -> Pick:
+            source, slot = numbers[starts[key]]
+            return sources[source], slot * size + key[1] - starts[key][1]
+
+        return shuffles.assemble(self.b, [key and pick(key) for key in keys])
+
+    def _cover(self, keys: Iterable[Key | None], size: int, on_grid: int) -> dict[Key, Key]:
+        """The window that holds each key. Windows on a grid are shared between vectors."""
+        low, high = self._extent
+        starts: dict[Key, Key] = {}
+        current: Key | None = None
+        for row, offset in sorted(set(filter(None, keys))):
+            if current is None or current[0] != row or offset >= current[1] + size:
+                current = row, min(offset - on_grid * ((offset - low) % size), high - size)
+            starts[row, offset] = current
+        return starts
+
+    def _effort(self, lanes: int, size: int, starts: dict[Key, Key]) -> float:
+        windows = len(set(starts.values()))
+        sources = -(-windows // (max(lanes, BLOCK_BYTES // self.unit) // size or 1))
+        return windows * (1 + size * self.unit / 256) + 2 * (sources - 1)

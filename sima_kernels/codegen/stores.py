@@ -1,0 +1,117 @@
+"""Storing: gather adjacent keys into runs, and never touch a byte between them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from itertools import groupby, product
+
+from sima_kernels.codegen import shuffles
+from sima_kernels.codegen.builder import Value, constant
+from sima_kernels.codegen.cells import Cells, Key, Row, Vector, cover, is_run, moved
+from sima_kernels.codegen.shuffles import BLOCK_BYTES, Pick
+
+Source = tuple[Value, Sequence[Key | None]]
+
+
+class Storer(Cells):
+    def store(
+        self,
+        vectors: Sequence[Vector],
+        compute: Callable[[Vector], Value],
+        zeros_after: tuple[int | None, int] | None,
+    ) -> None:
+        """Store the bits that `compute` gives, and zeros in the padding that follows them."""
+        # Whatever is already a run goes out at once, which keeps few registers live.
+        waiting: list[Source] = []
+        done: set[Vector | None] = set()
+        for _, group in groupby(vectors, lambda vector: vector.lanes):
+            ready: list[Source] = []
+            for vector in group:
+                axis = self._cross_axis(vector) if vector.width else None
+                if self.operand.packed:
+                    sources = [self._packed(vector, compute(vector))]
+                elif axis is None or self.counts[axis] <= 2:
+                    keys = self.unit_keys(vector)
+                    sources = [(self.b.bitcast(compute(vector), self.scalar, len(keys)), keys)]
+                elif vector not in done:
+                    members, _ = self._tile(vector, axis)
+                    done.update(members)
+                    rows = self._transposed(members, compute)
+                    whole_blocks = self.counts[axis] * self.unit >= BLOCK_BYTES and not zeros_after
+                    (ready if whole_blocks else waiting).extend(rows)
+                    continue
+                else:
+                    continue
+                for value, keys in sources:
+                    if keys[0] and is_run(keys) and len(keys) > 1 and not zeros_after:
+                        self._put(value, keys[0])
+                    else:
+                        waiting.append((value, keys))
+            self._store_blocks(ready)
+        if zeros_after:
+            zero = constant(self.scalar, 0, 1)
+            waiting += [(zero, [key]) for key in self._padding(*zeros_after)]
+        self._store_runs(waiting)
+
+    def _put(self, value: Value, key: Key) -> None:
+        self.b.store(value, self.address(*key))
+
+    def _store_blocks(self, sources: Sequence[Source]) -> None:
+        """Transposed rows, a block at a time and in the order of their addresses."""
+        size = BLOCK_BYTES // self.unit
+        blocks = {
+            keys[first]: (value, first)
+            for value, keys in sources
+            for first in range(0, len(keys), size)
+        }
+        for key in sorted(filter(None, blocks)):
+            self._put(shuffles.part(self.b, *blocks[key], size), key)
+
+    def _packed(self, vector: Vector, value: Value) -> Source:
+        b, bits = self.b, self.operand.type.bits
+        keys, real = self._group_bytes(vector)
+        value = b.bitcast(value, "i8", len(vector.lanes))
+        spare_bits_zero = [lane if lane < real else value.lanes for lane in range(len(keys))]
+        groups = shuffles.pack(
+            b, b.shuffle(value, constant("i8", 0, value.lanes), spare_bits_zero), bits
+        )
+        if (group := shuffles.group_size(bits)) * bits == 8:
+            return b.convert("trunc", groups, "i8"), keys[::group]
+        return b.bitcast(groups, "i8"), keys
+
+    def _transposed(
+        self, members: Sequence[Vector | None], compute: Callable[[Vector], Value]
+    ) -> list[Source]:
+        b, planes = self.b, len(self.planes)
+        stand_in = next(filter(None, members))
+        whole = [b.bitcast(compute(member or stand_in), self.scalar) for member in members]
+        sources: list[Source] = []
+        for byte, plane in enumerate(self.planes):
+            columns = [b.shuffle(each, None, range(byte, each.lanes, planes)) for each in whole]
+            rows = shuffles.interleave(b, columns, len(members).bit_length() - 1)
+            sources += zip(rows, self._tile_keys(members, plane))
+        return sources
+
+    def _padding(self, axis: int | None, count: int) -> list[Key]:
+        ranges = [range(n - 1 if k == axis else 0, n) for k, n in enumerate(self.counts)]
+        return [
+            moved(self.key(point), plane + extra)
+            for point in product(*ranges)
+            for plane in self.planes
+            for extra in range(1, count + 1)
+        ]
+
+    def _store_runs(self, sources: Sequence[Source]) -> None:
+        b, widest = self.b, self.target.shuffle_bytes(self.unit) // self.unit
+        rows: dict[Row, dict[int, Pick]] = defaultdict(dict)
+        for value, keys in sources:
+            for first in range(0, len(keys), step := self.target.register_bytes // self.unit):
+                piece = shuffles.part(b, value, first, min(step, len(keys)))
+                for lane, key in enumerate(keys[first : first + step]):
+                    if key is not None:
+                        rows[key[0]].setdefault(key[1], (piece, lane))
+        for row, cells in sorted(rows.items()):
+            for _, run in groupby(enumerate(sorted(cells)), lambda each: each[1] - each[0]):
+                offsets = [offset for _, offset in run]
+                for first, count in cover(len(offsets), widest):
+                    picks = [cells[offset] for offset in offsets[first : first + count]]
+                    self._put(shuffles.assemble(b, picks), (row, offsets[first]))
