@@ -82,9 +82,11 @@ def check(plan, values=None, threads=(None,)):
     values = sample(plan.input) if values is None else values
     raw = to_storage(plan.input, values, GARBAGE)
     expected = oracle(plan, from_storage(plan.input, raw))
-    gaps = UNTOUCHED if plan.output.layout.kind == "strided" else 0
-    storage = to_storage(plan.output, expected, gaps)
-    storage[: plan.output.offset_bytes or 0] = UNTOUCHED
+    if plan.output.layout.kind == "strided":
+        storage = to_storage(plan.output, expected, UNTOUCHED)
+    else:
+        storage = to_storage(plan.output, expected)
+        storage[: plan.output.offset_bytes or 0] = UNTOUCHED
     for count in threads:
         execute = plan.compile(threads=count)
         for side in SIDES:

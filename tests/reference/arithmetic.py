@@ -108,7 +108,8 @@ def quant(
         v, zero = _exact(x).astype(real), spread(zero_point)
         v = v * spread(multiplier).astype(real) if scale is None else v / spread(scale).astype(real)
         if "float" in dtype:
-            v = v + zero.astype(real) if zero.any() else v
+            # ONNX keeps -0 in float8, but its float4 node case adds the zero point and loses it.
+            v = v + zero.astype(real) if zero.any() or dtype == "float4_e2m1fn" else v
             if dtype not in WIDE_FLOATS and (saturate or dtype in SUB_BYTE_FLOATS):
                 largest = real(ml_dtypes.finfo(numpy_dtype(dtype)).max)
                 v = np.clip(v, -largest, largest)
