@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from sima_kernels import __version__
 from sima_kernels.cli import specs, terminal
 from sima_kernels.cli.specs import ChannelTiles, PackOptions
 from sima_kernels.errors import KernelError
@@ -28,10 +29,10 @@ _SPEC_HELP = "A plan or a pipeline as JSON, or a model pack (*_mpk.json or .tar.
 _PACKS = "Model packs"
 # Paths are checked on use: a missing file is invalid input, not wrong usage.
 Spec = Annotated[Path, Argument(metavar="SPEC", help=_SPEC_HELP, readable=False)]
-Specs = Annotated[list[Path], Argument(metavar="SPEC...", help=_SPEC_HELP, readable=False)]
+Specs = Annotated[list[Path], Argument(metavar="SPEC", help=_SPEC_HELP, readable=False)]
 Inputs = Annotated[
     list[str],
-    Argument(metavar="INPUT...", help="Raw, .npy or .npz files, in order or as NAME=FILE."),
+    Argument(metavar="INPUT", help="Raw, .npy or .npz files, in order or as NAME=FILE."),
 ]
 Stage = Annotated[
     str | None, Option(help="pre, post, or a stage's number from 0.", rich_help_panel=_PACKS)
@@ -51,9 +52,7 @@ FrameBytes = Annotated[
 
 def _version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        terminal.say(f"sima-kernels {version('sima-kernels')}")
+        terminal.say(f"sima-kernels {__version__}")
         raise typer.Exit
 
 

@@ -39,7 +39,8 @@ def run_files(
             report_surplus(frames)
 
         _convert(pipeline, inputs, write, threads)
-    terminal.say(f"wrote {terminal.counted(total, 'frame')} to {output}")
+    if output.is_file():  # A pipe may be standard output itself.
+        terminal.say(f"wrote {terminal.counted(total, 'frame')} to {output}")
 
 
 def _convert(pipeline: Pipeline, inputs: list[Frames], write: Writer, threads: int | None) -> None:

@@ -1,19 +1,16 @@
 """SPEC on the command line: a plan, a pipeline, or stages of a model pack."""
 
-from __future__ import annotations
-
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import typer
 
 from sima_kernels.cli.terminal import counted
 from sima_kernels.errors import KernelError
-
-if TYPE_CHECKING:
-    from sima_kernels.pipeline import Pipeline
-    from sima_kernels.plan import Plan
+from sima_kernels.importers import json_spec
+from sima_kernels.pipeline import Pipeline
+from sima_kernels.plan import Plan
 
 
 class ChannelTiles(StrEnum):
@@ -37,8 +34,6 @@ def load_stages(
 
     Where the file is `alone` on the command line, a pack's options on anything else are a slip.
     """
-    from sima_kernels.importers import json_spec
-
     stage = None if options.stage is None else options.stage.lower()
     if stage not in (None, "pre", "post") and not (stage or "").isdecimal():
         raise typer.BadParameter(f"{stage!r} is not pre, post or a number", param_hint="--stage")
@@ -63,8 +58,6 @@ def load_one(path: Path, options: PackOptions) -> Plan | Pipeline:
 
 
 def title(stage: str, spec: Plan | Pipeline) -> str:
-    from sima_kernels.plan import Plan
-
     if isinstance(spec, Plan):
         return f"{spec.op} plan"
     sides = f"{counted(len(spec.inputs), 'input')}, {counted(len(spec.outputs), 'output')}"
@@ -74,7 +67,7 @@ def title(stage: str, spec: Plan | Pipeline) -> str:
 def _pack_stages(path: Path, options: PackOptions) -> dict[str, Plan | Pipeline]:
     from sima_kernels.importers.mpk import load_mpk
 
-    order = options.channel_tiles.value
+    order: Any = options.channel_tiles.value
     stages = load_mpk(path, unpacked=options.unpacked, channel_tiles=order).stages
     numbered = {str(number): stage for number, stage in enumerate(stages)}
     named = dict(zip(["pre", *list(numbered)[1:-1], "post"], stages))

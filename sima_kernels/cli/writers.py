@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -30,15 +30,9 @@ def require_apart(output: Path, inputs: Iterable[Path]) -> None:
             raise KernelError("invalid_file", str(output), problem)
 
 
-@contextmanager
-def output_file(path: Path) -> Iterator[IO[bytes]]:
+def output_file(path: Path) -> AbstractContextManager[IO[bytes]]:
     """A file that replaces `path` when complete. A pipe or a device is written to directly."""
-    with ExitStack() as stack:
-        try:
-            file = stack.enter_context(path.open("wb") if _is_special(path) else replacing(path))
-        except OSError as error:  # It would name the temporary file.
-            raise KernelError("invalid_file", str(path), str(error.strerror)) from None
-        yield file
+    return path.open("wb") if _is_special(path) else replacing(path)
 
 
 def _is_special(path: Path) -> bool:

@@ -36,7 +36,9 @@ def candidates(spec: TensorSpec, room: int) -> Iterator[Candidate]:
     if spec.strides is None:
         yield from (("channel_block", each) for each in _channel_blocks(spec, room))
     yield from (("axis_order", each) for each in _axis_orders(spec))
-    yield from (("row_pitch", each) for each in _pitches(spec, room))
+    dense = row_major(spec.shape, spec.type.itemsize)
+    for strides in dict.fromkeys([spec.strides or dense, dense]):
+        yield from (("row_pitch", each) for each in _pitches(spec, strides, room))
     if spec.type.bits < 8:
         return
     if spec.strides is not None:
@@ -91,10 +93,9 @@ def _axis_orders(spec: TensorSpec) -> Iterator[Layout]:
         yield Blocked(axes=namings[0], order="".join(letters))
 
 
-def _pitches(spec: TensorSpec, room: int) -> Iterator[Layout]:
+def _pitches(spec: TensorSpec, strides: Extents, room: int) -> Iterator[Layout]:
     """For each axis, other distances between its rows; the axes outside it follow densely."""
     shape = spec.shape
-    strides = spec.strides or row_major(shape, spec.type.itemsize)
     order = sorted(range(len(shape)), key=lambda axis: (shape[axis] > 1, -strides[axis], axis))
     if min(strides) < 0:
         return
@@ -111,7 +112,9 @@ def _pitches(spec: TensorSpec, room: int) -> Iterator[Layout]:
         for pitch in dict.fromkeys([*filling, *aligned, *near]):
             if dense <= pitch <= room // (rows - 1):
                 changed = dict(zip(outer, row_major([shape[axis] for axis in outer], pitch)))
-                yield Strided(tuple(changed.get(*each) for each in enumerate(strides)))
+                yield Strided(
+                    strides_bytes=tuple(changed.get(*each) for each in enumerate(strides))
+                )
 
 
 def _channel_blocks(spec: TensorSpec, room: int) -> Iterator[Layout]:
@@ -136,12 +139,14 @@ def _channel_blocks(spec: TensorSpec, room: int) -> Iterator[Layout]:
 def _one_tile(shape: Extents) -> MlaTiled:
     rank = len(shape)
     axes = (-1, max(rank - 3, -1), max(rank - 2, -1), rank - 1)
-    return MlaTiled(axes=axes, tile_shape=[shape[axis] if axis >= 0 else 1 for axis in axes])
+    height, width, channels = (1, 1, *shape)[-3:]
+    return MlaTiled(axes=axes, tile_shape=(1, height, width, channels))
 
 
 def _encodings(layout: MlaTiled | MlaCBlocked, rank: int) -> Iterator[Layout]:
     """The same tiles with channels stored in each of SiMa's ways."""
-    last_three, tile = (-1, rank - 3, rank - 2, rank - 1), (1, *layout.tile_shape)[-4:]
+    depth, height, width, channel = (1, *layout.tile_shape)[-4:]
+    last_three, tile = (-1, rank - 3, rank - 2, rank - 1), (depth, height, width, channel)
     axes, order = getattr(layout, "axes", last_three), layout.channel_tiles
     for channels in ("compact", "pad_to_16"):
         yield MlaTiled(axes=axes, tile_shape=tile, channels=channels, channel_tiles=order)

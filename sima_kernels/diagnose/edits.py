@@ -11,8 +11,16 @@ from typing import Any
 import numpy as np
 
 from sima_kernels.diagnose.case import Case, other_sign
-from sima_kernels.diagnose.lineage import Site, read_sites, with_inputs, written_sites
+from sima_kernels.diagnose.lineage import (
+    Site,
+    assemble,
+    read_sites,
+    run_time_parameters,
+    with_inputs,
+    written_sites,
+)
 from sima_kernels.pipeline import Pipeline, Step
+from sima_kernels.spec.arrays import Array
 from sima_kernels.spec.layouts import Layout
 from sima_kernels.spec.tensor import TensorSpec
 
@@ -44,8 +52,7 @@ def arithmetic_edits(part: Pipeline) -> Iterator[Edit]:
     scaled = _scaled_steps(part)
     # A convention is wrong in every step or, where heads are joined, perhaps in just one.
     for steps in [scaled, *([step] for step in scaled[:4] if len(scaled) > 1)] if scaled else []:
-        if any(np.any(step.plan.params.zero_point) for step in steps):
-            negated = _each(steps, lambda params: {"zero_point": -params.zero_point})
+        if negated := _zero_points(steps, np.negative):
             yield _param_edit("zero_point_sign", "the zero point has the other sign", negated)
         yield _inverted_scale(steps)
     for step in scaled:
@@ -68,7 +75,19 @@ def scale_field(params: Any) -> str:
 
 
 def shifted_zero_points(steps: Iterable[Step], shift: int) -> ParamChanges:
-    return _each(steps, lambda params: {"zero_point": params.zero_point + shift})
+    return _zero_points(steps, lambda zero_point: zero_point + shift)
+
+
+def _zero_points(steps: Iterable[Step], change: Callable[[Array], Array]) -> ParamChanges:
+    """New values for the zero points that the spec itself holds, where they differ."""
+    changes: dict[object, Mapping[str, Any]] = {}
+    for step in steps:
+        if "zero_point" not in run_time_parameters(step.plan):
+            given = np.asarray(step.plan.params.zero_point)
+            changed = change(given.astype(np.result_type(given, np.int64)))
+            if (changed != given).any():
+                changes[step.writes] = {"zero_point": changed}
+    return changes
 
 
 def with_params(case: Case, changes: ParamChanges) -> Case:
@@ -94,8 +113,8 @@ def _signedness(part: Pipeline) -> Iterator[Edit]:
         # Converters that change the sign move the zero point by half the range to match.
         half = 1 << (same[0].spec.type.bits - 1)
         shift = half if same[0].spec.type.signed else -half
-        if scaled := _scaled_steps(part):
-            move = partial(with_params, changes=shifted_zero_points(scaled, shift))
+        if half < 1 << 16 and (moved := shifted_zero_points(_scaled_steps(part), shift)):
+            move = partial(with_params, changes=moved)
             description += f", and the zero point moves by {shift:+} with them"
             yield Edit("signedness", description, _composed(retype, move))
 
@@ -106,7 +125,7 @@ def _inverted_scale(steps: Sequence[Step]) -> Edit:
         opposite = "divisor" if hasattr(params, "divisor") else "multiplier"
         return {name: None, opposite if name == "scale" else "scale": getattr(params, name)}
 
-    changes = _each(steps, inverted)
+    changes: ParamChanges = {step.writes: inverted(step.plan.params) for step in steps}
     old, new = changes[steps[0].writes]
     return _param_edit("inverted_scale", f"the {old} is really a {new}", changes)
 
@@ -128,10 +147,6 @@ def _other_axes(step: Step) -> Iterator[Edit]:
 
 def _scaled_steps(part: Pipeline) -> list[Step]:
     return [step for step in part.steps if step.plan.op in ("dequant", "quant")]
-
-
-def _each(steps: Iterable[Step], fields: Callable[[Any], dict[str, Any]]) -> ParamChanges:
-    return {step.writes: fields(step.plan.params) for step in steps}
 
 
 def _param_edit(suspect: str, what: str, changes: ParamChanges) -> Edit:
@@ -167,5 +182,4 @@ def _with_specs(case: Case, sites: Iterable[Site], update: Mapping[str, Any]) ->
 
 
 def _rebuilt(case: Case, inputs: Mapping[str, TensorSpec], steps: Iterable[Step]) -> Case:
-    outputs = list(case.pipeline.outputs)
-    return replace(case, pipeline=Pipeline(inputs=inputs, steps=list(steps), outputs=outputs))
+    return replace(case, pipeline=assemble(inputs, steps, case.pipeline.outputs))

@@ -31,38 +31,33 @@ def draw_errors(outputs: Sequence[OutputError], path: str | os.PathLike[str]) ->
             _scatter(scatter, output)
 
 
-def _pooled(values: Array, down: int | None, across: int | None) -> Array:
-    """The largest value in each cell, so that a single fault stays visible."""
+def _shares(wrong: Array, down: int | None, across: int | None) -> Array:
+    """The share of mismatches in each cell. Cells are averaged, not sampled, to lose none."""
     kept = [axis for axis in (down, across) if axis is not None]
-    plane = np.moveaxis(values, kept, range(len(kept)))
-    plane = np.atleast_2d(plane.max(axis=tuple(range(len(kept), values.ndim))))
-    for axis, length in enumerate(plane.shape):
-        starts = np.linspace(0, length, min(length, MAX_CELLS), endpoint=False).astype(int)
-        plane = np.maximum.reduceat(plane, starts, axis)
+    plane = np.moveaxis(wrong, kept, range(len(kept)))
+    plane = np.atleast_2d(plane.mean(axis=tuple(range(len(kept), wrong.ndim))))
+    for _ in range(2):
+        edges = np.linspace(0, len(plane), min(len(plane), MAX_CELLS) + 1).astype(int)
+        plane = (np.add.reduceat(plane, edges[:-1]) / np.diff(edges)[:, np.newaxis]).T
     return plane
 
 
 def _map(panel: Any, output: OutputError, down: int | None, across: int | None) -> None:
     from matplotlib import colormaps
-    from matplotlib.colors import ListedColormap, LogNorm
+    from matplotlib.colors import ListedColormap
 
-    errors = np.where(output.wrong, output.errors, 0)
-    finite = errors[np.isfinite(errors) & (errors > 0)]
-    low, high = (float(finite.min()), float(finite.max())) if finite.size else (1.0, 1.0)
-    low, high = min(low, 1.0), min(max(high, 2.0), 1e30)
-    plane = _pooled(errors, down, across)
+    # The scale starts at orange, so that a single fault stands out.
     colours = ListedColormap(colormaps["YlOrRd"](np.linspace(0.3, 1, 256)))
     image = panel.imshow(
-        np.ma.masked_equal(np.minimum(plane, high), 0),
+        np.ma.masked_equal(_shares(output.wrong, down, across), 0),
         cmap=colours.with_extremes(bad="#e8f1f8"),
-        norm=LogNorm(low, high),
+        vmin=0,
+        vmax=1,
         extent=canvas.bounds(output.spec, down, across),
     )
     canvas.label_indices(panel, output.spec, down, across)
-    panel.set_title("Largest mismatch at each place (pale blue: none)")
-    if output.mismatches:
-        bar = panel.figure.colorbar(image, ax=panel, label="steps", format="{x:g}")
-        bar.minorticks_off()
+    panel.set_title("Share of elements that mismatch (pale blue: none)")
+    panel.figure.colorbar(image, ax=panel, format="{x:.0%}")
 
 
 def _scatter(panel: Any, output: OutputError) -> None:

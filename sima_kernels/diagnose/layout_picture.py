@@ -70,7 +70,9 @@ def _addresses(panel: Any, spec: TensorSpec, down: int | None, across: int | Non
     canvas.label_indices(panel, spec, down, across)
     tile, has_lines = _tile(spec), False
     for axis, line in ((down, panel.axhline), (across, panel.axvline)):
-        edges = range(tile[axis], spec.shape[axis], tile[axis]) if axis in tile else range(0)
+        edges = (
+            range(tile[axis], canvas.extent(spec, axis), tile[axis]) if axis in tile else range(0)
+        )
         for edge in edges if len(edges) <= MAX_TILE_LINES else ():
             line(edge - 0.5, color="white", lw=1.2 if len(edges) < 20 else 0.4)
             has_lines = True

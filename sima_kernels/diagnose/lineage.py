@@ -1,10 +1,11 @@
 """The steps behind one tensor of a pipeline, and how elements travel through them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from sima_kernels.ops.parameters import ScaledConversion
 from sima_kernels.pipeline import Pipeline, Step, is_same_tensor
 from sima_kernels.plan import Plan, UnaryPlan
 from sima_kernels.spec.arrays import Array
@@ -37,18 +38,32 @@ def as_pipeline(spec: Plan | Pipeline) -> Pipeline:
         return spec
     reads = _numbered("input", len(spec.input_specs))
     writes = _numbered("output", len(spec.output_specs))
-    step = Step(spec, reads=reads, writes=writes)
-    return Pipeline(inputs=dict(zip(reads, spec.input_specs)), steps=[step], outputs=writes)
+    step = Step(plan=spec, reads=reads, writes=writes)
+    return assemble(dict(zip(reads, spec.input_specs)), [step], writes)
+
+
+def assemble(
+    inputs: Mapping[str, TensorSpec], steps: Iterable[Step], outputs: Iterable[str]
+) -> Pipeline:
+    return Pipeline.model_validate({"inputs": inputs, "steps": [*steps], "outputs": [*outputs]})
 
 
 def read_sites(step: Step) -> list[Site]:
     return list(map(Site, step.reads, step.plan.input_specs))
 
 
+def run_time_parameters(plan: Plan) -> list[str]:
+    """The scales and zero points that are further inputs, in order."""
+    given = plan.params.given() if isinstance(plan, ScaledConversion) else {}
+    return [name for name, value in given.items() if isinstance(value, TensorSpec)]
+
+
 def with_inputs(step: Step, specs: Sequence[TensorSpec], **fields: Any) -> Step:
     """The step with other input specs, and other fields of its plan."""
     if tuple(specs) != step.plan.input_specs:
         fields |= {"input": specs[0]} if isinstance(step.plan, UnaryPlan) else {"inputs": specs}
+        if parameters := dict(zip(run_time_parameters(step.plan), specs[1:])):
+            fields["params"] = step.plan.params.model_copy(update=parameters)
     return step.model_copy(update={"plan": step.plan.model_copy(update=fields)}) if fields else step
 
 
@@ -81,7 +96,7 @@ def only(pipeline: Pipeline, tensor: str) -> Pipeline:
             needed.update(step.reads)
             steps.append(step)
     inputs = {name: spec for name, spec in pipeline.inputs.items() if name in needed}
-    return Pipeline(inputs=inputs, steps=steps[::-1], outputs=[tensor])
+    return assemble(inputs, steps[::-1], [tensor])
 
 
 def carry(
@@ -104,8 +119,8 @@ def carry(
     return facts.get(Site(*next(iter(part.outputs.items()))))
 
 
-def _numbered(name: str, count: int) -> list[str]:
-    return [name] if count == 1 else [f"{name}{index}" for index in range(count)]
+def _numbered(name: str, count: int) -> tuple[str, ...]:
+    return (name,) if count == 1 else tuple(f"{name}{index}" for index in range(count))
 
 
 def _slices(plan: Any) -> tuple[slice, ...]:

@@ -1,7 +1,6 @@
 """The error of one output, in quantization steps."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
@@ -127,26 +126,29 @@ def _coded(case: Case, op: str) -> list[Step]:
     return [step for step in steps if sites(step)[0].spec.type.is_integer]
 
 
-def _spread(plan: Any, parameter: Any) -> Array:
+def _spread(case: Case, step: Step, name: str) -> Array:
     """A parameter in a shape that broadcasts against the tensor."""
-    values, shape, axis = np.asarray(parameter, np.float64), plan.input.shape, plan.params.axis
+    plan, given = step.plan, getattr(step.plan.params, name)
+    if name in (names := lineage.run_time_parameters(plan)):
+        given = case.actual(lineage.read_sites(step)[1 + names.index(name)])
+    values, shape, axis = np.asarray(given, np.float64), plan.output.shape, plan.params.axis
     if values.size == 1:
         return values.reshape(())
     if plan.params.block_size:
-        return values.take(np.arange(shape[axis]) // plan.params.block_size, axis)
+        return np.asarray(values.take(np.arange(shape[axis]) // plan.params.block_size, axis))
     return values.reshape([-1 if at == axis % len(shape) else 1 for at in range(len(shape))])
 
 
-def _scale(plan: Any) -> Array:
+def _scale(case: Case, step: Step) -> Array:
     """The value of one code."""
-    name = edits.scale_field(plan.params)
-    given = _spread(plan, getattr(plan.params, name))
+    name = edits.scale_field(step.plan.params)
+    given = _spread(case, step, name)
     return given if name == "scale" else 1 / given
 
 
 def _scaled_input(case: Case, step: Step) -> Array:
     values = case.actual(lineage.read_sites(step)[0]).astype(np.float64)
-    return np.asarray(values / _scale(step.plan))
+    return np.asarray(values / _scale(case, step))
 
 
 def _spacing(dtype: DType, values: Array) -> Array:
@@ -172,7 +174,8 @@ def _step_sizes(case: Case, site: lineage.Site, actual: Array) -> Array | float:
     types = [site.spec.type, *(spec.type for step in steps for spec in step.plan.input_specs)]
     coarsest = min((each for each in types if each.is_float), key=lambda each: each.mantissa)
     scale = lineage.carry(
-        case.pipeline, lambda step: np.abs(_scale(step.plan)) if step.plan.op == "dequant" else None
+        case.pipeline,
+        lambda step: np.abs(_scale(case, step)) if step.plan.op == "dequant" else None,
     )
     coded = _coded(case, "dequant")
     if scale is not None and coded:
@@ -194,11 +197,11 @@ def _on_boundary(case: Case, actual: Array, golden: Array) -> Array:
 
     def unrounded(step: Step) -> Array | None:
         nonlocal directed
-        plan: Any = step.plan
+        plan = step.plan
         if plan.op == "quant":
             directed |= plan.params.rounding.startswith("toward")
-            return np.asarray(_scaled_input(case, step) + _spread(plan, plan.params.zero_point))
-        if plan.op == "cast" and 0 < plan.output.type.mantissa < plan.input.type.mantissa:
+            return np.asarray(_scaled_input(case, step) + _spread(case, step, "zero_point"))
+        if plan.op == "cast" and 0 < plan.output.type.mantissa < plan.input_specs[0].type.mantissa:
             return case.actual(lineage.read_sites(step)[0]).astype(np.float64)
         return None
 

@@ -9,7 +9,7 @@ from functools import partial
 
 from sima_kernels.diagnose.case import Case, Golden
 from sima_kernels.diagnose.edits import Edit
-from sima_kernels.diagnose.lineage import Site
+from sima_kernels.diagnose.lineage import Site, assemble
 from sima_kernels.diagnose.storage import bytes_of, flat_bytes
 from sima_kernels.ops import pack, transpose
 from sima_kernels.ops import slice as slicing
@@ -80,13 +80,12 @@ def _before(pipeline: Pipeline, name: str, repair: Plan) -> Pipeline:
     """The input becomes plain bytes, and its readers see them repaired."""
     shuffled, repaired = _fresh(pipeline, name, "shuffled", "repaired")
     steps = [
-        Step(repair, reads=[name], writes=shuffled),
+        Step(plan=repair, reads=(name,), writes=shuffled),
         _flatten(Site(shuffled, repair.output_specs[0]), repaired),
         *(_renamed(step, name, repaired) for step in pipeline.steps),
     ]
     raw = flat_bytes(repair.input_specs[0].requirements.storage_bytes)
-    outputs = list(pipeline.outputs)
-    return Pipeline(inputs={**pipeline.inputs, name: raw}, steps=steps, outputs=outputs)
+    return assemble({**pipeline.inputs, name: raw}, steps, pipeline.outputs)
 
 
 def _after(pipeline: Pipeline, name: str, damage: Plan) -> Pipeline:
@@ -95,22 +94,22 @@ def _after(pipeline: Pipeline, name: str, damage: Plan) -> Pipeline:
     steps = [
         *(_renamed(step, name, values) for step in pipeline.steps),
         _flatten(Site(values, pipeline.outputs[name]), plain),
-        Step(damage, reads=[plain], writes=shuffled),
+        Step(plan=damage, reads=(plain,), writes=shuffled),
         _flatten(Site(shuffled, damage.output_specs[0]), name),
     ]
-    return Pipeline(inputs=pipeline.inputs, steps=steps, outputs=list(pipeline.outputs))
+    return assemble(pipeline.inputs, steps, pipeline.outputs)
 
 
 def _flatten(site: Site, name: str) -> Step:
     plan = pack.Plan(inputs=(site.spec,), params=pack.Params(alignment=1))
-    return Step(plan, reads=[site.tensor], writes=name)
+    return Step(plan=plan, reads=(site.tensor,), writes=name)
 
 
 def _renamed(step: Step, old: str, new: str) -> Step:
     reads, writes = (
         [new if it == old else it for it in names] for names in (step.reads, step.written)
     )
-    return Step(step.plan, reads=reads, writes=writes)
+    return step.model_copy(update={"reads": reads, "writes": writes})
 
 
 def _fresh(pipeline: Pipeline, name: str, *roles: str) -> list[str]:

@@ -197,3 +197,9 @@ def test_real_packs_are_valid(cli, shared):
     assert outcome.status == 0
     assert outcome.out.count(": valid") == len(manifests) > 0
     assert outcome.err.startswith("warning: ")  # One of them holds compiled code.
+
+
+def test_unpacked_takes_one_buffer_per_head(cli, shared):
+    manifest = shared / "data" / "mpk" / "yolov8n_int8_mpk.json"
+    assert "1 input, 6 outputs" in cli("validate --stage post", manifest).out
+    assert "6 inputs, 6 outputs" in cli("validate --stage post --unpacked", manifest).out

@@ -229,6 +229,6 @@ def test_a_pipe_is_written_to_and_not_replaced(cli):
     codes(24).tofile("in.bin")
     os.mkfifo("pipe")
     with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
-        assert cli("run spec.json in.bin -o pipe").status == 0
+        assert cli("run spec.json in.bin -o pipe") == (0, "", "")
         assert pipe.read() == values(codes(24)).tobytes()
     assert Path("pipe").is_fifo()

@@ -29,7 +29,7 @@ def test_the_error_map_marks_just_the_wrong_place(figures, tmp_path):
     image, channels = (each.images[0].get_array().filled(0) for each in panels(figures[0]))
     assert np.argwhere(image).tolist() == [[5, 9]]
     assert np.argwhere(channels).tolist() == [[9, 20]]
-    assert image[5, 9] == 3
+    assert (image[5, 9], channels[9, 20]) == (1 / 32, 1 / 8)
 
 
 def test_the_layout_picture_shows_addresses_and_padding(figures, tmp_path):

@@ -44,6 +44,11 @@ STORAGE_FAULTS = {
     "forgotten pitch": ("row_pitch", spec(**NARROW), spec(rows(32), **NARROW)),
     "shorter pitch": ("row_pitch", spec(rows(32), **NARROW), spec(rows(28), **NARROW)),
     "longer pitch": ("row_pitch", spec(rows(28), **NARROW), spec(rows(32), **NARROW)),
+    "pitch on another axis": (
+        "row_pitch",
+        spec(rows(32), **NARROW),
+        spec(sk.Strided(strides_bytes=(2560, 320, 24, 1)), **NARROW),
+    ),
     "forgotten block": ("channel_block", spec(), spec(blocked("NCHW16c"))),
     "other block": ("channel_block", spec(blocked("NCHW8c")), spec(blocked("NCHW16c"))),
     "compact as cblock": ("channel_block", spec(cblock(2, 12, 32)), spec(compact(2, 12, 32))),
@@ -243,3 +248,24 @@ def test_field_case_of_unsigned_codes_read_as_signed():
     assert result.corrected == dequant_plan(
         spec(dtype="uint8", shape=(3,)), scale=0.5, zero_point=190
     )
+
+
+def test_unsigned_zero_points_are_negated_without_wrapping():
+    square, zero_points = spec(shape=(8, 8)), np.arange(8, dtype=np.uint8)
+    dump, golden = dump_and_golden(square, scale=0.25, zero_point=-np.arange(8), axis=0)
+    plan = dequant_plan(square, scale=0.25, zero_point=zero_points, axis=0)
+    assert sk.compare(plan, dump, golden).corrected.params.zero_point.tolist() == [
+        *range(0, -8, -1)
+    ]
+
+
+def test_parameters_that_are_inputs():
+    square, zero_points = spec(shape=(8, 8)), np.arange(8, dtype=np.int8)
+    given = {"scale": sk.TensorSpec.of(SCALES), "zero_point": sk.TensorSpec.of(zero_points)}
+    dump, golden = dump_and_golden(square, scale=SCALES, zero_point=zero_points, axis=0)
+    inputs, off = [dump, SCALES, zero_points], golden + SCALES[:, None] / 4
+    right = sk.compare(dequant_plan(square, axis=0, **given), inputs, off)
+    np.testing.assert_allclose(right.outputs["output"].errors, 0.25, atol=1e-3)
+    assert names(sk.compare(dequant_plan(square, axis=1, **given), inputs, off)) == [
+        ("wrong_axis",)
+    ]
