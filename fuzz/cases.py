@@ -1,0 +1,158 @@
+"""The kinds of differential case. Each draws one program and raises if it misbehaves."""
+
+import json
+import textwrap
+
+import numpy as np
+
+import sima_kernels as sk
+from fuzz import operations
+from fuzz.buffers import check_run, stored
+from tests.reference import assert_same_bits, dtypes
+from tests.reference.guard import SIDES, guarded
+
+
+def describe(draw, text):
+    draw.log(textwrap.shorten(text, 900))
+
+
+def document(spec):
+    return spec.model_dump(mode="json")
+
+
+def conversion(draw):
+    """One dequant, quant or cast between any two types and layouts."""
+    source = draw.spec(draw.shape(), draw.dtype(dtypes.ALL))
+    raw, x = stored(draw, source, draw.values(source.shape, source.dtype))
+    with np.errstate(invalid="ignore"):
+        targets = operations.CHAINABLE if np.isnan(x).any() else dtypes.ALL
+    chosen = operations.conversion(draw, x, targets, source.dtype)
+    target = draw.spec(x.shape, chosen.dtype, writable=True)
+    fields = {"input": document(source), "output": document(target), "params": chosen.params}
+    text = json.dumps({"op": chosen.op, **fields})
+    describe(draw, text)
+    check_run(draw, sk.loads(text), [raw], [chosen.oracle(x)])
+
+
+class Program:
+    """A random graph, grown one operation at a time. Tensors are known by their position."""
+
+    def __init__(self, draw, makers, length, max_rank=6):
+        self.draw = draw
+        self.values = []
+        self.inputs = {}
+        """Each input's spec and storage."""
+        self.steps = {}
+        """The operation that writes each other tensor, and what it reads."""
+        dtype = draw.dtype(draw.choice([operations.NUMBERS, operations.CHAINABLE]))
+        latest = self._add_input(draw.values(draw.shape(max_rank), dtype))
+        for _ in range(length):
+            source = latest if draw.chance(0.75) else draw.randrange(len(self.values))
+            latest = self._add_step(source, makers)
+        self.outputs = [at for at in self.steps if at == latest or draw.chance(0.15)]
+
+    def _add_input(self, array):
+        spec = self.draw.spec(array.shape, array.dtype.name)
+        raw, array = stored(self.draw, spec, array)
+        describe(self.draw, f"t{len(self.values)} = {json.dumps(document(spec))}")
+        self.inputs[len(self.values)] = spec, raw
+        self.values.append(array)
+        return len(self.values) - 1
+
+    def _operand(self, array, may_share):
+        """An earlier tensor where one fits, so that graphs have diamonds as well as chains."""
+        key = array.shape, array.dtype
+        alike = [at for at, value in enumerate(self.values) if (value.shape, value.dtype) == key]
+        if may_share and alike and self.draw.chance(0.7):
+            return self.draw.choice(alike)
+        return self._add_input(array)
+
+    def _add_step(self, source, makers):
+        chosen = operations.operation(self.draw, self.values[source], makers)
+        may_share = chosen.op in ("map", "concat", "dot")
+        reads = [source, *(self._operand(array, may_share) for array in chosen.others)]
+        at = len(self.values)
+        describe(self.draw, f"t{at} = {chosen.op}{reads} {chosen.dtype or ''} {chosen.params}")
+        self.values.append(chosen.evaluate(*(self.values[read] for read in reads)))
+        self.steps[at] = chosen, reads
+        return at
+
+    def step_document(self, at, declare):
+        chosen, value = self.steps[at][0], self.values[at]
+        fields = {"op": chosen.op, "params": chosen.params}
+        if declare or chosen.dtype:
+            fields["output"] = document(
+                self.draw.spec(value.shape, value.dtype.name, writable=True)
+            )
+            describe(self.draw, f"t{at} is stored as {json.dumps(fields['output'])}")
+        return fields
+
+    def run(self, *arguments, step=lambda chosen, *operands: chosen.call(*operands)):
+        values = dict(zip(self.inputs, arguments))
+        for at, (chosen, reads) in self.steps.items():
+            values[at] = step(chosen, *(values[read] for read in reads))
+        return [values[at] for at in self.outputs]
+
+    def check(self, runnable):
+        raws = [raw for _, raw in self.inputs.values()]
+        check_run(self.draw, runnable, raws, [self.values[at] for at in self.outputs])
+
+
+def plan(draw):
+    """Any one op, with any layout on each side."""
+    program = Program(draw, operations.STEPS, 1)
+    ((at, (_, reads)),) = program.steps.items()
+    specs = [document(program.inputs[read][0]) for read in reads]
+    operands = {"input": specs[0]} if len(specs) == 1 else {"inputs": specs}
+    loaded = sk.loads(json.dumps(program.step_document(at, draw.chance(0.6)) | operands))
+    check_run(draw, loaded, [program.inputs[read][1] for read in reads], [program.values[at]])
+
+
+def pipeline(draw):
+    """Steps from JSON, fused, against the same steps run one by one."""
+    program = Program(draw, operations.STEPS, draw.randint(2, 5))
+    steps = [
+        program.step_document(at, draw.chance(0.3))
+        | {"reads": [f"t{read}" for read in reads], "writes": f"t{at}"}
+        for at, (_, reads) in program.steps.items()
+    ]
+    inputs = {f"t{at}": document(spec) for at, (spec, _) in program.inputs.items()}
+    outputs = [f"t{at}" for at in program.outputs]
+    text = json.dumps({"op": "pipeline", "inputs": inputs, "steps": steps, "outputs": outputs})
+    program.check(sk.loads(text))
+
+
+def graph(draw):
+    """A traced function, planned for any input layouts."""
+    program = Program(draw, operations.TRACED, draw.randint(2, 7))
+    program.check(sk.jit(program.run).plan(*(spec for spec, _ in program.inputs.values())))
+
+
+def vmap(draw):
+    """A traced function over a batch, against a Python loop of unfused steps."""
+    program = Program(draw, operations.TRACED, draw.randint(1, 4), max_rank=4)
+    size, rng = draw.choice([1, 2, 3]), draw.numpy()
+    arrays = [program.values[at] for at in program.inputs]
+    in_axes = [
+        draw.axis(x.ndim + 1) if x is arrays[0] or draw.chance(0.6) else None for x in arrays
+    ]
+    out_axis = draw.choice([0, -1])
+    describe(draw, f"batch of {size}, in_axes {in_axes}, out_axes {out_axis}")
+
+    def item(x, axis):
+        # Shuffling gives each item other values and keeps indices in range.
+        return x if axis is None else x.ravel()[rng.permutation(x.size)].reshape(x.shape)
+
+    items = [list(map(item, arrays, in_axes)) for _ in range(size)]
+    looped = [program.run(*each, step=operations.Operation.evaluate) for each in items]
+    mapped = sk.vmap(program.run, tuple(in_axes), out_axis)
+    batches = [
+        xs[0] if axis is None else np.stack(xs, axis) for xs, axis in zip(zip(*items), in_axes)
+    ]
+    for side, function in zip(draw.permutation(SIDES), (mapped, sk.jit(mapped))):
+        results = function(*(guarded(batch, side) for batch in batches))
+        for result, expected in zip(results, zip(*looped), strict=True):
+            assert_same_bits(result, np.stack(expected, out_axis))
+
+
+KINDS = {kind.__name__: kind for kind in (conversion, plan, pipeline, graph, vmap)}
