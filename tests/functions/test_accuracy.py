@@ -107,7 +107,7 @@ def test_sums_are_as_accurate_as_pairwise_sums(length, dtype):
     x = np.random.default_rng(1).random((40, length)).astype(dtype)
     exact = x.astype(np.longdouble).sum(1)
     ours, pairwise = (np.mean(np.abs(total - exact)) for total in (sk.sum(x, 1), x.sum(1)))
-    assert ours <= 1.5 * pairwise
+    assert ours <= pairwise
 
 
 def test_a_long_sum_does_not_drift():

@@ -9,6 +9,7 @@ import sima_kernels as sk
 from sima_kernels.trace import InTracing, RetainGraph, in_dynamic_tracing, in_tracing, retain_graph
 from tests.functions.samples import sample
 from tests.reference import assert_same_bits
+from tests.trace.support import assert_same_trees
 
 OFF = (False, False, False)
 
@@ -67,3 +68,15 @@ def test_another_thread_is_not_tracing():
     with ThreadPoolExecutor(1) as pool, InTracing(dynamic=True), RetainGraph():
         assert pool.submit(flags).result() == OFF
         assert_same_bits(pool.submit(sk.max, x).result(), np.max(x))
+
+
+def test_retain_graph_keeps_the_pipeline_and_every_value():
+    function, x = sk.jit(lambda x: sk.max(x * 2 + 1, 1)), sample((5, 37))
+    plain = function(x)
+    assert function.graph is None
+    with RetainGraph():
+        assert_same_bits(function(x), plain)
+    pipeline, values = function.graph
+    assert pipeline == function.plan(sk.TensorSpec.of(x))
+    assert_same_trees(values, [x, plain, x * 2, x * 2 + 1])
+    assert set(values) == {"x", *(name for step in pipeline.steps for name in step.written)}

@@ -1,0 +1,52 @@
+"""Every python block of the manual runs, and every json block loads."""
+
+import re
+import textwrap
+from pathlib import Path
+
+import pytest
+
+import sima_kernels as sk
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+OPTIONAL = {"ai_edge_litert", "dask", "matplotlib", "mlx", "onnx", "onnxruntime", "torch"}
+FENCE = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
+
+
+def blocks(page, language):
+    """Each block, after enough blank lines that errors give the page's line numbers."""
+    text = page.read_text(encoding="utf-8")
+    return [
+        "\n" * text.count("\n", 0, match.start(3)) + textwrap.dedent(match[3])
+        for match in FENCE.finditer(text)
+        if match[2] == language
+    ]
+
+
+def pages_with(language):
+    return [pytest.param(page, id=page.name) for page in PAGES if blocks(page, language)]
+
+
+@pytest.mark.parametrize("page", pages_with("python"))
+def test_python_blocks_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": "__main__"}
+    for block in blocks(page, "python"):
+        try:
+            exec(compile(block, str(page), "exec"), namespace)
+        except ModuleNotFoundError as error:
+            if error.name not in OPTIONAL:
+                raise
+            pytest.skip(f"{error.name} is not installed")
+
+
+@pytest.mark.parametrize("page", pages_with("json"))
+def test_json_blocks_load(page):
+    for block in blocks(page, "json"):
+        loaded = sk.loads(block)
+        assert sk.loads(loaded.to_json()) == loaded
+
+
+def test_blocks_are_found():
+    assert pages_with("python") and pages_with("json")
