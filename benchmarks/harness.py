@@ -73,6 +73,8 @@ def main(names, options, compare_threads=False):
     results = []
     for threads in [options.threads] if options.threads else sorted({1, thread_count()}):
         for done, result in enumerate(_measure_all(names, threads, options.peers, compare_threads)):
+            if len(results) >= len(names):
+                result.add_peers_of(results[done])
             results.append(result)
             if sys.stderr.isatty():
                 print(f"{done + 1}/{len(names)}", end="\r", file=sys.stderr)

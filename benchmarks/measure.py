@@ -2,6 +2,7 @@
 
 import math
 import tempfile
+import time
 from pathlib import Path
 
 import ml_dtypes
@@ -12,7 +13,7 @@ from .floor import floor_seconds
 from .peers import thread_count
 from .result import Result
 from .storage import is_native
-from .timing import median_seconds, settle
+from .timing import cpu_seconds_of_others, median_seconds, settle
 
 
 def _equal(got, want):
@@ -117,9 +118,12 @@ def _measure(result, folder, libraries, compare_threads):
 
 def measure(name, libraries, compare_threads=False):
     result = Result(name, thread_count())
+    started, others = time.perf_counter(), cpu_seconds_of_others()
     with tempfile.TemporaryDirectory() as folder:
         try:
             _measure(result, Path(folder), libraries, compare_threads)
         except Exception as error:  # one broken case must not cost the rest of the run
             result.error = _reason(error)
+    # The constant allows for the coarse ticks of that clock.
+    result.disturbed = cpu_seconds_of_others() - others > 0.03 + (time.perf_counter() - started) / 5
     return result

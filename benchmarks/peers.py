@@ -232,7 +232,9 @@ def onnxruntime(*nodes):
         def bind(outs):
             for (name, target), array in zip(outputs.items(), outs):
                 binding.bind_output(name, "cpu", 0, *_onnx_type(target), array.ctypes.data)
-            return partial(session.run_with_iobinding, binding)
+            call = partial(session.run_with_iobinding, binding)
+            call.keeps_alive = (*job.inputs, *outs)  # the binding holds only their addresses
+            return call
 
         return _in_place(job, bind)
 

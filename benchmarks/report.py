@@ -57,6 +57,8 @@ def print_report(results, every_peer=False):
             f"fastest peer, or within {FLOOR_GOAL}x of the floor and no slower than a peer. "
             "A peer marked * is not exact.\n"
         )
+    if disturbed := sum(result.disturbed for result in results):
+        print(f"Other processes were busy during {disturbed} cases: do not trust their times.\n")
     slower = [r for r in timed if (r.numpy_speedup or 1) < 1]
     _print_list("Slower than NumPy", [f"{ratio(r.numpy_speedup)} {r.name}" for r in slower])
     costly = [r for r in timed if (r.threads_cost or 0) > THREADS_GOAL]

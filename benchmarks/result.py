@@ -22,7 +22,13 @@ class Result:
     inexact: list[str] = field(default_factory=list)
     dropped: dict[str, str] = field(default_factory=dict)
     threads_cost: float | None = None
+    disturbed: bool = False  # other processes were using the CPUs
     error: str | None = None
+
+    def add_peers_of(self, alone):
+        """A peer's best setting may be one thread even when it could have more."""
+        self.peers |= {f"{label} (1 thread)": seconds for label, seconds in alone.peers.items()}
+        self.inexact += [f"{label} (1 thread)" for label in alone.inexact]
 
     @property
     def timed(self):

@@ -1,6 +1,7 @@
 """Medians of short batches, with a pause for spinning threads between contenders."""
 
 import math
+import os
 import statistics
 import time
 from contextlib import suppress
@@ -36,6 +37,12 @@ def median_seconds(call, give_up_above=math.inf):
     while len(times) < 3 or (len(times) < BATCHES and sum(times) * count < BUDGET_SECONDS):
         times.append(seconds(call, count))
     return statistics.median(times)
+
+
+def cpu_seconds_of_others():
+    """A clock of the CPU time used by all but this process and its finished children."""
+    user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
+    return (user + nice + system) / os.sysconf("SC_CLK_TCK") - sum(os.times()[:4])
 
 
 def _running_threads():
