@@ -54,9 +54,17 @@ def translated(*prefix: str | int) -> Iterator[None]:
     except ValidationError as failure:
         first = failure.errors(include_url=False)[0]
         cause = first.get("ctx", {}).get("error")
-        if not isinstance(cause, KernelError):
+        if first["type"] in ("too_long", "string_too_long"):
+            most = first["ctx"]["max_length"]
+            what = "characters" if first["type"] == "string_too_long" else "entries"
+            what = "axes (the rank)" if "shape" in first["loc"][-1:] else what
+            cause = KernelError(
+                "limit", "", f"{shorten(first['input'])} has more than {most} {what}"
+            )
+        elif not isinstance(cause, KernelError):
             got = "" if first["type"] == "missing" else f", got {shorten(first['input'])}"
-            cause = invalid("", f"{cause or first['msg']}{got}")
+            code = "limit" if first["type"] == "less_than_equal" else "invalid_spec"
+            cause = KernelError(code, "", f"{cause or first['msg']}{got}")
         field = join_path(*prefix, *first["loc"], cause.field)
         raise KernelError(cause.code, field, cause.message) from None
     except KernelError as error:

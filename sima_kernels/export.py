@@ -71,7 +71,7 @@ extern "C" {{
 
 /* Each pointer is the start of a buffer of the size above. Any address is right, and a multiple
  * of {ALIGNMENT} is fastest. An output or the workspace must not overlap any other buffer. The
- * workspace may be null if its size is 0. Returns 0, or 1 if an index is out of range. */
+ * workspace may be null if its size is 0. Returns 0, or 1 for a bad index or scale. */
 int {name}_run(const void *const *inputs, void *const *outputs, void *workspace);
 
 #ifdef __cplusplus

@@ -49,6 +49,10 @@ class Step(Model):
     reads: Names = ()
     writes: Annotated[Name | tuple[Name, ...], BeforeValidator(_one_or_several)]
 
+    if TYPE_CHECKING:
+
+        def __init__(self, plan: Plan, reads: Sequence[str] = (), writes: Sequence[str] = ()): ...
+
     def model_post_init(self, context: Any) -> None:
         for field, names, specs in (
             ("reads", self.reads, self.plan.input_specs),
@@ -65,7 +69,7 @@ class Step(Model):
 
     @model_serializer(when_used="json")
     def _flattened(self) -> dict[str, Any]:
-        fields = self.plan.model_dump(mode="json", exclude_none=True)
+        fields = self.plan.to_data()
         return {"op": fields["op"], "reads": self.reads, "writes": self.writes, **fields}
 
 
@@ -122,6 +126,12 @@ class Pipeline(Runnable):
         PlainValidator(_output_names, json_schema_input_type=list[str]),
         PlainSerializer(list, when_used="json"),
     ]
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self, inputs: Mapping[str, Any], steps: Sequence[Any] = (), outputs: Sequence[str] = ()
+        ): ...
 
     @model_validator(mode="before")
     @classmethod

@@ -4,13 +4,14 @@ from functools import cached_property
 from math import prod
 from typing import TYPE_CHECKING, Annotated, Any
 
+from numpy import ndarray
 from pydantic import Field
 
 from sima_kernels.errors import invalid, translated
 from sima_kernels.ir.nest import Nest
 from sima_kernels.limits import MAX_OPERANDS, MAX_RANK
 from sima_kernels.runnable import Runnable
-from sima_kernels.runtime.buffers import Port
+from sima_kernels.runtime.buffers import Port, require_count
 from sima_kernels.spec.strides import row_major
 from sima_kernels.spec.tensor import TensorRequirements, TensorSpec
 
@@ -29,6 +30,8 @@ class Plan(Runnable):
         params: Any
 
     def model_post_init(self, context: Any) -> None:
+        if type(self).lower is Runnable.lower:
+            raise invalid("op", "Plan is the base of all plans; use ops.NAME.Plan, or sk.loads")
         self.check()
         results = self.lower(*(Nest(spec.shape, spec.type) for spec in self.input_specs))
         with translated("output"):
@@ -54,6 +57,11 @@ class Plan(Runnable):
     def output_requirements(self) -> TensorRequirements:
         return self.output.requirements
 
+    def to_data(self) -> dict[str, Any]:
+        # An inferred output stays inferred, so that it follows an edited input.
+        inferred = set() if "output" in self.model_fields_set else {"output"}
+        return self.model_dump(mode="json", exclude_none=True, exclude=inferred)
+
     def ports(self) -> tuple[list[Port], list[Port]]:
         def named(one: str, several: str, specs: tuple[TensorSpec, ...]) -> list[Port]:
             if len(specs) == 1:
@@ -70,10 +78,11 @@ class Plan(Runnable):
     def run(self, *inputs: Any, out: Any = None) -> Any:
         """Run on buffers, compiling the first time. On traced values, become part of the trace."""
         for value in inputs:
-            if hasattr(value, "trace_run"):
+            if type(value) is not ndarray and hasattr(value, "trace_run"):
                 return value.trace_run(self, inputs, out)
-        if out is None:
-            return self._executor(*inputs)
+        if len(inputs) == 1:
+            return self._executor(inputs[0], out=out)
+        require_count(len(self.input_specs), len(inputs))
         return self._executor(*inputs, out=out)
 
 

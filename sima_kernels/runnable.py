@@ -79,7 +79,12 @@ class Runnable(Model):
     def _title(self) -> str:
         return self.op
 
+    def to_data(self) -> dict[str, Any]:
+        """The fields as JSON data."""
+        return self.model_dump(mode="json", exclude_none=True)
+
     def to_json(self, indent: int | None = None) -> str:
         """The spec, which `sk.loads` reads back."""
-        fields = self.model_dump(mode="json", exclude_none=True)
-        return json.dumps({"version": FORMAT_VERSION, **fields}, indent=indent, allow_nan=False)
+        return json.dumps(
+            {"version": FORMAT_VERSION, **self.to_data()}, indent=indent, allow_nan=False
+        )

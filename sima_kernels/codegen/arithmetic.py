@@ -82,7 +82,9 @@ def _extreme(b: Builder, target: Target, op: str, type: DType, x: Value, y: Valu
     if clamps:
         return native(x, y)
     # The two orders differ only for NaNs and zeros, and merging their bits settles both.
-    one, other = (b.bitcast(native(*pair), f"i{type.bits}") for pair in ((x, y), (y, x)))
+    # The fence stops LLVM from turning the two into integer selects.
+    orders = (b.intrinsic("arithmetic.fence", native(*pair)) for pair in ((x, y), (y, x)))
+    one, other = (b.bitcast(each, f"i{type.bits}") for each in orders)
     merged = b.binary("or", one, other)
     if which == "max":
         mixed_signs = b.binary("and", b.binary("xor", one, other), 1 << (type.bits - 1))

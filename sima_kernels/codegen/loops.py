@@ -4,19 +4,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from sima_kernels.codegen.arithmetic import scalar_type
 from sima_kernels.codegen.builder import Builder, Value, Variable, word
-from sima_kernels.codegen.cells import Vector
-from sima_kernels.codegen.panel import Context, Panel, Side, lane_groups, points
+from sima_kernels.codegen.folds import Folding, Merging
+from sima_kernels.codegen.panel import Context, Panel, Side, points
 from sima_kernels.codegen.target import Target
-from sima_kernels.planner.kernel import ROW_LANES, Axis, Kernel, Pace, Record, Stretch
+from sima_kernels.planner.kernel import ROW_LANES, Axis, Kernel, Record
 
 _ATTRIBUTES = (
     'noinline nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" "no-builtins"'
 )
 
 Offsets = list[Value]
-Accumulators = dict[Vector, list[Variable]]
 
 
 class _Loop(NamedTuple):
@@ -49,11 +47,6 @@ class _Writer:
         # By identity, because two axes can be equal and yet have different records.
         self._records = {id(axis): self._next_record(axis) for axis in kernel.axes()}
         self.lanes, self.unrolled = self._sides(kernel.lanes), self._sides(kernel.unrolled)
-        self.vectors = [
-            Vector(lanes, position)
-            for lanes in lane_groups(self.context, self.lanes)
-            for position in points(self.unrolled)
-        ]
 
     def _next_word(self) -> Value:
         value = self.b.load("i64", 0, self._cursor)
@@ -83,7 +76,7 @@ class _Writer:
                 end = b.intrinsic("umin", b.binary("add", first, loop.strip), loop.trips)
                 ranges.append((loop, first, end))
             offsets = self._odometer(rest, outer_loops, outer_records)
-            row = ranges.pop(0) if self.kernel.keeps_row else None
+            row = ranges.pop(0) if self.kernel.keeps_row or self.kernel.in_bulk else None
             with ExitStack() as stack:
                 for each in reversed(ranges):
                     offsets, _ = stack.enter_context(self._parallel(offsets, each))
@@ -136,89 +129,25 @@ class _Writer:
             yield self._moved(offsets, b.scaled_sum(loop.bound, trip, axis.count), loop.side)
 
     def _body(self, offsets: Offsets, row: tuple[_Loop, Value, Value] | None) -> None:
-        b, kernel = self.b, self.kernel
+        kernel = self.kernel
+        if kernel.in_bulk and row:
+            loop, first, end = row
+            panel = Panel(self.context, self._moved(offsets, first, loop.side), self.lanes, [])
+            return panel.store_in_bulk(kernel.outputs[0], self.b.binary("sub", end, first))
         slots = ROW_LANES // len(points(self.lanes + self.unrolled)) if row else 1
-        types = [scalar_type(kernel.code[number].type) for number in kernel.state]
-        arrays = {at: [b.stack(type, at.width, slots) for type in types] for at in self.vectors}
-
-        @contextmanager
-        def each_panel(offsets: Offsets) -> Iterator[tuple[Offsets, Accumulators]]:
-            with self._parallel(offsets, row) as (inner, slot):
-                yield inner, {at: [each.at(slot) for each in arrays[at]] for at in self.vectors}
-
+        style = Merging if kernel.merged else Folding
+        folding = style(self.context, self.lanes, self.unrolled, slots)
         if kernel.state:
-            with each_panel(offsets) as (inner, accumulators):
-                panel = Panel(self.context, inner, self.lanes, self.unrolled)
-                for vector, variables in accumulators.items():
-                    for variable, number in zip(variables, kernel.start):
-                        variable.set(panel.value(number, vector))
+            with self._parallel(offsets, row) as place:
+                folding.start(*place)
         for stretch in kernel.stretches:
             with ExitStack() as stack:
                 outer = offsets
                 for axis in reversed(stretch.loops):
                     outer = stack.enter_context(self._reduced(outer, axis))
                 for pace in stretch.paces:
-                    step = self._scan_in_register if pace.in_register else self._fold_steps
-                    with self._reduced(outer, pace.loop) as moved, each_panel(moved) as place:
-                        step(stretch, pace, *place)
+                    with self._reduced(outer, pace.loop) as at, self._parallel(at, row) as place:
+                        folding.step(stretch, pace, self._sides(pace.unrolled), *place)
         if kernel.outputs:
-            with each_panel(offsets) as (inner, accumulators):
-                self._finish(inner, accumulators)
-
-    def _finish(self, offsets: Offsets, accumulators: Accumulators) -> None:
-        panel = Panel(self.context, offsets, self.lanes, self.unrolled)
-        for number, instruction in enumerate(self.kernel.code):
-            if instruction.op == "result":
-                for vector, variables in accumulators.items():
-                    panel.bind(number, vector, variables[instruction.value].get())
-        for output in self.kernel.outputs:
-            panel.store(output, self.vectors)
-
-    def _fold_steps(
-        self, stretch: Stretch, pace: Pace, offsets: Offsets, accumulators: Accumulators
-    ) -> None:
-        taps = self._sides(pace.unrolled)
-        panel = Panel(self.context, offsets, self.lanes, self.unrolled + taps)
-        visited = []
-        for vector, variables in accumulators.items():
-            state = [variable.get() for variable in variables]
-            for tap in points(taps):
-                visited.append(at := vector._replace(position=vector.position + tap))
-                for number, value in zip(self.kernel.state, state):
-                    panel.bind(number, at, value)
-                state = [panel.value(number, at) for number in stretch.state]
-            for variable, value in zip(variables, state):
-                variable.set(value)
-        for output in stretch.outputs:
-            panel.store(output, visited)
-
-    def _scan_in_register(
-        self, stretch: Stretch, pace: Pace, offsets: Offsets, accumulators: Accumulators
-    ) -> None:
-        """MLX's `simd_scan` and `simd_exclusive_scan`: combine with the lane 1, 2, 4... below."""
-        b, lanes, term = self.b, self._sides(pace.unrolled), stretch.term
-        assert term is not None
-        ((carry,),), (state,), (combined,) = accumulators.values(), self.kernel.state, stretch.state
-        vector = Vector(tuple(points(lanes)), ())
-        count = vector.width
-
-        def combine(earlier: Value, later: Value) -> Value:
-            step = Panel(self.context, offsets, lanes, [])
-            step.bind(state, vector, earlier)
-            step.bind(term, vector, later)
-            return step.value(combined, vector)
-
-        def shifted(values: Value, distance: int, fill: Value) -> Value:
-            return b.shuffle(fill, values, range(count - distance, 2 * count - distance))
-
-        panel = Panel(self.context, offsets, lanes, [])
-        scanned, identity = panel.value(term, vector), panel.value(self.kernel.start[0], vector)
-        for power in range(count.bit_length() - 1):
-            scanned = combine(shifted(scanned, 1 << power, identity), scanned)
-        before = b.splat(carry.get(), count)
-        inclusive = combine(before, scanned)
-        carry.set(b.lane(inclusive, count - 1))
-        panel.bind(state, vector, shifted(inclusive, 1, before))
-        panel.bind(combined, vector, inclusive)
-        for output in stretch.outputs:
-            panel.store(output, [vector])
+            with self._parallel(offsets, row) as place:
+                folding.finish(*place)

@@ -172,15 +172,15 @@ class Panel:
             total = b.scaled_sum(total, Value("i64", vector.width, f"<{steps}>"), spread)
         return total
 
-    def _checked(self, check: Value, index: Value, given: Value, extent: Value) -> Value:
-        """`index`, after leaving the kernel with the `given` one if it is out of range."""
+    def _checked(self, check: Value, value: Value, valid: Value, shown: Value) -> Value:
+        """`value`, after leaving the kernel unless it is valid in every lane."""
         b = self.b
-        with b.when(b.binary("icmp uge", index, extent)):
+        with b.when(b.binary("icmp ne", b.bitcast(valid, f"i{valid.lanes or 1}", 0), -1)):
             limit = (1 << (63 - CHECK_BITS)) - 1
-            shown = b.intrinsic("smin", given, constant("i64", limit))
+            shown = b.intrinsic("smin", shown, constant("i64", limit))
             shown = b.intrinsic("smax", shown, constant("i64", -limit))
             b.line(f"ret {b.binary('or', b.binary('shl', shown, CHECK_BITS), check)}")
-        return index
+        return value
 
     def _origin(self, operand: int) -> Value:
         offset = self.offsets[operand]
@@ -218,3 +218,18 @@ class Panel:
         for offset, group in groupby(vectors, run_time_offset):
             storer = self._cells(Storer, output.operand, offset)
             storer.store(list(group), bits, self.context.kernel.zeros_after)
+
+    def store_in_bulk(self, output: Output, count: Value) -> None:
+        """`count` elements by memcpy from operand 1, or by memset if there is none."""
+        b, operands = self.b, self.context.kernel.operands
+        size = b.binary("mul", count, operands[0].type.itemsize)
+        if len(operands) > 1:
+            function, source = "memcpy.p0.p0", self._origin(1)
+        else:
+            value = self.value(output.value, Vector(((0,),), ()))
+            function, source = (
+                "memset.p0",
+                b.convert("trunc", b.bitcast(value, f"i{value.bits}"), "i8"),
+            )
+        b.declarations.add(f"declare void @llvm.{function}.i64(ptr, {source.type}, i64, i1)")
+        b.line(f"call void @llvm.{function}.i64({self._origin(0)}, {source}, {size}, i1 false)")

@@ -22,23 +22,28 @@ def program_source(program: Program, name: str, target: Target) -> str:
     escaped = "\\" + data.hex("\\") if data else ""
     parts = [f'@constants = private constant [{len(data)} x i8] c"{escaped}", align {ALIGNMENT}']
 
-    launches = [launch for stage in program.stages(threads=1) for launch in stage.launches]
-    names = {
-        kernel: f"kernel.{k}"
-        for k, kernel in enumerate(dict.fromkeys(each.kernel for each in launches))
-    }
+    weaves = [weave for stage in program.stages(threads=1) for weave in stage.weaves]
+    kernels = dict.fromkeys(launch.kernel for weave in weaves for launch in weave.launches)
+    names = {kernel: f"kernel.{k}" for k, kernel in enumerate(kernels)}
     declarations: set[str] = set()
     for kernel, kernel_name in names.items():
         definition, needed = kernel_source(kernel, kernel_name, target)
         parts.append(f"define internal {definition}")
         declarations |= needed
-    for k, (kernel, words, units) in enumerate(launches):
-        values = ", ".join(f"i64 {value}" for value in words)
-        parts.append(f"@words.{k} = private constant [{len(words)} x i64] [{values}]")
-        arguments = f"{bases.pointer}, ptr @words.{k}, i64 0, i64 {units}"
-        status = b.emit("i64", 0, f"call i64 @{names[kernel]}({arguments})")
-        with b.when(b.binary("icmp ne", status, 0)):
-            b.line("ret i32 1")
+    for launches, rounds in weaves:
+        with b.loop(word(0), word(rounds)) as done:
+            for kernel, words, units in launches:
+                table, values = f"@{b.fresh()}", ", ".join(f"i64 {value}" for value in words)
+                parts.append(f"{table} = private constant [{len(words)} x i64] [{values}]")
+                low, high = (
+                    b.binary("udiv", b.binary("mul", b.binary("add", done, k), units), rounds)
+                    for k in (0, 1)
+                )
+                with b.when(b.binary("icmp ult", low, high)):
+                    arguments = f"{bases.pointer}, ptr {table}, {low}, {high}"
+                    status = b.emit("i64", 0, f"call i64 @{names[kernel]}({arguments})")
+                    with b.when(b.binary("icmp ne", status, 0)):
+                        b.line("ret i32 1")
     b.line("ret i32 0")
     parts.append(
         f"define i32 @{name}(ptr %inputs, ptr %outputs, ptr %workspace) nounwind {{\n{b.body()}\n}}"

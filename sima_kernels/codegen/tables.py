@@ -3,12 +3,13 @@
 from sima_kernels.codegen import shuffles
 from sima_kernels.codegen.builder import Builder, Value
 from sima_kernels.codegen.target import Target
+from sima_kernels.planner.kernel import table_cost
 
 
 def pays(target: Target, size: int, cost: int, lanes: int) -> bool:
     """Whether a lookup of `size`-byte results is faster than `cost` vector instructions."""
     if target.permutes_bytes and size <= 4 and lanes >= 32:
-        return cost >= 2 + 2 * size
+        return cost >= table_cost(size)
     # One lane at a time costs as much as this many instructions on whole registers.
     return cost >= 3 * target.register_bytes // 2
 

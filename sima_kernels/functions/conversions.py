@@ -15,7 +15,7 @@ from sima_kernels.ops.parameters import in_precision, is_whole
 from sima_kernels.plan import Plan
 from sima_kernels.spec.dtypes import DType, lookup
 from sima_kernels.spec.tensor import TensorSpec
-from sima_kernels.trace.jitting import Cache, Compiled, out_arrays
+from sima_kernels.trace.jitting import Cache, Compiled
 from sima_kernels.trace.tensor import Traced, call, record, refuse_out
 from sima_kernels.trace.trees import flatten
 
@@ -108,20 +108,20 @@ def _convert(op: str, x: Any, dtype: Any, values: tuple[Any, ...], out: Any) -> 
     x = x if type(x) is ndarray else tensor(x)
     key: list[Any] = [op]
     arrays: list[Any] = []
-    if not flatten((x, dtype, *values), key, arrays):
+    if not flatten((x, out, dtype, *values), key, arrays):
         refuse_out(out)
         return _record(op, x, dtype, dict(zip(_FIELDS[op], values)))
+    tensors = 1 if out is None else 2
     remembered = True
-    for array in arrays[1:]:
+    for array in arrays[tensors:]:
         remembered &= array.nbytes <= _REMEMBERED_BYTES
         key.append(remembered and array.tobytes())
-    outs = () if out is None else out_arrays(out, key)
     entry = _prepared.entries.get(tuple(key)) if remembered else None
     if entry is None:
         entry = _prepare(op, x, _name(dtype), dict(zip(_FIELDS[op], values)), out)
         if remembered:
             _prepared.add(tuple(key), entry)
-    return entry[0]((x, *entry[1]), outs)
+    return entry[0]([x, *entry[1], *arrays[1:tensors]])
 
 
 def _prepare(

@@ -8,7 +8,7 @@ from numpy import ndarray
 from sima_kernels.errors import KernelError, translated
 from sima_kernels.ir.function import Tracer
 from sima_kernels.trace.graph import trace
-from sima_kernels.trace.jitting import Cache, Compiled, out_arrays
+from sima_kernels.trace.jitting import Cache, Compiled
 from sima_kernels.trace.tensor import as_numbers, refuse_out
 from sima_kernels.trace.trees import as_leaf, flatten, is_static, map_leaves
 
@@ -38,24 +38,24 @@ def run(
     """`build(*tensors, *options)`: recorded if a tensor is traced, and otherwise computed."""
     key: list[Any] = [build]
     arrays: list[Any] = []
-    if not flatten(tensors, key, arrays):
+    if flatten((*tensors, *options, out), key, arrays) and (
+        compiled := cache.entries.get(tuple(key))
+    ):
+        return compiled(arrays)
+    if not flatten(tensors, [], []):
         refuse_out(out)
         return build(*tensors, *map_leaves(_plain, options))
-    count = len(arrays)
-    if not flatten(options, key, arrays) or len(arrays) > count:
-        return run(build, tensors, map_leaves(_plain, options), out)
-    outs = () if out is None else out_arrays(out, key)
-    compiled = cache.entries.get(tuple(key)) or compiled_for(build, tensors, options, out)
-    return compiled(arrays, outs)
+    arrays = []
+    flatten((*tensors, out), [], arrays)
+    found = compiled_for(build, tensors, map_leaves(_plain, options), out)
+    return found(arrays)
 
 
 def compiled_for(
     build: Callable[..., Any], tensors: tuple[Any, ...], options: tuple[Any, ...], out: Any
 ) -> Compiled:
     key: list[Any] = [build]
-    flatten((*tensors, *options), key, [])
-    if out is not None:
-        out_arrays(out, key)
+    flatten((*tensors, *options, out), key, [])
     compiled = cache.entries.get(tuple(key))
     if compiled is None:
         compiled = Compiled(trace(lambda x, *others: build(x, *others, *options), tensors, {}), out)

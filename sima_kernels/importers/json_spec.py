@@ -4,6 +4,8 @@ import json
 import os
 import re
 from collections import Counter
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -30,7 +32,9 @@ def loads(text: str | bytes) -> Plan | Pipeline:
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
     try:
         with open(os.fspath(path), "rb") as file:
-            data = file.read(MAX_JSON_BYTES + 1)
+            # In blocks, since asking for the limit at once would reserve that much.
+            blocks = iter(partial(file.read, 1 << 20), b"")
+            data = b"".join(islice(blocks, (MAX_JSON_BYTES >> 20) + 1))
     except (OSError, TypeError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise KernelError("invalid_file", "", f"cannot read {str(path)[:200]}: {cause}") from error
@@ -85,7 +89,8 @@ def parse(text: str | bytes) -> Any:
             "invalid_file", "", f"not JSON text in UTF-8 or UTF-16: {error}"
         ) from None
     except ValueError as error:
-        raise KernelError("invalid_file", "", f"not valid JSON: {error}") from None
+        advice = "; sk.load reads a path" if str(text[-5:]).lower() == ".json" else ""
+        raise KernelError("invalid_file", "", f"not valid JSON: {error}{advice}") from None
 
 
 def build(data: Any) -> Plan | Pipeline:

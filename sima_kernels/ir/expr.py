@@ -7,9 +7,9 @@ selected and bitcast.
 
 import struct
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from sima_kernels.spec.dtypes import BOOL, DType, integer
+from sima_kernels.spec.dtypes import BOOL, INT64, DType, integer
 
 Operand: TypeAlias = "Expr | int | float"
 
@@ -112,6 +112,20 @@ def copysign(magnitude: Expr, sign: Expr) -> Expr:
 def either(shortcut: str, portable: Expr, *inputs: Expr, detail: Any = None) -> Expr:
     """`portable`, which a CPU that has the named shortcut may compute from `inputs` instead."""
     return Expr("either", portable.type, (portable, *inputs), (shortcut, detail))
+
+
+class Check(NamedTuple):
+    """The error that a kernel's failed check becomes. `message` may show `{value}`."""
+
+    code: str
+    field: str
+    message: str
+
+
+def checked(value: Expr, valid: Expr, check: Check, shown: Operand = 0) -> Expr:
+    """`value`, after stopping the kernel unless it is valid. `shown` is an int64 for the error."""
+    shown = shown if isinstance(shown, Expr) else literal(shown, INT64)
+    return Expr("checked", value.type, (value, valid, shown), check)
 
 
 def placeholder(type: DType) -> Expr:

@@ -16,6 +16,9 @@ from sima_kernels.spec.arrays import Array
 from sima_kernels.spec.dtypes import DType, lookup
 
 MAX_SEGMENTS = 12
+WAYS = 8
+
+Combine = Callable[[tuple[Expr, ...], tuple[Expr, ...]], tuple[Expr, ...]]
 
 
 class Cell(NamedTuple):
@@ -59,11 +62,14 @@ class Update(NamedTuple):
     """One step of a fold: the next state and what it stores.
 
     A `term` says that the state is one exact monoid value, which the step combines with the term.
+    A `position` fixes the order of a fold that can merge: each step goes to accumulator
+    `position % WAYS` (a last, partial round to the last ones), and those are merged by halves.
     """
 
     state: tuple[Expr, ...]
     stores: tuple[Store, ...] = ()
     term: Expr | None = None
+    position: Expr | None = None
 
 
 class Segment(NamedTuple):
@@ -81,12 +87,19 @@ class Fold:
     # A user's Sched: the position to vectorise, and how many trailing loops to expand.
     lanes: Position = 0
     unroll: int | None = None
+    # If the steps may be shared among accumulators: a second state, and both merged.
+    other: tuple[Expr, ...] = ()
+    merged: tuple[Expr, ...] = ()
     results: tuple[Expr, ...] = field(init=False)
 
     def __post_init__(self) -> None:
         self.results = tuple(
             Expr("result", state.type, value=(self, k)) for k, state in enumerate(self.state)
         )
+
+    def merge_with(self, merge: Combine) -> None:
+        self.other = tuple(placeholder(state.type) for state in self.state)
+        self.merged = merge(self.state, self.other)
 
 
 def fold(

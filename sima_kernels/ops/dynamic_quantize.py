@@ -4,10 +4,12 @@ from typing import Literal
 
 from sima_kernels.errors import invalid
 from sima_kernels.ir.casts import cast
+from sima_kernels.ir.chunks import in_stages
 from sima_kernels.ir.expr import Expr, literal, select
-from sima_kernels.ir.nest import Nest, broadcast, mapped
+from sima_kernels.ir.index import Index, to_expr
+from sima_kernels.ir.nest import Nest, Read, Use, broadcast, mapped, view
 from sima_kernels.ir.quantization import to_code
-from sima_kernels.ops.reduce import reduced
+from sima_kernels.ir.sums import combining
 from sima_kernels.plan import UnaryPlan
 from sima_kernels.spec.dtypes import FLOAT32, UINT8
 from sima_kernels.spec.model import Model
@@ -27,17 +29,21 @@ class Plan(UnaryPlan):
         if not self.input.type.is_float:
             raise invalid("input.dtype", f"is {self.input.dtype}, but {self.op} reads floats")
         real = mapped(lambda x: cast(x, FLOAT32), *inputs)
-        low = high = Nest((), FLOAT32, element=lambda at: literal(0, FLOAT32))
-        if real.elements:
-            # The clamps bring 0 into the range, and skip NaN as ONNX Runtime does.
-            axes = range(len(real.shape))
-            low = reduced("min", mapped(lambda x: select(x < 0, x, 0), real), axes)
-            high = reduced("max", mapped(lambda x: select(x > 0, x, 0), real), axes)
+
+        def signed(at: Index, read: Read) -> Expr:
+            return read(at[1:]) * to_expr(1 - 2 * at[0]).convert(FLOAT32)
+
+        # The largest of x and of -x in one pass. Starting from 0 brings it into the range, and
+        # the clamp skips NaN as ONNX Runtime does.
+        both = Nest((2, *real.shape), FLOAT32, ((real, Use.ONCE),), signed, cost=1)
+        largest = combining(literal(0, FLOAT32), lambda top, x: x.at_least(top), any_order=True)
+        peaks = in_stages(both, range(1, len(both.shape)), lambda *stage: (FLOAT32, largest))
+        high, depth = (view(peaks, (), lambda at, k=k: (k,)) for k in (0, 1))  # type: ignore[misc]
 
         def code(x: Expr, scale: Expr, zero_point: Expr) -> Expr:
             return to_code(x / scale, zero_point, UINT8, "nearest_even", zero_point_first=False)
 
-        scale = mapped(lambda low, high: select(low.equals(high), 1, (high - low) / 255), low, high)
-        zero_point = mapped(lambda low, scale: code(-low, scale, literal(0, UINT8)), low, scale)
+        scale = mapped(lambda a, b: select((a + b).equals(0), 1, (a + b) / 255), high, depth)
+        zero_point = mapped(lambda x, scale: code(x, scale, literal(0, UINT8)), depth, scale)
         codes = mapped(code, real, broadcast(scale, real.shape), broadcast(zero_point, real.shape))
         return [codes, scale, zero_point]

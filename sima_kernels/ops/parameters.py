@@ -1,6 +1,7 @@
 """Scales, zero points and biases: how they are given, checked and read at an index."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from reprlib import repr as shorten
 from typing import Annotated, Any, ClassVar
 
@@ -8,15 +9,15 @@ import numpy as np
 from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 
 from sima_kernels.errors import invalid, join_path, translated
-from sima_kernels.ir.casts import argument
-from sima_kernels.ir.expr import Expr, cost, placeholder
+from sima_kernels.ir.casts import argument, cast
+from sima_kernels.ir.expr import Check, Expr, checked, cost, placeholder
 from sima_kernels.ir.index import Index
-from sima_kernels.ir.nest import Nest, Read, Use, constant
+from sima_kernels.ir.nest import Nest, Read, Use, constant, mapped
 from sima_kernels.ir.quantization import SMALL_ZERO_POINT
 from sima_kernels.limits import MAX_RANK
 from sima_kernels.plan import Conversion, resolve_axis
 from sima_kernels.spec.arrays import Array, as_array, is_array
-from sima_kernels.spec.dtypes import INT32, DType, lookup
+from sima_kernels.spec.dtypes import BOOL, FLOAT64, INT32, DType, lookup
 from sima_kernels.spec.fields import number
 from sima_kernels.spec.model import Model, comparable
 from sima_kernels.spec.tensor import TensorSpec
@@ -190,11 +191,10 @@ class ScaledConversion(Conversion):
         samples: dict[str, Expr] = {}
         for name, given in self.params.given().items():
             with translated("params"):
-                nest = (
-                    run_time.pop(0)
-                    if isinstance(given, TensorSpec)
-                    else self._constant(name, given, precision)
-                )
+                if isinstance(given, TensorSpec):
+                    nest = self._guarded(name, run_time.pop(0), precision)
+                else:
+                    nest = self._constant(name, given, precision)
                 locate = self._locator(name, nest.shape)
             samples[name] = placeholder(nest.type)
             if nest.constant is not None and nest.elements == 1:
@@ -211,6 +211,32 @@ class ScaledConversion(Conversion):
 
         sample = formula(placeholder(source.type), **samples)
         return [Nest(source.shape, sample.type, tuple(sources), element, cost=cost([sample]))]
+
+    def _guarded(self, name: str, values: Nest, precision: DType) -> Nest:
+        """A parameter that is passed at run time, so that the kernel must check it."""
+        if values.type is BOOL:
+            raise invalid(f"{name}.dtype", "is bool, but must be a type of number")
+        if name == "zero_point" and values.type.is_integer and values.type.max <= INT32.max:
+            return values
+        may_be_zero = name in ("zero_point", "bias") or bool(
+            values.shape and self.params.allows_zeros(name)
+        )
+        limit = INT32.max if name == "zero_point" else precision.max
+        rule = "fit int32" if name == "zero_point" else f"be finite in {precision}"
+        problem = (
+            f"a value that is passed at run time must {rule}{'' if may_be_zero else ', and not 0'}"
+        )
+
+        def guard(value: Expr) -> Expr:
+            size = abs(
+                cast(
+                    value, FLOAT64 if name == "zero_point" and value.type.is_integer else precision
+                )
+            )
+            valid = size <= limit if may_be_zero else (size <= limit) & (size > 0)
+            return checked(value, valid, Check("invalid_spec", f"params.{name}", problem))
+
+        return replace(mapped(guard, values), cost=0)
 
     def _constant(self, name: str, given: Any, precision: DType) -> Nest:
         values = in_precision(name, given, precision)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator
 
 from sima_kernels.errors import invalid
-from sima_kernels.ir import reductions
+from sima_kernels.ir import extremes, sums
 from sima_kernels.ir.casts import cast, machine_type
 from sima_kernels.ir.monoids import CumMax, CumMin, CumProd, CumSum
 from sima_kernels.ir.nest import Nest, mapped, view
@@ -48,14 +48,16 @@ class Plan(UnaryPlan):
 def reduced(op: str, source: Nest, axes: Sequence[int]) -> Nest:
     if op.startswith("arg"):
         span = range(axes[0], axes[-1] + 1) if axes else range(0)
-        return reductions.arg_extreme(source, span, largest=op == "argmax")
+        return extremes.arg_extreme(source, span, largest=op == "argmax")
     if op in ("max", "min"):
-        return reductions.extreme(source, axes, CumMax if op == "max" else CumMin)
+        return extremes.extreme(source, axes, CumMax if op == "max" else CumMin)
     monoid = CumSum if op == "sum" else CumProd
-    if op == "prod" and source.type.is_float:
-        wide = reductions.in_order(source, axes, monoid, machine_type(source.type))
+    if not source.type.is_float:
+        wide = sums.integer_total(source, axes, monoid)
+    elif op == "sum":
+        wide = sums.float_sum(source, axes)
     else:
-        wide = reductions.total(source, axes, monoid)
+        wide = sums.in_order(source, axes, monoid, machine_type(source.type))
     return mapped(lambda value: cast(value, monoid.result_type(source.type), wrap=True), wide)
 
 

@@ -6,7 +6,7 @@ from sima_kernels.errors import invalid
 from sima_kernels.ir.expr import Expr
 from sima_kernels.ir.index import Index, replaced
 from sima_kernels.ir.nest import Fold, Nest, Pass, Read, Store, Update, Use, Write, fold
-from sima_kernels.ops.indexing import Params, checked, indexed_axis, require_inside
+from sima_kernels.ops.indexing import Params, indexed_axis, position_of, require_inside
 from sima_kernels.plan import NaryPlan
 
 __all__ = ["Params", "Plan"]
@@ -33,7 +33,7 @@ class Plan(NaryPlan):
         def update(line: Index, write: Write, _: Read, read_index: Read, read: Read) -> list[Fold]:
             def step(along: Index, state: tuple[Expr, ...]) -> Update:
                 at = replaced(line, axis, along[0])
-                position = checked(read_index(at), source.shape[axis], self.op)
+                position = position_of(read_index(at), source.shape[axis], self.op)
                 return Update((), (write(replaced(line, axis, position), read(at)),))
 
             return [fold([index.shape[axis]], (), step)]

@@ -6,7 +6,7 @@ from sima_kernels.errors import invalid
 from sima_kernels.ir.expr import Expr
 from sima_kernels.ir.index import Index, replaced
 from sima_kernels.ir.nest import Nest, Read, Use
-from sima_kernels.ops.indexing import Params, checked, indexed_axis
+from sima_kernels.ops.indexing import Params, indexed_axis, position_of
 from sima_kernels.plan import NaryPlan
 
 __all__ = ["Params", "Plan"]
@@ -27,7 +27,7 @@ class Plan(NaryPlan):
         extent = source.shape[axis]
 
         def element(at: Index, read: Read, read_index: Read) -> Expr:
-            position = checked(read_index((at[axis],)), extent, self.op, from_end=True)
+            position = position_of(read_index((at[axis],)), extent, self.op, from_end=True)
             return read(replaced(at, axis, position))
 
         use = Use.MANY if index.elements > extent else Use.ONCE

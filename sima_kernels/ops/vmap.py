@@ -28,9 +28,7 @@ class Params(Model):
     plan: Annotated[
         BasePlan,
         PlainValidator(_inner_plan),
-        PlainSerializer(
-            lambda plan: plan.model_dump(mode="json", exclude_none=True), when_used="json"
-        ),
+        PlainSerializer(lambda plan: plan.to_data(), when_used="json"),
         WithJsonSchema({"type": "object"}),
     ]
     mapped: tuple[Flag, ...]

@@ -7,7 +7,7 @@ from math import prod
 from sima_kernels.ir.expr import Expr, walk
 from sima_kernels.ir.index import Loop, resolve
 from sima_kernels.ir.nest import Access, Fold, Store
-from sima_kernels.spec.strides import Dim, merged
+from sima_kernels.spec.strides import Dim, merged, reach
 
 
 @dataclass
@@ -55,6 +55,12 @@ class Box:
         cells = prod(dim.extent for dim in self.dims if dim.strides[operand]) * max([1, *visits])
         return cells * (access.type.bits / 8 if access.packed else access.type.itemsize)
 
+    def written_range(self) -> tuple[int, int]:
+        """The offsets that the first output spans."""
+        extents, strides = [dim.extent for dim in self.dims], [dim.strides[0] for dim in self.dims]
+        low, high = reach(extents, strides, self.unit(0))
+        return self.offsets[0] + low, self.offsets[0] + high
+
     def indirect(self) -> set[int]:
         """The operands from which run-time offsets are computed."""
         offsets = [
@@ -83,6 +89,7 @@ def make_box(loops: Sequence[Loop], effects: Sequence[Store | Fold]) -> Box:
     if fold:
         roots += fold.start
         roots += [root for _, step in segments for root in (*step.state, *_needs(step.stores))]
+        roots += [step.position for _, step in segments if step.position is not None]
 
     accesses: dict[Expr | Access, Access] = {store.access: store.access for store in written}
     for node in walk(roots):

@@ -22,11 +22,15 @@ def describe(program: Program, threads: int) -> dict[str, Any]:
 
 def _describe_job(job: Job) -> dict[str, Any]:
     plan = job.plan
-    in_register = [run.loop for sweep in plan.sweeps for run in sweep.runs if run.in_register]
+    in_register = [
+        run.unrolled[0] for sweep in plan.sweeps for run in sweep.runs if run.in_register
+    ]
     notes = {
         "transposes in registers": plan.transposes,
         "keeps a row of accumulators": plan.keeps_row,
-        "scans in registers": in_register,
+        "scans in registers": in_register and not plan.merges,
+        "copies or fills whole runs": plan.in_bulk,
+        "merges lanes": plan.merges,
         "zeroes padding": plan.zeros_after,
         "has a 256-entry table": job.tables,
         "stores around the cache": job.kernel.streams,
@@ -34,7 +38,10 @@ def _describe_job(job: Job) -> dict[str, Any]:
     return {
         "loops": [dim.extent for dim in reversed(job.box.dims)],
         "reduced": [[dim.extent for dim in reversed(dims)] for dims in job.box.reduced],
-        "vector": [[span.count, span.dim.extent] for span in reversed(plan.lanes or in_register)],
+        "vector": [
+            [span.dim.extent if plan.in_bulk else span.count, span.dim.extent]
+            for span in reversed(in_register[:1] or plan.lanes)
+        ],
         "unrolled": [[span.count, span.dim.extent] for span in reversed(plan.unrolled)],
         "bytes_moved": job.bytes_moved,
         "notes": [note for note, applies in notes.items() if applies],

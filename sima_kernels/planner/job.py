@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import prod
+from math import ceil, prod
 from typing import Any
 
 from sima_kernels.ir.evaluate import byte_sources, tabulate
-from sima_kernels.ir.expr import Expr, cost, walk
+from sima_kernels.ir.expr import Check, Expr, cost, walk
 from sima_kernels.ir.nest import Store
 from sima_kernels.planner.kernel import (
     INNER_LOOPS,
@@ -20,6 +20,7 @@ from sima_kernels.planner.kernel import (
     Pace,
     Record,
     Stretch,
+    table_cost,
 )
 from sima_kernels.planner.schedule import LANES, Schedule, Span
 from sima_kernels.spec.arrays import Array
@@ -30,7 +31,6 @@ from sima_kernels.spec.strides import Dim
 NEAR_BYTES = 256
 # Outputs this large cannot stay in a cache, so they are stored around it.
 STREAM_BYTES = 24 << 20
-TABLE_MIN_COST = 6
 TABLE_MIN_ELEMENTS = 4096
 # The bytes of a transposed operand that a strip keeps in the first-level cache.
 STRIP_BYTES = 16 << 10
@@ -50,8 +50,8 @@ class Job:
     def __init__(self, plan: Schedule) -> None:
         self.plan, self.box = plan, plan.box
         self.tables: list[Buffer] = []
-        # Numbers, and the messages of index checks, which the program numbers.
-        self.arguments: list[int | str] = []
+        # Numbers, and checks, which the program numbers.
+        self.arguments: list[int | Check] = []
         self._code: list[Instruction] = []
         self._numbers: dict[Expr, int] = {}
         self._encode()
@@ -73,11 +73,15 @@ class Job:
         """A rough time on one thread, which only decides how the work is shared."""
         in_register = any(run.in_register for sweep in self.plan.sweeps for run in sweep.runs)
         lanes = 4 if in_register else min(prod(span.count for span in self.plan.lanes), LANES)
+        lanes = max(lanes, min(self.plan.merges, LANES))
         work = cost(self.box.roots) / max(len(self.box.reduced), 1) + 4 * self.plan.transposes
-        return max(self.bytes_moved / 100, self.elements * work / (10 * lanes))
+        return max(
+            self.bytes_moved / 100, (not self.plan.in_bulk) * self.elements * work / (10 * lanes)
+        )
 
     def _encode(self) -> None:
-        nodes = walk(self.box.roots)
+        merges = self.box.fold.merged if self.box.fold and self.plan.merges else ()
+        nodes = walk([*self.box.roots, *merges])
         looked_up = self._worth_a_table(nodes)
         for node in nodes:
             args = tuple(self._numbers[arg] for arg in node.args)
@@ -113,14 +117,16 @@ class Job:
 
     def _worth_a_table(self, nodes: Sequence[Expr]) -> dict[Expr, Expr]:
         """The longest chains on one loaded byte. The generator decides if a lookup is faster."""
-        if self.elements < TABLE_MIN_ELEMENTS or not self.plan.lanes:
+        if self.elements < TABLE_MIN_ELEMENTS or self.box.has_run_time_offsets():
             return {}
         sources = byte_sources(self.box.roots)
         ends = [arg for node in nodes if node not in sources for arg in node.args]
         return {
             node: sources[node]
             for node in (*self.box.roots, *ends)
-            if node in sources and node.type is not BOOL and cost([node]) >= TABLE_MIN_COST
+            if node in sources
+            and node.type is not BOOL
+            and cost([node]) >= table_cost(node.type.itemsize)
         }
 
     def _strides(self, dim: Dim) -> tuple[int, ...]:
@@ -158,6 +164,7 @@ class Job:
     def kernel(self) -> Kernel:
         plan, box, fold = self.plan, self.box, self.box.fold
         state = tuple(map(self._number, fold.state)) if fold else ()
+        other = tuple(map(self._number, fold.other)) if fold and plan.merges else ()
         stretches = tuple(
             Stretch(
                 tuple(self._numbers[value] for value in update.state),
@@ -168,6 +175,7 @@ class Job:
                         self._axis(run.loop, compiled_in=run.loop.count > 1),
                         tuple(map(self._axis, run.unrolled)),
                         run.in_register,
+                        run.skipped,
                     )
                     for run in sweep.runs
                 ),
@@ -196,20 +204,24 @@ class Job:
             self._outputs(box.stores),
             tuple(self._numbers[value] for value in fold.start) if fold else (),
             state,
+            plan.merges,
+            other,
+            tuple(map(self._number, fold.merged)) if fold and plan.merges else (),
             stretches,
             plan.keeps_row,
+            plan.in_bulk,
             zeros_after,
             False,
         )
 
-    def _strips(self, threads: int, unit_nanoseconds: float) -> list[int]:
+    def _strips(self, threads: int, rounds: int) -> list[int]:
         """How many trips of each inner loop make one unit of work."""
         plan, loops = self.plan, self._loops[:INNER_LOOPS]
         all_trips = prod(span.trips for span in self._loops)
-        wanted = max(unit_nanoseconds * all_trips / self.nanoseconds, 1)
+        wanted = max(all_trips / rounds, 1)
         strips: list[int] = []
         for level, span in enumerate(loops):
-            most = int(wanted)
+            most = ceil(wanted)
             if level == 0 and plan.keeps_row:
                 pieces = -(-threads * span.trips // all_trips)
                 most = min(ROW_LANES // prod(s.count for s in plan.panel), -(-span.trips // pieces))
@@ -225,16 +237,16 @@ class Job:
         return strips
 
     def words(
-        self, threads: int, unit_nanoseconds: float, check_number: Callable[[str], int]
+        self, threads: int, rounds: int, check_number: Callable[[Check], int]
     ) -> tuple[list[int], int]:
-        """The kernel's `words`, and how many units they divide the job into."""
+        """The kernel's `words`, and how many units they divide the job into: about `rounds`."""
         words: list[int] = []
         offsets = self.box.offsets + [0] * len(self.tables)
         for buffer, offset, operand in zip(self.buffers, offsets, self.kernel.operands):
             start = buffer.offset * (8 if operand.packed else 1) if buffer else 0
             words += [buffer.base if buffer else 0, start + offset]
         for value in self.arguments:
-            bits = check_number(value) if isinstance(value, str) else value
+            bits = check_number(value) if isinstance(value, Check) else value
             words.append(bits - (bits >> 63 << 64))
 
         def record(dim: Dim, trips: int = 1, strip: int = 1, bound: int = 0) -> int:
@@ -245,7 +257,7 @@ class Job:
         for span in self.plan.panel:
             record(span.dim)
         units = 1
-        for span, strip in zip(self._loops, self._strips(threads, unit_nanoseconds)):
+        for span, strip in zip(self._loops, self._strips(threads, rounds)):
             units *= record(span.dim, span.trips, strip, span.dim.extent - span.count)
         for sweep in self.plan.sweeps:
             for dim in sweep.loops:

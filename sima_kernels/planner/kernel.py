@@ -1,7 +1,7 @@
 """What the generator is asked for: plain data, whose text is the kernel's cache key.
 
 A kernel is `i64 kernel(bases, words, first, end)`. It runs units `first` to `end` of a job and
-returns 0, or `index << 16 | check` for an index out of range. `words` holds, in order:
+returns 0, or `value << 16 | check` when a check fails. `words` holds, in order:
 
 - for each operand, its buffer's number in `bases` and its offset;
 - the arguments;
@@ -61,11 +61,15 @@ class Output(NamedTuple):
 
 
 class Pace(NamedTuple):
-    """A run of a reduced loop, and the axes unrolled inside it, innermost first."""
+    """A run of a reduced loop, and the axes unrolled inside it, innermost first.
+
+    If `in_register`, its one such axis is the vector, whose first `skipped` lanes do not count.
+    """
 
     loop: Axis
     unrolled: tuple[Axis, ...]
     in_register: bool
+    skipped: int
 
 
 class Stretch(NamedTuple):
@@ -88,8 +92,13 @@ class Kernel(NamedTuple):
     outputs: tuple[Output, ...]
     start: tuple[int, ...]
     state: tuple[int, ...]
+    # The accumulators of each result, if it has several; then a second state, and both merged.
+    merges: int
+    other: tuple[int, ...]
+    merged: tuple[int, ...]
     stretches: tuple[Stretch, ...]
     keeps_row: bool
+    in_bulk: bool
     # The panel axis (None: every element) after whose end operand 0 gets this many zeros.
     zeros_after: tuple[int | None, int] | None
     streams: bool
@@ -101,3 +110,8 @@ class Kernel(NamedTuple):
             for pace in stretch.paces:
                 axes += [pace.loop, *pace.unrolled]
         return axes
+
+
+def table_cost(size: int) -> int:
+    """The instructions that looking up `size`-byte results takes on the CPU that does it best."""
+    return 3 + 2 * size

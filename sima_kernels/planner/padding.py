@@ -1,7 +1,8 @@
 """Writing an output's padding in the same pass as the elements that it follows."""
 
 from sima_kernels.planner.box import Box
-from sima_kernels.planner.schedule import MAX_LANES, Schedule, schedules
+from sima_kernels.planner.schedule import MAX_LANES, Schedule
+from sima_kernels.planner.scheduling import schedules
 from sima_kernels.spec.strides import Dim, merged
 
 

@@ -5,10 +5,13 @@ Its bases are the inputs, the outputs, the workspace and the constants, in that 
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import groupby
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
+from sima_kernels.ir.expr import Check
 from sima_kernels.ir.nest import Nest
 from sima_kernels.planner.job import Buffer, Job
 from sima_kernels.planner.kernel import Kernel
@@ -20,9 +23,10 @@ from sima_kernels.spec.tensor import TensorSpec
 ALIGNMENT = 64
 # A thread must have this much to do before handing it over pays.
 THREAD_NANOSECONDS = 1500
-UNITS_PER_THREAD = 8
-MIN_UNIT_NANOSECONDS = 700
-MAX_UNIT_NANOSECONDS = 20_000
+ROUNDS_PER_THREAD = 8
+MIN_ROUND_NANOSECONDS = 700
+MAX_ROUND_NANOSECONDS = 20_000
+WOVEN_JOB_NANOSECONDS = 400
 
 
 class Launch(NamedTuple):
@@ -33,8 +37,18 @@ class Launch(NamedTuple):
     units: int
 
 
-class Stage(NamedTuple):
+class Weave(NamedTuple):
+    """Jobs that advance together: each of the `rounds` does its share of every job's units.
+
+    Boxes whose outputs interleave then write a cache line at one time, and from one thread.
+    """
+
     launches: list[Launch]
+    rounds: int
+
+
+class Stage(NamedTuple):
+    weaves: list[Weave]
     threads: int
     nanoseconds: float
 
@@ -47,8 +61,8 @@ class Program:
         self.outputs = tuple(spec for _, spec in outputs)
         self.jobs: list[list[Job]] = Lowering(inputs, outputs).stages
         arguments = (value for jobs in self.jobs for job in jobs for value in job.arguments)
-        # A failed index check reports its place in this list, counted from 1.
-        self.checks = list(dict.fromkeys(value for value in arguments if isinstance(value, str)))
+        # A failed check reports its place in this list, counted from 1.
+        self.checks = list(dict.fromkeys(value for value in arguments if isinstance(value, Check)))
         lifetimes: dict[Buffer, tuple[int, int]] = {}
         for stage, jobs in enumerate(self.jobs):
             for buffer in (each for job in jobs for each in job.buffers if each and each.base < 0):
@@ -77,18 +91,37 @@ class Program:
         for jobs in self.jobs:
             total = sum(job.nanoseconds for job in jobs)
             sharing = max(min(threads, int(total / THREAD_NANOSECONDS)), 1)
-            unit = total
+            length = total
             if sharing > 1:
-                unit = total / (sharing * UNITS_PER_THREAD)
-                unit = min(max(unit, MIN_UNIT_NANOSECONDS), MAX_UNIT_NANOSECONDS)
-            launches = [
-                Launch(job.kernel, *job.words(sharing, unit, lambda m: self.checks.index(m) + 1))
-                for job in jobs
-            ]
-            stages.append(
-                Stage(launches, min(sharing, sum(each.units for each in launches)), total)
-            )
+                length = total / (sharing * ROUNDS_PER_THREAD)
+                length = min(max(length, MIN_ROUND_NANOSECONDS), MAX_ROUND_NANOSECONDS)
+            weaves = [self._weave(group, sharing, length) for group in _interleaved(jobs)]
+            stages.append(Stage(weaves, min(sharing, sum(each.rounds for each in weaves)), total))
         return stages
+
+    def _weave(self, jobs: list[Job], threads: int, round_nanoseconds: float) -> Weave:
+        if len(jobs) > 1:
+            round_nanoseconds = min(round_nanoseconds, WOVEN_JOB_NANOSECONDS * len(jobs))
+        rounds = max(round(sum(job.nanoseconds for job in jobs) / round_nanoseconds), 1)
+        launches = [
+            Launch(job.kernel, *job.words(threads, rounds, lambda m: self.checks.index(m) + 1))
+            for job in jobs
+        ]
+        return Weave(launches, min(rounds, max(each.units for each in launches)))
+
+
+def _interleaved(jobs: list[Job]) -> list[list[Job]]:
+    """The jobs, grouped where the ranges of bytes that they write overlap."""
+    groups: list[list[Job]] = []
+    for _, same_buffer in groupby(jobs, lambda job: job.buffers[0]):
+        end = -inf
+        for job in sorted(same_buffer, key=lambda job: job.box.written_range()):
+            low, high = job.box.written_range()
+            if low >= end:
+                groups.append([])
+            groups[-1].append(job)
+            end = max(end, high)
+    return groups
 
 
 def _place(lifetimes: dict[Buffer, tuple[int, int]], base: int) -> int:

@@ -123,7 +123,7 @@ def _accept_buffer(port: Port, value: Any, writes: bool) -> Accepted:
     try:
         view = memoryview(value)
     except (TypeError, ValueError, BufferError):
-        wanted = "an array, or a buffer such as bytes"
+        wanted = "an array, a NumPy scalar, or a buffer such as bytes"
         raise _refuse(port, f"expected {wanted}, got {type(value).__name__}") from None
     with view:
         if not view.c_contiguous:
@@ -163,6 +163,12 @@ def _with_padding(port: Port, array: Array) -> Accepted:
         raise _refuse(port, f"is not part of an array with room for its padding; {fix}")
     # Another object than was passed, so that each call comes back here to be checked.
     return Accepted(array.view(), -port.spec.offset, 0, size)
+
+
+def require_count(wanted: int, given: int) -> None:
+    if given != wanted:
+        advice = "; pass outputs as out=" if given > wanted else ""
+        raise KernelError("invalid_buffer", "inputs", f"expected {wanted}, got {given}{advice}")
 
 
 def arrange(

@@ -13,6 +13,8 @@ MAX_BYTES = 128 << 20
 _SUFFIX = ".kernel"
 _WRITES_BETWEEN_PRUNES = 256
 _writes = itertools.count()
+# Why an entry could not be saved, for `sima-kernels warm`, whose one job that is.
+last_failure: OSError | None = None
 
 
 def folder() -> Path:
@@ -41,7 +43,8 @@ def read(name: str) -> bytes | None:
 
 
 def write(name: str, code: bytes) -> None:
-    with suppress(OSError):
+    global last_failure
+    try:
         home = folder()
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         if next(_writes) % _WRITES_BETWEEN_PRUNES == 0:
@@ -52,6 +55,8 @@ def write(name: str, code: bytes) -> None:
         with replacing(path) as file:
             os.fchmod(file.fileno(), 0o644)
             file.write(_checksum(name, code) + code)
+    except OSError as error:
+        last_failure = error
 
 
 def _prune(home: Path) -> None:

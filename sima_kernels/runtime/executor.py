@@ -67,11 +67,12 @@ class Executor:
         }
         table = [header[place] for place in range(t.PROGRAM_HEADER)]
         for stage in stages:
-            jobs, units = [], 0
-            for kernel, words, count in stage.launches:
-                jobs += [kernels.address_of(kernel), self._keep(words), units, count]
-                units += count
-            fields = [stage.threads, int(stage.nanoseconds), units, len(stage.launches)]
+            jobs, first = [], 0
+            for launches, rounds in stage.weaves:
+                for kernel, words, units in launches:
+                    jobs += [kernels.address_of(kernel), self._keep(words), units, first, rounds]
+                first += rounds
+            fields = [stage.threads, int(stage.nanoseconds), first, len(jobs) // t.JOB]
             table.append(self._keep(fields + jobs))
         self._program = self._keep(table)
         self._bindings: dict[object, _Binding] = {}
@@ -113,21 +114,25 @@ class Executor:
         status = self._launch(table, *inputs, *outputs)
         return outputs if returns_out and not status else self._recover(status, inputs, outputs)
 
+    def run_tensors(self, arrays: Sequence[Array]) -> None:
+        """The shortest way in: the inputs and then the outputs, each the tensor itself."""
+        if status := self._launch(self._binding[0], *arrays):
+            self._recover(status, arrays[: len(self._inputs)], arrays[len(self._inputs) :])
+
     def _recover(
         self, status: int, inputs: Sequence[Any], outputs: Sequence[Any]
     ) -> Sequence[Array]:
         """Finish a call that the native executor alone could not."""
-        if len(inputs) != len(self._inputs):
-            problem = f"takes {len(self._inputs)} inputs, got {len(inputs)}; pass outputs as out="
-            raise KernelError("invalid_buffer", "inputs", problem)
+        buffers.require_count(len(self._inputs), len(inputs))
         if status in (t.UNBOUND, t.OVERLAPPING):
             pool.start_workers(self.threads)
             status = self._bind_and_launch(inputs, outputs)
         if status == t.NO_MEMORY:
             raise MemoryError("no memory for the workspace")
         if status:
-            index, check = divmod(status, 1 << CHECK_BITS)
-            raise KernelError("index", "index", self._checks[check - 1].format(index=index))
+            value, number = divmod(status, 1 << CHECK_BITS)
+            code, field, message = self._checks[number - 1]
+            raise KernelError(code, field, message.format(value=value))
         return [_result(port, out) for port, out in zip(self._outputs, outputs)]
 
     def _bind_and_launch(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> int:

@@ -36,30 +36,34 @@ def _now(pool: int) -> int:
 
 @_helper
 def _run(stage: int, bases: int, first: int, end: int) -> int:
-    """Units `first` to `end` of a stage."""
-    job = stage + 8 * t.STAGE_HEADER
-    last_job = job + 8 * t.JOB * get(stage, t.JOBS)
+    """Rounds `first` to `end` of a stage."""
+    jobs = stage + 8 * t.STAGE_HEADER
+    job, last_job = jobs, jobs + 8 * t.JOB * get(stage, t.JOBS)
     failure = 0
-    while job < last_job and failure == 0:
-        low, high = first - get(job, t.FIRST_UNIT), end - get(job, t.FIRST_UNIT)
-        low = low if low > 0 else 0
-        high = high if high < get(job, t.JOB_UNITS) else get(job, t.JOB_UNITS)
-        if low < high:
-            failure = call(get(job, t.KERNEL), bases, get(job, t.WORDS), low, high)
+    while first < end and failure == 0:
+        done, rounds = first - get(job, t.FIRST_ROUND), get(job, t.JOB_ROUNDS)
+        if done >= rounds:
+            jobs = job + 8 * t.JOB
+        elif done >= 0:
+            low, high = done * get(job, t.UNITS) // rounds, (done + 1) * get(job, t.UNITS) // rounds
+            if low < high:
+                failure = call(get(job, t.KERNEL), bases, get(job, t.WORDS), low, high)
         job += 8 * t.JOB
+        if done < 0 or job == last_job:
+            job, first = jobs, first + 1
     return failure
 
 
 @_helper
 def _share(pool: int, number: int) -> None:
-    """Run a thread's own units, which its cache may still hold, and then help with the others'."""
+    """Run a thread's own rounds, which its cache may still hold, and then help with the others'."""
     sharing = get(pool, t.SHARING)
     turn = 0
     while turn < sharing:
         slot = pool + 8 * (t.POOL_HEADER + t.SLOT * ((number + turn) % sharing))
-        unit = add(slot, t.NEXT_UNIT, 1)
-        if unit < get(slot, t.END_UNIT):
-            failure = _run(get(pool, t.STAGE), get(pool, t.BASES), unit, unit + 1)
+        claimed = add(slot, t.NEXT_ROUND, 1)
+        if claimed < get(slot, t.END_ROUND):
+            failure = _run(get(pool, t.STAGE), get(pool, t.BASES), claimed, claimed + 1)
             if failure != 0:
                 put(pool, t.FAILURE, failure)
         else:
@@ -96,9 +100,9 @@ def _run_shared(pool: int, stage: int, bases: int, sharing: int) -> int:
     end_slot = first_slot + 8 * t.SLOT * sharing
     slot, taken = first_slot, 0
     while slot < end_slot:
-        put(slot, t.NEXT_UNIT, taken // sharing)
-        taken += get(stage, t.UNITS)
-        put(slot, t.END_UNIT, taken // sharing)
+        put(slot, t.NEXT_ROUND, taken // sharing)
+        taken += get(stage, t.ROUNDS)
+        put(slot, t.END_ROUND, taken // sharing)
         slot += 8 * t.SLOT
     slot = first_slot + 8 * t.SLOT
     while slot < end_slot:
@@ -189,7 +193,7 @@ def launch(pool_array: int, arguments: int, count: int) -> int:
                 status = _run_shared(pool, stage, bases, sharing)
                 put(pool, t.IN_USE, 0)
             else:
-                status = _run(stage, bases, 0, get(stage, t.UNITS))
+                status = _run(stage, bases, 0, get(stage, t.ROUNDS))
             done += 1
         if thread:
             call(get(pool, t.RESTORE_THREAD), thread, 0, 0, 0)

@@ -58,7 +58,7 @@ def _forget_workers() -> None:
 os.register_at_fork(after_in_child=_forget_workers)
 
 
-def _native(entry: str) -> int:
+def native_address(entry: str) -> int:
     def source(name: str) -> str:
         from sima_kernels.runtime import native
 
@@ -71,7 +71,9 @@ def _native(entry: str) -> int:
 def launcher() -> Callable[..., int]:
     """`native.launch` as a builtin, which costs less to call than any wrapper."""
     name = ctypes.create_string_buffer(b"launch")
-    definition = (ctypes.c_size_t * 4)(ctypes.addressof(name), _native("launch"), _METH_FASTCALL, 0)
+    definition = (ctypes.c_size_t * 4)(
+        ctypes.addressof(name), native_address("launch"), _METH_FASTCALL, 0
+    )
     _immortal((name, definition))
     create = _c_function(
         "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
@@ -83,7 +85,7 @@ def start_workers(threads: int) -> None:
     """Have workers for a call on `threads` threads, or as many as the system allows."""
     if _pool[t.ASKED_WORKERS] + 1 >= threads:
         return
-    serve = _native("serve")
+    serve = native_address("serve")
     address = ctypes.c_void_p
     start = _c_function("PyThread_start_new_thread", ctypes.c_long, address, address)
     with _starting:

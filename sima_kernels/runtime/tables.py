@@ -10,7 +10,7 @@ STAGE, BASES, SHARING, FAILURE = range(24, 28)
 POOL_HEADER = 32
 # Then a slot for each thread. The caller's is the first.
 STATE, PARKING_LOCK, POOL, NUMBER = range(4)
-NEXT_UNIT, END_UNIT = 8, 9
+NEXT_ROUND, END_ROUND = 8, 9
 SLOT = 16
 IDLE, PARKED, ASSIGNED, WORKING = range(4)
 
@@ -19,9 +19,9 @@ INPUTS, THREADS, HOLDS_GIL, CONSTANTS, WORKSPACE, WORKSPACE_BYTES, WORKSPACE_TAK
     8
 )
 PROGRAM_HEADER = 8
-# A stage: a header, then a record for each job.
-STAGE_THREADS, NANOSECONDS, UNITS, JOBS, STAGE_HEADER = range(5)
-KERNEL, WORDS, FIRST_UNIT, JOB_UNITS, JOB = range(5)
+# A stage: a header, then a record for each job, which spreads its units over its rounds.
+STAGE_THREADS, NANOSECONDS, ROUNDS, JOBS, STAGE_HEADER = range(5)
+KERNEL, WORDS, UNITS, FIRST_ROUND, JOB_ROUNDS, JOB = range(6)
 
 # A binding: the program's address and the argument count, then what each argument looked like when
 # Python accepted it. DTYPE is 0 for a buffer that is not an array, whose length is then SHAPE.

@@ -122,6 +122,8 @@ def lookup(dtype: object) -> DType:
         dtype = described.name
     name = dtype.lower() if isinstance(dtype, str) else ""
     found = DTYPES.get(ALIASES.get(name, name))
+    if name in ("float", "int", "uint"):
+        raise invalid("", f"{dtype!r} does not say its size; write {name}32, for example")
     if found is None:
         raise unknown("dtype", dtype, DTYPES)
     return found

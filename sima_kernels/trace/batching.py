@@ -127,7 +127,8 @@ def _evaluate(function: Callable[..., Any], args: Sequence[Any]) -> Any:
     if compiled is None:
         compiled = Compiled(graph)
         _compiled.add(key, compiled, compiled.size)
-    return shaped(graph.tree, compiled.run(arrays, [make() for make in compiled.allocators]))
+    compiled(arrays)
+    return shaped(graph.tree, arrays[len(graph.inputs) :])
 
 
 def _spread(axes: Any, tree: Any, field: str) -> list[tuple[Any, Any]]:

@@ -21,10 +21,7 @@ _VIEWS = ("slice", "transpose", "reshape", "broadcast")
 
 def inline(runnable: Runnable, inputs: Sequence[Any]) -> Any:
     ports = runnable.ports()[0]
-    if len(inputs) != len(ports):
-        raise KernelError(
-            "invalid_buffer", "inputs", f"takes {len(ports)} inputs, got {len(inputs)}"
-        )
+    buffers.require_count(len(ports), len(inputs))
     tensors = [_as_tensor(port, value) for port, value in zip(ports, inputs)]
     if isinstance(runnable, Plan):
         results = [_as_result(each) for each in _apply(runnable, tensors)]

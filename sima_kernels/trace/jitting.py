@@ -46,7 +46,11 @@ class Compiled:
     """A graph's executor: from the arguments' arrays, in order, to the tree of results."""
 
     def __init__(self, graph: Graph, out: Any = None, *, keep_all: bool = False) -> None:
-        outs = () if out is None else out_arrays(out, [])
+        outs: list[Any] = []
+        if out is not None and not (flatten((out,), [], outs) and outs):
+            raise KernelError(
+                "invalid_buffer", "out", f"expected an array, got {type(out).__name__}"
+            )
         if outs and _paths(out) != _paths(graph.tree):
             problem = f"has arrays at {_paths(out)}, but the results are at {_paths(graph.tree)}"
             raise KernelError(
@@ -56,20 +60,25 @@ class Compiled:
         self.pipeline = graph.pipeline(specs, keep_all=keep_all)
         self.tree = graph.tree
         self.size = self.pipeline.workspace_bytes + self.pipeline.program.constants.nbytes
-        self.allocators = [
-            buffers.allocator(spec, aligned=False) for spec in self.pipeline.output_specs
-        ]
-        self.run = self.pipeline.compile().run
+        self._count = len(graph.inputs)
+        fresh = self.pipeline.output_specs[len(outs) :]
+        self._allocators = [buffers.allocator(spec, aligned=False) for spec in fresh]
+        self._run = self.pipeline.compile().run_tensors
 
-    def __call__(self, arrays: Sequence[Any], outs: Sequence[Any]) -> Any:
-        results = self.run(arrays, outs or [allocate() for allocate in self.allocators])
-        return results[0] if self.tree is RESULT else shaped(self.tree, results)
+    def __call__(self, arrays: list[Any]) -> Any:
+        """`arrays` are the arguments' and those of `out`; fresh results are added to them."""
+        for allocate in self._allocators:
+            arrays.append(allocate())
+        self._run(arrays)
+        return (
+            arrays[self._count] if self.tree is RESULT else shaped(self.tree, arrays[self._count :])
+        )
 
 
 def shaped(tree: Any, results: Sequence[Any]) -> Any:
     """A graph's tree of results, with these arrays in it."""
     if type(tree) is tuple and len(tree) == tree.count(RESULT):
-        return tuple(results)
+        return tuple(results[: len(tree)])
     if type(tree) is dict and len(tree) == [*tree.values()].count(RESULT):
         return dict(zip(tree, results))
     remaining = iter(results)
@@ -92,14 +101,6 @@ def _out_spec(out: Any, result: TensorSpec) -> TensorSpec:
             spec = spec.model_copy(update={"dtype": result.dtype}).unpacked()
         spec.require_writable()
     return spec
-
-
-def out_arrays(out: Any, key: list[Any]) -> list[Any]:
-    """The arrays in `out`, which also go into the key."""
-    outs: list[Any] = []
-    if not flatten((out,), key, outs) or not outs:
-        raise KernelError("invalid_buffer", "out", f"expected an array, got {type(out).__name__}")
-    return outs
 
 
 class Retained(NamedTuple):
@@ -142,22 +143,20 @@ class Jitted:
         )
 
     def __call__(self, /, *args: Any, **options: Any) -> Any:
-        key: list[Any] = []
+        key: list[Any] = [len(args)]
         arrays: list[Any] = []
         out = options.pop("out", None) if options and not self._has_own_out else None
-        if state.traces or not flatten((*args, options) if options else args, key, arrays):
+        if state.traces or not flatten((*args, options or None, out), key, arrays):
             refuse_out(out)
             args, options = map_leaves(_in_trace, (args, options))
             return self.function(*args, **options)
-        key.append(len(args))
-        outs = () if out is None else out_arrays(out, key)
         if state.retainers:
-            return self._retain(self._graph(args, options, arrays), arrays, out, outs)
+            return self._retain(self._graph(args, options, arrays), arrays, out)
         compiled = self._compiled.entries.get(tuple(key))
         if compiled is None:
             compiled = Compiled(self._graph(args, options, arrays), out)
             self._compiled.add(tuple(key), compiled, compiled.size)
-        return compiled(arrays, outs)
+        return compiled(arrays)
 
     def _graph(self, args: Sequence[Any], options: dict[str, Any], arrays: Sequence[Any]) -> Graph:
         """The trace for these arguments, which when shapeless is an earlier one replayed."""
@@ -181,14 +180,12 @@ class Jitted:
             )
         return known.for_specs([TensorSpec.of(array) for array in arrays])
 
-    def _retain(self, graph: Graph, arrays: Sequence[Any], out: Any, outs: Sequence[Any]) -> Any:
+    def _retain(self, graph: Graph, arrays: list[Any], out: Any) -> Any:
         compiled = Compiled(graph, out, keep_all=True)
-        results = compiled.run(
-            arrays, [*outs, *(make() for make in compiled.allocators[len(outs) :])]
-        )
+        results = compiled(arrays)
         names = [*graph.inputs, *compiled.pipeline.outputs]
-        self.graph = Retained(graph.pipeline(), dict(zip(names, [*arrays, *results])))
-        return shaped(graph.tree, results[: len(graph.outputs)])
+        self.graph = Retained(graph.pipeline(), dict(zip(names, arrays)))
+        return results
 
     def plan(self, /, *specs: Any, **options: Any) -> Pipeline:
         """The pipeline for arguments that are given as TensorSpecs, or as example arrays."""
