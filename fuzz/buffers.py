@@ -68,3 +68,16 @@ def check_run(draw, runnable, inputs, expected):
             assert_same_bits(buffer, raw)
         for _, margins in reads + writes:
             assert (np.concatenate(margins) == UNTOUCHED).all(), "a write outside a buffer"
+
+
+def check_index_error(draw, plan, inputs):
+    size = plan.output_specs[0].requirements.storage_bytes
+    for side in SIDES:
+        execute = compile_guarded(plan, draw.choice([1, 2, 3, 8]), side)
+        out = guarded(bytes(size), side).data
+        try:
+            execute(*(guarded(raw, side).data for raw in inputs), out=out)
+        except sk.KernelError as error:
+            assert error.code == "index", error
+        else:
+            raise AssertionError("an index out of range was accepted")

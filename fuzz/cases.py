@@ -7,7 +7,7 @@ import numpy as np
 
 import sima_kernels as sk
 from fuzz import operations
-from fuzz.buffers import check_run, stored
+from fuzz.buffers import check_index_error, check_run, stored
 from tests.reference import assert_same_bits, dtypes
 from tests.reference.guard import SIDES, guarded
 
@@ -37,7 +37,7 @@ def conversion(draw):
 class Program:
     """A random graph, grown one operation at a time. Tensors are known by their position."""
 
-    def __init__(self, draw, makers, length, max_rank=6):
+    def __init__(self, draw, makers, length, shape=None):
         self.draw = draw
         self.values = []
         self.inputs = {}
@@ -45,7 +45,7 @@ class Program:
         self.steps = {}
         """The operation that writes each other tensor, and what it reads."""
         dtype = draw.dtype(draw.choice([operations.NUMBERS, operations.CHAINABLE]))
-        latest = self._add_input(draw.values(draw.shape(max_rank), dtype))
+        latest = self._add_input(draw.values(draw.shape() if shape is None else shape, dtype))
         for _ in range(length):
             source = latest if draw.chance(0.75) else draw.randrange(len(self.values))
             latest = self._add_step(source, makers)
@@ -98,14 +98,36 @@ class Program:
         check_run(self.draw, runnable, raws, [self.values[at] for at in self.outputs])
 
 
-def plan(draw):
-    """Any one op, with any layout on each side."""
-    program = Program(draw, operations.STEPS, 1)
+def single_plan(program):
     ((at, (_, reads)),) = program.steps.items()
     specs = [document(program.inputs[read][0]) for read in reads]
     operands = {"input": specs[0]} if len(specs) == 1 else {"inputs": specs}
-    loaded = sk.loads(json.dumps(program.step_document(at, draw.chance(0.6)) | operands))
-    check_run(draw, loaded, [program.inputs[read][1] for read in reads], [program.values[at]])
+    loaded = sk.loads(json.dumps(program.step_document(at, program.draw.chance(0.6)) | operands))
+    return loaded, [program.inputs[read][1] for read in reads]
+
+
+def plan(draw):
+    """Any one op, with any layout on each side."""
+    program = Program(draw, operations.STEPS, 1)
+    check_run(draw, *single_plan(program), program.values[-1:])
+
+
+def bad_index(draw):
+    """One index out of range must be an error, whatever the layouts."""
+    shape = tuple(max(extent, 1) for extent in draw.shape() or (5,))
+    while True:
+        program = Program(draw, [operations.indexing], 1, shape)
+        index = program.values[1].copy()
+        if index.size and index.dtype.kind == "i":
+            break
+    ((chosen, _),) = program.steps.values()
+    (loaded, raws), extent = single_plan(program), shape[chosen.params["axis"]]
+    limits = np.iinfo(index.dtype)
+    bad = draw.choice([extent, -extent - 1, limits.min, limits.max])
+    index.flat[draw.randrange(index.size)] = bad
+    raws[1], index = stored(draw, loaded.input_specs[1], index)
+    if bad in index:  # A zero stride may have overwritten it.
+        check_index_error(draw, loaded, raws)
 
 
 def pipeline(draw):
@@ -130,7 +152,7 @@ def graph(draw):
 
 def vmap(draw):
     """A traced function over a batch, against a Python loop of unfused steps."""
-    program = Program(draw, operations.TRACED, draw.randint(1, 4), max_rank=4)
+    program = Program(draw, operations.TRACED, draw.randint(1, 4), draw.shape(max_rank=4))
     size, rng = draw.choice([1, 2, 3]), draw.numpy()
     arrays = [program.values[at] for at in program.inputs]
     in_axes = [
@@ -155,4 +177,4 @@ def vmap(draw):
             assert_same_bits(result, np.stack(expected, out_axis))
 
 
-KINDS = {kind.__name__: kind for kind in (conversion, plan, pipeline, graph, vmap)}
+KINDS = {kind.__name__: kind for kind in (conversion, plan, bad_index, pipeline, graph, vmap)}

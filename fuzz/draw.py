@@ -106,7 +106,7 @@ class Draw(random.Random):
         return sk.Blocked(
             axes=names,
             order="".join(self.permutation(names)) + inner,
-            padded_shape=padded if self.chance(0.2) else None,
+            padded_shape=padded if self.chance(0.2) and 0 not in shape else None,
         )
 
     def _tiled(self, shape):

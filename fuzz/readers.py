@@ -77,19 +77,24 @@ def slots(node):
             yield from slots(node[key])
 
 
-def mutate(data, rng):
-    """Edit the document and keep its syntax, which random bytes would rarely get past."""
-    root = [json.loads(data)]
+def mutate(data, donor, rng):
+    """Edit the document and keep its syntax, which random bytes would rarely get past.
+
+    Parts of `donor`, another document, bring keys and values that this one lacks.
+    """
+    root, parts = [json.loads(data)], list(slots([json.loads(donor)]))
     for _ in range(rng.choice([1, 1, 2, 3])):
-        places = list(slots(root))
-        (parent, key), (donor, donor_key) = rng.choice(places), rng.choice(places)
-        value, edit = parent[key], rng.randrange(6)
+        parent, key = rng.choice(list(slots(root)))
+        value, edit = parent[key], rng.randrange(7)
         if edit == 0 and parent is not root:
             del parent[key]
         elif edit == 1 and isinstance(parent, list):
             parent.insert(key, copy.deepcopy(value))
-        elif edit == 2:
-            parent[key] = copy.deepcopy(donor[donor_key])
+        elif edit in (2, 5):
+            namesakes = [part for part in parts if part[1] == key and edit == 2]
+            source, name = rng.choice(namesakes or parts)
+            named = isinstance(parent, dict) and isinstance(name, str)
+            parent[name if named else key] = copy.deepcopy(source[name])
         elif edit in (3, 4) and isinstance(value, int):
             parent[key] = rng.choice([value + 1, value - 1, value * 2, -value, value << 20])
         else:
@@ -111,7 +116,7 @@ def main():
         rng = random.Random(seed)
         if rng.random() < 0.85:
             with contextlib.suppress(ValueError, RecursionError):
-                return mutate(data, rng)[:max_size]
+                return mutate(data, rng.choice(originals), rng)[:max_size]
         return atheris.Mutate(data, max_size)
 
     # libFuzzer exits without unwinding, so the corpus has a lasting home, where it also grows.
@@ -119,7 +124,8 @@ def main():
     corpus.mkdir(parents=True, exist_ok=True)
     # The product is first imported here, lazily loaded parts included, so that it is instrumented.
     with atheris.instrument_imports(include=["sima_kernels"]):
-        for number, sample in enumerate(samples()):
+        originals = samples()
+        for number, sample in enumerate(originals):
             assert read(sample)
             (corpus / f"sample{number}").write_bytes(sample)
     flags = [

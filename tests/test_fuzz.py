@@ -18,7 +18,7 @@ def test_differential(kind, number):
 def test_readers_accept_or_refuse_edited_documents(reader):
     read, samples = readers.READERS[reader]
     rng, originals = random.Random(0), samples()
-    accepted = {read(readers.mutate(rng.choice(originals), rng)) for _ in range(400)}
+    accepted = {read(readers.mutate(*rng.choices(originals, k=2), rng)) for _ in range(400)}
     assert accepted == {True, False}
 
 

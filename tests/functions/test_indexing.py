@@ -138,6 +138,17 @@ def test_an_index_beyond_its_row_is_an_error_though_inside_the_buffer():
         sk.gather(sample((7, 37)), np.full((1, 1), 37), 1)
 
 
+def test_an_index_is_checked_even_if_it_does_not_change_the_address():
+    row, index = sample(37), np.array([5])
+    for take in (
+        lambda: sk.take(np.broadcast_to(row, (5, 37)), index, 0),
+        lambda: sk.jit(lambda x, i: sk.take(sk.broadcast(x, (5, 37)), i, 0))(row, index),
+        lambda: sk.jit(lambda i: sk.take(np.float32([3]), i, 0))(index),
+    ):
+        with pytest.raises(sk.KernelError, match="index"):
+            take()
+
+
 def test_no_index_fits_an_empty_axis():
     with pytest.raises(sk.KernelError):
         sk.take(guarded(np.zeros((0, 4), np.float32)), np.array([0]), 0)

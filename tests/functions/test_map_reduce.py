@@ -155,6 +155,8 @@ def test_epilogue_maps_take_the_written_coordinate():
         pytest.param(lambda i, k: (2**62 * i, k), id="overflowing"),
         pytest.param(lambda i, k: (i * k, k), id="not_affine"),
         pytest.param(lambda i, k: (0.5 * i, k), id="fractional"),
+        pytest.param(lambda i, k: (0 if i == 2 else i, k), id="compares"),
+        pytest.param(lambda i, k: (i if i else 3, k), id="branches"),
         pytest.param(lambda i, k: (i,), id="too_few_axes"),
         pytest.param(sk.proj_map((1, 0)), id="swapped"),
         pytest.param(sk.proj_map((0, 2)), id="no_such_loop"),
