@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from sima_kernels.codegen import shuffles
 from sima_kernels.codegen.builder import Builder, Value, constant
 from sima_kernels.codegen.target import Target
 from sima_kernels.spec.dtypes import BOOL, DType
@@ -138,3 +139,15 @@ def convert_half(b: Builder, value: Value, result: DType) -> Value:
     if result.is_narrow_float:
         return b.bitcast(b.convert("fptrunc", value, "half"), "i16")
     return b.convert("fpext", b.bitcast(value, "half"), "float")
+
+
+def scale(b: Builder, value: Value, exponent: Value) -> Value:
+    """`value * 2**exponent` with one rounding, by AVX-512's instruction."""
+    count = 512 // value.bits
+    name = f"llvm.x86.avx512.mask.scalef.p{'s' if value.bits == 32 else 'd'}.512"
+    every_lane, current_rounding = constant(f"i{count}", -1), constant("i32", 4)
+    pieces = []
+    for first in range(0, value.lanes, count):
+        x, k = (shuffles.part(b, each, first, count) for each in (value, exponent))
+        pieces.append(b.call(name, x, k, x, every_lane, current_rounding))
+    return shuffles.join(b, pieces)

@@ -58,9 +58,6 @@ class Folding:
     def step(
         self, stretch: Stretch, pace: Pace, taps: list[Side], offsets: Offsets, slot: Value
     ) -> None:
-        if pace.in_register:
-            ((carry,),) = self._variables(slot).values()
-            return self._scan(stretch, Panel(self.context, offsets, taps, []), carry)
         panel = Panel(self.context, offsets, self.lanes, self.unrolled + taps)
         visited = []
         for vector, variables in self._variables(slot).items():
@@ -77,29 +74,6 @@ class Folding:
         for number, value in zip(self.kernel.state, state):
             panel.bind(number, vector, value)
         return [panel.value(number, vector) for number in stretch.state]
-
-    def _scan(self, stretch: Stretch, panel: Panel, carry: Variable) -> None:
-        """MLX's `simd_scan` and `simd_exclusive_scan`: combine with the lane 1, 2, 4... below."""
-        b, count, term = self.b, panel.sides[0].count, stretch.term
-        (state,), (combined,), vector = self.kernel.state, stretch.state, Vector(_line(count), ())
-        assert term is not None
-
-        def combine(earlier: Value, later: Value) -> Value:
-            return self._apply([combined], {state: earlier, term: later})[0]
-
-        def shifted(values: Value, distance: int, fill: Value) -> Value:
-            return b.shuffle(fill, values, range(count - distance, 2 * count - distance))
-
-        scanned, identity = panel.value(term, vector), panel.value(self.kernel.start[0], vector)
-        for power in range(count.bit_length() - 1):
-            scanned = combine(shifted(scanned, 1 << power, identity), scanned)
-        before = b.splat(carry.get(), count)
-        inclusive = combine(before, scanned)
-        carry.set(b.lane(inclusive, count - 1))
-        panel.bind(state, vector, shifted(inclusive, 1, before))
-        panel.bind(combined, vector, inclusive)
-        for output in stretch.outputs:
-            panel.store(output, [vector])
 
     def _results(self, slot: Value) -> dict[Vector, State]:
         return {at: [each.get() for each in held] for at, held in self._variables(slot).items()}
@@ -155,3 +129,46 @@ class Merging(Folding):
                 states.append(self._apply(kernel.merged, given))
             half //= 2
         return {self.vectors[0]: states[0]}
+
+
+class Scanning(Folding):
+    """One result, whose accumulator is in every lane of a vector along the scanned loop."""
+
+    def _accumulated(self) -> list[Vector]:
+        paces = (pace for stretch in self.kernel.stretches for pace in stretch.paces)
+        return [Vector(_line(max(pace.loop.count for pace in paces)), ())]
+
+    def step(
+        self, stretch: Stretch, pace: Pace, taps: list[Side], offsets: Offsets, slot: Value
+    ) -> None:
+        ((carry,),) = self._variables(slot).values()
+        panel = Panel(self.context, offsets, taps, [])
+        if pace.in_register:
+            return self._scan(stretch, panel, carry)
+        carry.set(*self._next(panel, stretch, self.vectors[0], [self.b.lane(carry.get(), 0)]))
+        for output in stretch.outputs:
+            panel.store(output, self.vectors)
+
+    def _scan(self, stretch: Stretch, panel: Panel, carry: Variable) -> None:
+        """MLX's `simd_scan` and `simd_exclusive_scan`: combine with the lane 1, 2, 4... below."""
+        b, count, term = self.b, panel.sides[0].count, stretch.term
+        (state,), (combined,), vector = self.kernel.state, stretch.state, Vector(_line(count), ())
+        assert term is not None
+
+        def combine(earlier: Value, later: Value) -> Value:
+            return self._apply([combined], {state: earlier, term: later})[0]
+
+        def shifted(values: Value, distance: int, fill: Value) -> Value:
+            return b.shuffle(fill, values, range(count - distance, 2 * count - distance))
+
+        scanned, identity = panel.value(term, vector), panel.value(self.kernel.start[0], vector)
+        for power in range(count.bit_length() - 1):
+            scanned = combine(shifted(scanned, 1 << power, identity), scanned)
+        before = carry.get()
+        inclusive = combine(before, scanned)
+        # From `scanned`, so that the next vector waits for one combination and no shuffle.
+        carry.set(combine(before, b.shuffle(scanned, None, [count - 1] * count)))
+        panel.bind(state, vector, shifted(inclusive, 1, before))
+        panel.bind(combined, vector, inclusive)
+        for output in stretch.outputs:
+            panel.store(output, [vector])

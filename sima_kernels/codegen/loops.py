@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from sima_kernels.codegen.builder import Builder, Value, Variable, word
-from sima_kernels.codegen.folds import Folding, Merging
+from sima_kernels.codegen.folds import Folding, Merging, Scanning
 from sima_kernels.codegen.panel import Context, Panel, Side, points
 from sima_kernels.codegen.target import Target
 from sima_kernels.planner.kernel import ROW_LANES, Axis, Kernel, Record
@@ -135,7 +135,8 @@ class _Writer:
             panel = Panel(self.context, self._moved(offsets, first, loop.side), self.lanes, [])
             return panel.store_in_bulk(kernel.outputs[0], self.b.binary("sub", end, first))
         slots = ROW_LANES // len(points(self.lanes + self.unrolled)) if row else 1
-        style = Merging if kernel.merged else Folding
+        scans = any(pace.in_register for each in kernel.stretches for pace in each.paces)
+        style = Merging if kernel.merges else Scanning if scans else Folding
         folding = style(self.context, self.lanes, self.unrolled, slots)
         if kernel.state:
             with self._parallel(offsets, row) as place:

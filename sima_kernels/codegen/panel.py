@@ -110,6 +110,8 @@ class Panel:
         _, type, _, (name, detail) = self.code[number]
         if name == "half":
             return self.context.target.converts_half
+        if name == "scale":
+            return self.context.target.register_bytes == 64 and vector.width * type.itemsize >= 64
         return tables.pays(self.context.target, type.itemsize, detail[1], vector.width)
 
     def _operands(self, number: int, vector: Vector) -> tuple[int, ...]:
@@ -133,6 +135,8 @@ class Panel:
             return self._index(value, vector)
         if op == "checked":
             return self._checked(context.arguments[value], *args)
+        if op == "after":
+            return b.splat(args[0], vector.width)
         args = [b.splat(arg, vector.width) for arg in args]
         if op == "select" and vector.width and context.target.register_bytes == 64:
             args[1:] = [self._fenced(*each) for each in zip(operands[1:], args[1:])]
@@ -143,6 +147,8 @@ class Panel:
             return args[0]
         if value[0] == "half":
             return arithmetic.convert_half(b, args[0], type)
+        if value[0] == "scale":
+            return arithmetic.scale(b, *args)
         table = self._origin(value[1][0])
         return b.bitcast(tables.look_up(b, context.target, table, args[0], type.itemsize), scalar)
 
@@ -175,7 +181,11 @@ class Panel:
     def _checked(self, check: Value, value: Value, valid: Value, shown: Value) -> Value:
         """`value`, after leaving the kernel unless it is valid in every lane."""
         b = self.b
-        with b.when(b.binary("icmp ne", b.bitcast(valid, f"i{valid.lanes or 1}", 0), -1)):
+        failed = b.binary("xor", b.bitcast(valid, f"i{valid.lanes or 1}", 0), -1)
+        with b.when(b.binary("icmp ne", failed, 0)):
+            if shown.lanes:
+                first = b.intrinsic("cttz", failed, constant("i1", 1))
+                shown = b.emit("i64", 0, f"extractelement {shown}, {first}")
             limit = (1 << (63 - CHECK_BITS)) - 1
             shown = b.intrinsic("smin", shown, constant("i64", limit))
             shown = b.intrinsic("smax", shown, constant("i64", -limit))

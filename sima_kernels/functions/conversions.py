@@ -1,5 +1,7 @@
 """`dequantize`, `quantize` and `cast`."""
 
+import marshal
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,22 +10,17 @@ from numpy import ndarray
 from sima_kernels import ops
 from sima_kernels.errors import translated
 from sima_kernels.functions import eager
-from sima_kernels.functions.eager import tensor
-from sima_kernels.ir.function import Symbol
+from sima_kernels.functions.eager import run_one, tensor
+from sima_kernels.ir.function import Symbol, Tracer
 from sima_kernels.ir.quantization import working_type
 from sima_kernels.ops.parameters import in_precision, is_whole
 from sima_kernels.plan import Plan
 from sima_kernels.spec.dtypes import DType, lookup
 from sima_kernels.spec.tensor import TensorSpec
-from sima_kernels.trace.jitting import Cache, Compiled
 from sima_kernels.trace.tensor import Traced, call, record, refuse_out
-from sima_kernels.trace.trees import flatten
 
-# Parameter arrays up to this size are recognised by value; larger ones are checked on every call.
-_REMEMBERED_BYTES = 1 << 15
 _MODULES: dict[str, Any] = {"dequant": ops.dequant, "quant": ops.quant}
 _FIELDS = {op: tuple(module.Params.model_fields) for op, module in _MODULES.items()}
-_prepared: Cache[tuple[Compiled, list[Any]]] = Cache()
 
 
 def dequantize(
@@ -43,7 +40,12 @@ def dequantize(
     >>> dequantize(np.array([0, 128, 255], np.uint8), 0.5, 128)
     array([-64. ,   0. ,  63.5], dtype=float32)
     """
-    return _convert("dequant", x, dtype, (scale, divisor, zero_point, axis, block_size, bias), out)
+    options = (dtype, scale, divisor, zero_point, axis, block_size, bias)
+    if axis is None and bias is None and type(scale) is not ndarray:
+        return run_one(_DEQUANTIZE, x, out, options)
+    # == would take a bias of -0 for one of 0.
+    key = (*map(_by_value, options), str(bias) if isinstance(bias, float | np.generic) else None)
+    return run_one(_DEQUANTIZE, x, out, options, key)
 
 
 def quantize(
@@ -65,15 +67,27 @@ def quantize(
     >>> quantize(np.array([0.5, 1.5, 300], np.float32), 1.0)
     array([  0,   2, 127], dtype=int8)
     """
-    values = (scale, multiplier, zero_point, axis, block_size, rounding, zero_point_first, saturate)
-    return _convert("quant", x, dtype, values, out)
+    options = (
+        dtype,
+        scale,
+        multiplier,
+        zero_point,
+        axis,
+        block_size,
+        rounding,
+        zero_point_first,
+        saturate,
+    )
+    if axis is None and type(scale) is not ndarray:
+        return run_one(_QUANTIZE, x, out, options)
+    return run_one(_QUANTIZE, x, out, options, tuple(map(_by_value, options)))
 
 
 def cast(x: Any, dtype: Any, *, out: Any = None) -> Any:
     """The same numbers in another dtype: floats round once, and integers saturate."""
     if isinstance(x, Symbol):
         return x._record("cast", (x,), _name(dtype))
-    return eager.run(_cast, (tensor(x),), (dtype,), out)
+    return run_one(_CAST, x, out, (dtype,))
 
 
 def _name(dtype: Any) -> str:
@@ -104,41 +118,35 @@ def _record(op: str, x: Any, dtype: Any, fields: dict[str, Any]) -> Traced:
     return _as_array_type(record(build, x, *traced.values()))
 
 
-def _convert(op: str, x: Any, dtype: Any, values: tuple[Any, ...], out: Any) -> Any:
-    x = x if type(x) is ndarray else tensor(x)
-    key: list[Any] = [op]
-    arrays: list[Any] = []
-    if not flatten((x, out, dtype, *values), key, arrays):
-        refuse_out(out)
-        return _record(op, x, dtype, dict(zip(_FIELDS[op], values)))
-    tensors = 1 if out is None else 2
-    remembered = True
-    for array in arrays[tensors:]:
-        remembered &= array.nbytes <= _REMEMBERED_BYTES
-        key.append(remembered and array.tobytes())
-    entry = _prepared.entries.get(tuple(key)) if remembered else None
-    if entry is None:
-        entry = _prepare(op, x, _name(dtype), dict(zip(_FIELDS[op], values)), out)
-        if remembered:
-            _prepared.add(tuple(key), entry)
-    return entry[0]([x, *entry[1], *arrays[1:tensors]])
+def _by_value(option: Any) -> Any:
+    """What stands for a small array or a list of parameters in a cache key."""
+    if type(option) is ndarray and option.nbytes <= eager.SHORTCUT_BYTES:
+        return option.dtype, option.shape, option.tobytes()
+    if type(option) is list and len(option) <= 4096 and set(map(type, option)) <= {int, float}:
+        return marshal.dumps(option, 2)
+    return option
 
 
-def _prepare(
-    op: str, x: Any, dtype: str, fields: dict[str, Any], out: Any
-) -> tuple[Compiled, list[Any]]:
+def _prepare(op: str, x: Any, out: Any, dtype: Any, *values: Any) -> Any:
     """Check the parameters and pass them as inputs, so that a new scale needs no new plan."""
+    fields, result = dict(zip(_FIELDS[op], values)), _name(dtype)
+    if any(isinstance(each, Tracer) for each in (x, *values)):
+        refuse_out(out)
+        return _record(op, x, result, fields)
     with translated("x"):
-        real = lookup(dtype if op == "dequant" else x.dtype)
+        real = lookup(result if op == "dequant" else x.dtype)
     with translated("params"):
         params = _MODULES[op].Params(**fields)
         operands = {name: _operand(name, value, real) for name, value in params.given().items()}
-    if not operands["zero_point"].any() and operands["zero_point"].ndim == 0:
+    if operands["zero_point"].ndim == 0 and not operands["zero_point"]:
         del operands["zero_point"]
     options = {name: getattr(params, name) for name in fields if name not in params.parameter_names}
-    return eager.compiled_for(_from_operands, (x, operands), (op, dtype, options), out), [
-        *operands.values()
-    ]
+    prepared = eager.prepare(_from_operands, (x, operands), (op, result, options), out)
+    return prepared._replace(operands=[*operands.values()])
+
+
+_DEQUANTIZE, _QUANTIZE = partial(_prepare, "dequant"), partial(_prepare, "quant")
+_CAST = eager.on_one(_cast)
 
 
 def _from_operands(

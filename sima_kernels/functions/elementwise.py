@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sima_kernels.functions.eager import run, tensor
+from sima_kernels.functions.eager import on_one, run, run_one, tensor
 from sima_kernels.ir.function import Tracer
 from sima_kernels.trace.tensor import lift
 
@@ -19,9 +19,12 @@ def _build(operands: list[Any], op: str) -> Any:
     return tracer._record(op, tuple(operands))
 
 
+_SIGMOID = on_one(lambda x: _build([x], "sigmoid"))
+
+
 def sigmoid(x: Any, *, out: Any = None) -> Any:
     """`1 / (1 + exp(-x))`, without overflow."""
-    return run(_build, ([_operand(x)],), ("sigmoid",), out)
+    return run_one(_SIGMOID, x, out, ())
 
 
 def where(c: Any, a: Any, b: Any, *, out: Any = None) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from sima_kernels.errors import invalid, translated
-from sima_kernels.functions.eager import run, tensor
+from sima_kernels.functions.eager import on_one, run, run_one, tensor
 from sima_kernels.ir.expr import placeholder
 from sima_kernels.ir.function import Constant, Function
 from sima_kernels.ir.monoids import MONOIDS, Monoid
@@ -43,16 +43,18 @@ def _named(function: Any, name: str, doc: str) -> Any:
 
 
 def _reduction(op: str) -> Reduction:
+    @on_one
     def build(x: Traced, axis: Any, keepdims: bool) -> Any:
         return call(op, x, axis=axis, keepdims=keepdims)
 
     def reduction(x: Any, axis: Any = None, *, keepdims: bool = False, out: Any = None) -> Any:
-        return run(build, (tensor(x),), (axis, keepdims), out)
+        return run_one(build, x, out, (axis, keepdims))
 
     return _named(reduction, op, f"As `numpy.{op}`, with its result type.")  # type: ignore[no-any-return]
 
 
 def _scan(op: str) -> Scan:
+    @on_one
     def build(x: Traced, axis: int | None, reverse: bool, inclusive: bool, dtype: Any) -> Any:
         return call(op, x, axis=axis, reverse=reverse, inclusive=inclusive, dtype=dtype)
 
@@ -65,7 +67,7 @@ def _scan(op: str) -> Scan:
         dtype: Any = None,
         out: Any = None,
     ) -> Any:
-        return run(build, (tensor(x),), (axis, reverse, inclusive, dtype), out)
+        return run_one(build, x, out, (axis, reverse, inclusive, dtype))
 
     doc = f"As MLX's `{op}`, except that integer sums and products widen unless `dtype` is given."
     return _named(running, op, doc)  # type: ignore[no-any-return]
@@ -96,13 +98,14 @@ def scan(
     return _SCANS[monoid](x, axis, reverse=reverse, inclusive=inclusive, dtype=dtype, out=out)
 
 
+@on_one
 def _softmax(x: Traced, axis: int) -> Any:
     return call("softmax", x, axis=axis)
 
 
 def softmax(x: Any, axis: int = -1, *, out: Any = None) -> Any:
     """`exp(x - max) / sum` along an axis."""
-    return run(_softmax, (tensor(x),), (axis,), out)
+    return run_one(_softmax, x, out, (axis,))
 
 
 def _dot(a: Traced, b: Traced, ring: Ring | None, dtype: Any) -> Any:

@@ -1,12 +1,12 @@
 """`exp`, `log` and their relatives for float32 and float64, from primitives alone.
 
-Each reduces its argument to a small interval and sums a Taylor series there.
+Each reduces its argument to a small interval and evaluates a polynomial there.
 """
 
 import math
 from collections.abc import Sequence
 
-from sima_kernels.ir.expr import Expr, copysign, select
+from sima_kernels.ir.expr import Expr, copysign, either, select
 from sima_kernels.ir.rounding import anchor, rint
 from sima_kernels.spec.dtypes import FLOAT32, FLOAT64
 
@@ -15,20 +15,25 @@ _LN2 = {
     FLOAT32: (0.693145751953125, 1.4286068203094173e-06),
     FLOAT64: (0.6931471803691238, 1.9082149292705877e-10),
 }
-_EXP_TERMS = {FLOAT32: 7, FLOAT64: 13}
+# (exp(r) - 1 - r) / r**2 for |r| <= ln(2) / 2: a minimax fit, and a Taylor series.
+_EXP_TERMS = {
+    FLOAT32: [0.499999981, 0.166665432, 0.0416672018, 0.00836658044, 0.00138825102],
+    FLOAT64: [1 / math.factorial(k) for k in range(2, 14)],
+}
 _LOG_TERMS = {FLOAT32: 4, FLOAT64: 10}
 
 
 def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
-    total = x.like(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = total * x + coefficient
-    return total
+    """Estrin's scheme, whose steps wait for each other less than Horner's."""
+    terms = [x.like(coefficient) for coefficient in coefficients]
+    while len(terms) > 1:
+        pairs = [low + high * x for low, high in zip(terms[::2], terms[1::2])]
+        terms, x = pairs + terms[2 * len(pairs) :], x * x
+    return terms[0]
 
 
 def _expm1_near_zero(r: Expr) -> Expr:
-    terms = [1 / math.factorial(k) for k in range(2, _EXP_TERMS[r.type] + 1)]
-    return r + r * r * _polynomial(r, terms)
+    return r + r * r * _polynomial(r, _EXP_TERMS[r.type])
 
 
 def _clamped(x: Expr, unit: float) -> Expr:
@@ -44,7 +49,7 @@ def _scaled(value: Expr, anchored_exponent: Expr) -> Expr:
     biased = anchored_exponent.bits() + 2 * type.bias
     half = biased >> 1
     first, second = ((part << type.mantissa).bitcast(type) for part in (half, biased - half))
-    return value * first * second
+    return either("scale", value * first * second, value, anchored_exponent - anchor(type))
 
 
 def _reduced(x: Expr) -> tuple[Expr, Expr]:

@@ -161,7 +161,7 @@ def ordered_after(roots: Iterable[Any], needs: Callable[[Any], Iterable[Any]]) -
     return order
 
 
-_COSTS = dict.fromkeys(("literal", "argument", "state", "bitcast", "either", "result"), 0)
+_COSTS = dict.fromkeys(("literal", "argument", "state", "bitcast", "either", "result", "after"), 0)
 _COSTS |= {"div": 6, "sqrt": 8, "rem": 40, "maximum": 3, "minimum": 3}
 
 

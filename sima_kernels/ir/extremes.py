@@ -95,10 +95,7 @@ def _better(
     wins, ties = ~(key <= best) if largest else ~(key >= best), key.equals(best)
     if key.type.is_float:
         wins, ties = wins & best.equals(best), ties | (key.is_nan() & best.is_nan())
-        # Not chosen by `wins`, which would make each step wait for two comparisons.
-        following = select(
-            key.is_nan(), key, select(key > best if largest else key < best, key, best)
-        )
+        following = select(wins, key, best)
     else:
         following = best.maximum(key) if largest else best.minimum(key)
     if not in_order:

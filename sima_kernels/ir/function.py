@@ -29,7 +29,8 @@ class Constant(Model):
     @classmethod
     def of(cls, value: Any) -> Self:
         typed = isinstance(value, np.generic | np.ndarray)
-        return cls(value=value, dtype=value.dtype if typed else None)
+        with translated():
+            return cls(value=value, dtype=value.dtype if typed else None)
 
     def operand(self) -> Operand:
         return self.value if self.dtype is None else argument(self.value, DTYPES[self.dtype])

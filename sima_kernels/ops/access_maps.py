@@ -1,12 +1,14 @@
 """Affine maps from loop indices to an operand's index."""
 
+import operator
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any
+from itertools import zip_longest
+from typing import Annotated, Any, NoReturn
 
 from pydantic import Field
 
 from sima_kernels.errors import KernelError, invalid, translated
-from sima_kernels.ir.index import Affine, Index, Loop, NeedsStaging, Split
+from sima_kernels.ir.index import Index
 from sima_kernels.limits import MAX_RANK
 from sima_kernels.spec.fields import Int
 from sima_kernels.spec.model import Model
@@ -22,6 +24,36 @@ class Term(Model):
     offset: Int = 0
 
 
+class _Sum:
+    """What a map's function computes with: an offset, then a factor for each loop."""
+
+    def __init__(self, *parts: int) -> None:
+        self.parts = parts
+
+    def __add__(self, other: Any) -> "_Sum":
+        added = other.parts if isinstance(other, _Sum) else (operator.index(other),)
+        return _Sum(*map(sum, zip_longest(self.parts, added, fillvalue=0)))
+
+    def __mul__(self, factor: Any) -> "_Sum":
+        return _Sum(*(part * operator.index(factor) for part in self.parts))
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> "_Sum":
+        return self * -1
+
+    def __sub__(self, other: Any) -> "_Sum":
+        return self + other * -1
+
+    def __rsub__(self, other: Any) -> "_Sum":
+        return -self + other
+
+    def __bool__(self, *others: object) -> NoReturn:
+        raise TypeError("it cannot compare or branch")
+
+    __eq__ = __bool__
+
+
 class AccessMap(Model):
     """One term for each axis of the operand."""
 
@@ -32,21 +64,17 @@ class AccessMap(Model):
         """A map, from a function such as `lambda i, j, k: (2 * i + k, j)`."""
         if isinstance(given, AccessMap):
             return given
-        variables = [Loop(0) for _ in range(loops)]
-        problem = (
-            f"a map must take {loops} loop indices, and add them up with constant integer factors"
-        )
+        variables = [_Sum(0, *(int(k == loop) for k in range(loops))) for loop in range(loops)]
         try:
-            index = given(*(Affine(0, {variable: 1}) for variable in variables))
-        except (TypeError, AttributeError, Split, NeedsStaging) as error:
-            raise KernelError("trace", "", f"{problem} ({error})") from error
-        terms = []
-        for position in index if isinstance(index, tuple | list) else [index]:
-            affine = position if isinstance(position, Affine) else Affine(position, {})
-            if not affine.terms.keys() <= set(variables):
-                raise KernelError("trace", "", f"{problem}; split a loop instead of dividing it")
-            factors = tuple(affine.terms.get(variable, 0) for variable in variables)
-            terms.append(Term(factors=factors, offset=affine.constant))
+            index = given(*variables)
+            sums = [
+                _Sum(*[0] * (loops + 1)) + each
+                for each in (index if isinstance(index, tuple | list) else [index])
+            ]
+        except (TypeError, AttributeError) as error:
+            rule = f"take {loops} loop indices, and add them up with constant integer factors"
+            raise KernelError("trace", "", f"a map must {rule} ({error})") from error
+        terms = [Term(factors=each.parts[1:], offset=each.parts[0]) for each in sums]
         return cls(terms=tuple(terms))
 
     def __call__(self, at: Index) -> Index:

@@ -3,9 +3,9 @@
 from typing import Literal
 
 from sima_kernels.ir.expr import Expr
-from sima_kernels.ir.index import Index, replaced
+from sima_kernels.ir.index import Index, dynamic, replaced
 from sima_kernels.ir.nest import Nest, Read, Use
-from sima_kernels.ops.indexing import Params, indexed_axis, position_of, require_inside
+from sima_kernels.ops.indexing import Params, indexed_axis, position_of, require_inside, through
 from sima_kernels.plan import NaryPlan
 
 __all__ = ["Params", "Plan"]
@@ -22,9 +22,8 @@ class Plan(NaryPlan):
         require_inside(index, source, "x", axis)
 
         def element(at: Index, read: Read, read_index: Read) -> Expr:
-            return read(
-                replaced(at, axis, position_of(read_index(at), source.shape[axis], self.op))
-            )
+            position = position_of(read_index(at), source.shape[axis], self.op)
+            return through(position, read(replaced(at, axis, dynamic(position))))
 
         # MANY keeps a fold that computes the index out of this kernel, whose lanes cannot index.
         use = Use.MANY if index.elements > source.elements else Use.ONCE

@@ -3,7 +3,6 @@
 from sima_kernels.errors import KernelError, invalid
 from sima_kernels.ir.casts import argument, cast
 from sima_kernels.ir.expr import Check, Expr, checked, select
-from sima_kernels.ir.index import Position, dynamic
 from sima_kernels.ir.nest import Nest
 from sima_kernels.plan import resolve_axis
 from sima_kernels.spec.dtypes import INT64
@@ -35,10 +34,15 @@ def require_inside(index: Nest, other: Nest, what: str, axis: int | None) -> Non
         raise invalid("inputs[1].shape", f"the index {index.shape} must {rule}")
 
 
-def position_of(value: Expr, extent: int, op: str, *, from_end: bool = False) -> Position:
+def position_of(value: Expr, extent: int, op: str, *, from_end: bool = False) -> Expr:
     """A position on an axis. The kernel stops with an error before using one that is outside it."""
     given, bound = cast(value, INT64), argument(extent, INT64)
     index = select(given < 0, given + bound, given) if from_end else given
     rule = f"it must be from {-extent * from_end} to {extent - 1}"
     check = Check("index", "index", f"{op}: index {{value}} is out of range; {rule}")
-    return dynamic(checked(index, index.bits() < bound.bits(), check, given))
+    return checked(index, index.bits() < bound.bits(), check, given)
+
+
+def through(position: Expr, value: Expr) -> Expr:
+    """`value`, with `position` checked even if no address needs it, as on an axis of stride 0."""
+    return Expr("after", value.type, (value, position))

@@ -4,9 +4,9 @@ from typing import Literal
 
 from sima_kernels.errors import invalid
 from sima_kernels.ir.expr import Expr
-from sima_kernels.ir.index import Index, replaced
+from sima_kernels.ir.index import Index, dynamic, replaced
 from sima_kernels.ir.nest import Fold, Nest, Pass, Read, Store, Update, Use, Write, fold
-from sima_kernels.ops.indexing import Params, indexed_axis, position_of, require_inside
+from sima_kernels.ops.indexing import Params, indexed_axis, position_of, require_inside, through
 from sima_kernels.plan import NaryPlan
 
 __all__ = ["Params", "Plan"]
@@ -34,7 +34,8 @@ class Plan(NaryPlan):
             def step(along: Index, state: tuple[Expr, ...]) -> Update:
                 at = replaced(line, axis, along[0])
                 position = position_of(read_index(at), source.shape[axis], self.op)
-                return Update((), (write(replaced(line, axis, position), read(at)),))
+                where = replaced(line, axis, dynamic(position))
+                return Update((), (write(where, through(position, read(at))),))
 
             return [fold([index.shape[axis]], (), step)]
 

@@ -4,9 +4,9 @@ from typing import Literal
 
 from sima_kernels.errors import invalid
 from sima_kernels.ir.expr import Expr
-from sima_kernels.ir.index import Index, replaced
+from sima_kernels.ir.index import Index, dynamic, replaced
 from sima_kernels.ir.nest import Nest, Read, Use
-from sima_kernels.ops.indexing import Params, indexed_axis, position_of
+from sima_kernels.ops.indexing import Params, indexed_axis, position_of, through
 from sima_kernels.plan import NaryPlan
 
 __all__ = ["Params", "Plan"]
@@ -28,7 +28,7 @@ class Plan(NaryPlan):
 
         def element(at: Index, read: Read, read_index: Read) -> Expr:
             position = position_of(read_index((at[axis],)), extent, self.op, from_end=True)
-            return read(replaced(at, axis, position))
+            return through(position, read(replaced(at, axis, dynamic(position))))
 
         use = Use.MANY if index.elements > extent else Use.ONCE
         shape = replaced(source.shape, axis, index.elements)

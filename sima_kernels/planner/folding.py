@@ -104,7 +104,9 @@ def plan_across(plan: Schedule, dims: list[Dim]) -> None:
     width = MAX_LANES if widest <= 4 else MAX_LANES // 2
     along_rows = by_rows and dims[0].strides[main] and not box.is_unit(dims[0], main)
     if along_rows and abs(dims[0].strides[main]) > 4 * box.unit(main):
-        width = max(MAX_LANES // box.unit(main), LANES)
+        # Two vectors, where each step of one would wait long for the step before.
+        slow = len(box.fold.state) > 1 and box.unit(main) <= 4
+        width = max(MAX_LANES // box.unit(main), LANES * (1 + slow))
     plan.lanes = lane_spans(box, dims, width)
     plan.transposes = bool(along_rows)
     stepping = plan.lanes[-1]
@@ -127,6 +129,7 @@ def _scans_in_register(box: Box, operand: int) -> bool:
     assert box.fold
     return (
         all(segment.update.term is not None for segment in box.fold.segments)
+        and not any(access.packed for access in box.operands)
         and not box.has_run_time_offsets()
         and any(
             dims

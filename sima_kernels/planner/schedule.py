@@ -72,6 +72,10 @@ class Schedule:
         """The parallel loops around the panel, innermost first."""
         inside = [span.dim for span in self.panel]
         stepping = [span for span in self.panel if span.trips > 1]
+        if not self.lanes:
+            return [
+                next((s for s in stepping if s.dim == dim), Span(dim, 1)) for dim in self.box.dims
+            ]
         return stepping + [Span(dim, 1) for dim in self.box.dims if dim not in inside]
 
 

@@ -101,6 +101,10 @@ def replay(
     return [current.get(id(result), result) for result in results]
 
 
+class _Untraceable(KernelError, AttributeError):
+    """Also an AttributeError, so that `hasattr` keeps working."""
+
+
 class Extent:
     """An extent in a shapeless trace, which has no value to go stale."""
 
@@ -157,6 +161,12 @@ class Traced(Tracer):
     @property
     def dtype(self) -> np.dtype[Any]:
         return self.spec.type.numpy
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(name)
+        advice = "build it from operators, NumPy ufuncs and sk's functions"
+        raise _Untraceable("trace", "", f".{name} cannot be traced; {advice}")
 
     def __len__(self) -> int:
         if not self.ndim:
