@@ -113,6 +113,15 @@ def test_axes(in_axis, out_axis):
     assert_same_bits(result, np.moveaxis(expected, 0, out_axis))
 
 
+def test_scatter_with_the_batch_axis_innermost():
+    x, index, updates = sample((15, 2), "uint64"), indices(16, 15), sample(16, "uint64")
+
+    def function(x):
+        return sk.scatter(x, index, updates, 0)
+
+    assert_same_trees(sk.vmap(function, 1)(x), by_loop(function, x.T))
+
+
 def test_an_unmapped_argument_of_higher_rank():
     rows, matrix = sample((3, 19)), sample((6, 19), seed=1)
     assert_same_bits(sk.vmap(np.subtract, (0, None))(rows, matrix), rows[:, None] - matrix)
