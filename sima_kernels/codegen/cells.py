@@ -41,9 +41,12 @@ class Cells:
         origin: Value,
         counts: Sequence[int],
         strides: Sequence[int | Value],
+        traffic: str,
     ) -> None:
         self.b, self.target, self.operand, self.origin = b, target, operand, origin
         self.counts, self.strides = counts, strides
+        # Arm cores detect streams by themselves, and hints have not been measured there.
+        self.traffic = "cached" if target.is_arm else traffic
         planar = operand.plane != 1
         # Keys count units: whole elements, or bytes where elements are split or packed.
         self.unit = 1 if planar else operand.type.itemsize
@@ -66,6 +69,14 @@ class Cells:
     def unit_keys(self, vector: Vector) -> list[Key]:
         """The key of each unit of the vector's value."""
         return [moved(key, plane) for key in self.keys(vector) for plane in self.planes]
+
+    def prefetch(self, address: Value, size: int, distance: int, *, writes: bool) -> None:
+        """Ask for the lines that lie `distance` bytes on. That never faults."""
+        b = self.b
+        b.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+        for line in range(distance, distance + size, 64):
+            ahead = b.offset(address, line)
+            b.line(f"call void @llvm.prefetch.p0({ahead}, i32 {writes:d}, i32 3, i32 1)")
 
     def address(self, row: Row, offset: int) -> Value:
         if row not in self._addresses:

@@ -116,7 +116,8 @@ class Merging(Folding):
         b, kernel = self.b, self.kernel
         states, half = list(super()._results(slot).values()), kernel.merges // 2
         while half:
-            pairs = list(zip(states[::2], [*states[1::2], [None] * len(kernel.state)]))  # type: ignore[list-item]
+            alone: list[Sequence[Value | None]] = [[None] * len(kernel.state)]
+            pairs = list(zip(states[::2], [*states[1::2], *alone]))
             lanes = states[0][0].lanes * min(len(states), 2)
             states = []
             for first, second in pairs:

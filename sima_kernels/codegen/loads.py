@@ -8,6 +8,8 @@ from sima_kernels.codegen.builder import Value, constant
 from sima_kernels.codegen.cells import Cells, Key, Row, Vector, is_run
 from sima_kernels.codegen.shuffles import BLOCK_BYTES, Pick
 
+PREFETCH_DISTANCE = 2048
+
 
 class Loader(Cells):
     @cached_property
@@ -63,6 +65,9 @@ class Loader(Cells):
 
     def _window(self, row: Row, first: int, count: int) -> Value:
         if (row, first, count) not in self._windows:
+            size = count * self.unit
+            if self.traffic != "cached" and size >= 64:
+                self.prefetch(self.address(row, first), size, PREFETCH_DISTANCE, writes=False)
             loaded = self.b.load(self.scalar, count, self.address(row, first))
             self._windows[row, first, count] = loaded
         return self._windows[row, first, count]

@@ -9,6 +9,8 @@ from sima_kernels.codegen.builder import Value, constant
 from sima_kernels.codegen.cells import Cells, Key, Row, Vector, cover, is_run, moved
 from sima_kernels.codegen.shuffles import BLOCK_BYTES, Pick
 
+PREFETCH_DISTANCE = 512
+
 Source = tuple[Value, Sequence[Key | None]]
 
 
@@ -30,8 +32,8 @@ class Storer(Cells):
                 if self.operand.packed:
                     sources = [self._packed(vector, compute(vector))]
                 elif axis is None or self.counts[axis] <= 2:
-                    keys = self.unit_keys(vector)
-                    sources = [(self.b.bitcast(compute(vector), self.scalar, len(keys)), keys)]
+                    units = self.unit_keys(vector)
+                    sources = [(self.b.bitcast(compute(vector), self.scalar, len(units)), units)]
                 elif vector not in done:
                     members, _ = self._tile(vector, axis)
                     done.update(members)
@@ -53,7 +55,17 @@ class Storer(Cells):
         self._store_runs(waiting)
 
     def _put(self, value: Value, key: Key) -> None:
-        self.b.store(value, self.address(*key))
+        b, address, size = self.b, self.address(*key), value.lanes * value.bits // 8
+        if self.traffic == "streamed" and size >= BLOCK_BYTES:
+            spare = b.binary("and", b.convert("ptrtoint", address, "i64"), BLOCK_BYTES - 1)
+            with b.when(b.binary("icmp eq", spare, 0)):
+                b.line(f"store {value}, {address}, align {BLOCK_BYTES}, !nontemporal !{{i32 1}}")
+            with b.when(b.binary("icmp ne", spare, 0)):
+                b.store(value, address)
+            return
+        if self.traffic != "cached" and size >= 32:
+            self.prefetch(address, size, PREFETCH_DISTANCE, writes=True)
+        b.store(value, address)
 
     def _store_blocks(self, sources: Sequence[Source]) -> None:
         """Transposed rows, a block at a time and in the order of their addresses."""

@@ -45,6 +45,7 @@ def _shares(wrong: Array, down: int | None, across: int | None) -> Array:
 def _map(panel: Any, output: OutputError, down: int | None, across: int | None) -> None:
     from matplotlib import colormaps
     from matplotlib.colors import ListedColormap
+    from matplotlib.ticker import PercentFormatter
 
     # The scale starts at orange, so that a single fault stands out.
     colours = ListedColormap(colormaps["YlOrRd"](np.linspace(0.3, 1, 256)))
@@ -57,7 +58,7 @@ def _map(panel: Any, output: OutputError, down: int | None, across: int | None) 
     )
     canvas.label_indices(panel, output.spec, down, across)
     panel.set_title("Share of elements that mismatch (pale blue: none)")
-    panel.figure.colorbar(image, ax=panel, format="{x:.0%}")
+    panel.figure.colorbar(image, ax=panel, format=PercentFormatter(1, decimals=0))
 
 
 def _scatter(panel: Any, output: OutputError) -> None:

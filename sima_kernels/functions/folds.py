@@ -153,8 +153,9 @@ def map_reduce_post(
     >>> map_reduce_post(np.add, 0, [x], loops=(4, 2), reduced=1, maps=pairs, post=lambda s: s / 2)
     array([0.5, 2.5, 4.5, 6.5])
     """
-    if not isinstance(inputs, list | tuple) or not isinstance(post_inputs, list | tuple):
-        raise invalid("inputs", "inputs and post_inputs must be lists of arrays")
+    for field, given in (("inputs", inputs), ("post_inputs", post_inputs), ("loops", loops)):
+        if not isinstance(given, list | tuple):
+            raise invalid(field, f"expected a list or a tuple, got {type(given).__name__}")
     folded = [tensor(each, f"inputs[{k}]") for k, each in enumerate(inputs)]
     extra = [tensor(each, f"post_inputs[{k}]") for k, each in enumerate(post_inputs)]
 

@@ -1,10 +1,11 @@
 """Repeating, joining, padding and indexing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from sima_kernels.errors import invalid
 from sima_kernels.functions.eager import run, tensor
 from sima_kernels.trace.tensor import Traced, call
 
@@ -20,6 +21,8 @@ def broadcast(x: Any, shape: Sequence[int], *, out: Any = None) -> Any:
 
 def concat(xs: Sequence[Any], axis: int = 0, *, out: Any = None) -> Any:
     """As `numpy.concatenate`."""
+    if not isinstance(xs, Iterable):
+        raise invalid("xs", f"expected a list of arrays, got {type(xs).__name__}")
     return run(_build, ([tensor(x, "xs") for x in xs],), ("concat", {"axis": axis}), out)
 
 

@@ -43,10 +43,10 @@ class _Sum:
         return self * -1
 
     def __sub__(self, other: Any) -> "_Sum":
-        return self + other * -1
+        return self.__add__(other * -1)
 
     def __rsub__(self, other: Any) -> "_Sum":
-        return -self + other
+        return (-self).__add__(other)
 
     def __bool__(self, *others: object) -> NoReturn:
         raise TypeError("it cannot compare or branch")

@@ -33,6 +33,8 @@ class Plan(UnaryPlan):
         type = lookup(params.dtype) if params.dtype else monoid.result_type(source.type)
         if monoid.ufunc == "logaddexp" and not type.is_float:
             raise invalid("params.dtype", f"is {type}, but {self.op} needs a float type")
+        if type.is_float and not type.signed and monoid.ufunc in ("add", "logaddexp"):
+            raise invalid("params.dtype", f"{type} cannot hold the start of {self.op}; use float32")
         rank = len(source.shape)
         first = 0 if params.axis is None else resolve_axis(params.axis, rank)
         end = rank if params.axis is None else first + 1
@@ -73,7 +75,7 @@ class Plan(UnaryPlan):
 
 def _flipped(bits: Expr) -> Expr:
     """Between a float's bits and a signed integer that is ordered as the floats are."""
-    return bits ^ ((bits >> (bits.type.bits - 1)) & bits.type.max)
+    return bits ^ ((bits >> (bits.type.bits - 1)) & int(bits.type.max))
 
 
 def _ranked(value: Expr, largest: bool) -> Expr:

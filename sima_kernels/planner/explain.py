@@ -33,7 +33,7 @@ def _describe_job(job: Job) -> dict[str, Any]:
         "merges lanes": plan.merges,
         "zeroes padding": plan.zeros_after,
         "has a 256-entry table": job.tables,
-        "stores around the cache": job.kernel.streams,
+        "stores around the cache": job.kernel.traffic == "streamed",
     }
     return {
         "loops": [dim.extent for dim in reversed(job.box.dims)],

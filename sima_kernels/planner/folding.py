@@ -107,7 +107,7 @@ def plan_across(plan: Schedule, dims: list[Dim]) -> None:
         # Two vectors, where each step of one would wait long for the step before.
         slow = len(box.fold.state) > 1 and box.unit(main) <= 4
         width = max(MAX_LANES // box.unit(main), LANES * (1 + slow))
-    plan.lanes = lane_spans(box, dims, width)
+    plan.lanes = lane_spans(box, dims, width, limit=width if along_rows else 3 * width)
     plan.transposes = bool(along_rows)
     stepping = plan.lanes[-1]
     # Where two operands each ignore a loop, as in a matrix product, one load can feed four rows.

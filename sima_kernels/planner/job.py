@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import ceil, prod
-from typing import Any
+from typing import Any, Literal
 
 from sima_kernels.ir.evaluate import byte_sources, tabulate
 from sima_kernels.ir.expr import Check, Expr, cost, walk
@@ -25,12 +25,14 @@ from sima_kernels.planner.kernel import (
 from sima_kernels.planner.schedule import LANES, Schedule, Span
 from sima_kernels.spec.arrays import Array
 from sima_kernels.spec.dtypes import BOOL, UINT8
-from sima_kernels.spec.strides import Dim
+from sima_kernels.spec.strides import Dim, merged
 
 # Strides up to this are compiled in, which lets neighbouring rows share a load or a store.
 NEAR_BYTES = 256
-# Outputs this large cannot stay in a cache, so they are stored around it.
-STREAM_BYTES = 24 << 20
+# Jobs that move more than this leave the second-level cache, and are worth prefetching for.
+PREFETCH_BYTES = 1_500_000
+# Outputs of jobs that move more than this cannot stay in any cache, so they are stored around it.
+STREAM_BYTES = 45_000_000
 TABLE_MIN_ELEMENTS = 4096
 # The bytes of a transposed operand that a strip keeps in the first-level cache.
 STRIP_BYTES = 16 << 10
@@ -211,8 +213,28 @@ class Job:
             plan.keeps_row,
             plan.in_bulk,
             zeros_after,
-            False,
+            self._traffic(),
         )
+
+    def _traffic(self) -> Literal["cached", "prefetched", "streamed"]:
+        box, panel = self.box, self.plan.panel
+        if self.bytes_moved < PREFETCH_BYTES or box.has_run_time_offsets() or self.plan.in_bulk:
+            return "cached"
+        output = box.operands[0]
+        if (
+            self.bytes_moved < STREAM_BYTES
+            or box.fold
+            or not panel
+            or output.packed
+            or output.plane > 1
+        ):
+            return "prefetched"
+        # Streaming pays only if whole cache lines are written, in aligned pieces.
+        run = merged(Dim(dim.extent, dim.strides[:1]) for dim in box.dims)[0]
+        steps = [span.count * span.dim.strides[0] for span in self.plan.loops[:2]]
+        steps += [dim.strides[0] for dim in box.dims if dim.strides[0] >= 64]
+        whole = run.strides[0] == output.type.itemsize and run.extent >= 4096
+        return "streamed" if whole and not any(step % 16 for step in steps) else "prefetched"
 
     def _strips(self, threads: int, rounds: int) -> list[int]:
         """How many trips of each inner loop make one unit of work."""
@@ -227,10 +249,20 @@ class Job:
                 most = min(ROW_LANES // prod(s.count for s in plan.panel), -(-span.trips // pieces))
             elif plan.transposes and not plan.sweeps and loops[1] in plan.unrolled:
                 # A strip of the lanes' loop at a time, across the whole of the other.
-                row_bytes = min(loops[1].dim.extent, 64)
-                most = [STRIP_BYTES // (span.count * row_bytes), span.trips, most][level]
                 if level == 0:
-                    most = min(most, max(int(wanted / loops[1].trips), 256 // span.count))
+                    row_bytes = min(loops[1].dim.extent, 64)
+                    share = max(int(wanted / loops[1].trips), 256 // span.count)
+                    most = min(STRIP_BYTES // (span.count * row_bytes), share)
+                elif level == 1:
+                    # Threads that share short output rows take each other's cache lines.
+                    shares_rows = loops[0].trips * span.trips == all_trips and abs(
+                        span.dim.strides[0]
+                    ) > abs(loops[0].dim.strides[0])
+                    most = (
+                        -(-span.trips // threads)
+                        if shares_rows and span.trips >= 2 * threads
+                        else span.trips
+                    )
             pieces = -(-span.trips // max(most, 1))
             strips.append(-(-span.trips // pieces))
             wanted /= strips[-1]

@@ -11,7 +11,7 @@ returns 0, or `value << 16 | check` when a check fails. `words` holds, in order:
 A record is the fields of `Record`, then one stride for each operand.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from sima_kernels.spec.dtypes import DType
 
@@ -101,7 +101,8 @@ class Kernel(NamedTuple):
     in_bulk: bool
     # The panel axis (None: every element) after whose end operand 0 gets this many zeros.
     zeros_after: tuple[int | None, int] | None
-    streams: bool
+    # How far the data outgrows the caches, if it does.
+    traffic: Literal["cached", "prefetched", "streamed"]
 
     def axes(self) -> list[Axis]:
         axes = [*self.lanes, *self.unrolled, *self.loops]

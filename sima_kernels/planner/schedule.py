@@ -90,7 +90,9 @@ def halvings(most: int, least: int) -> list[int]:
     return [1 << k for k in range(most.bit_length()) if 1 << k >= least]
 
 
-def lane_spans(box: Box, dims: Sequence[Dim], width: int, zeros: int = 0) -> list[Span]:
+def lane_spans(
+    box: Box, dims: Sequence[Dim], width: int, zeros: int = 0, limit: int = MAX_PANEL
+) -> list[Span]:
     """A slice of the first loop, or if that is short, all of it and some rows of the next."""
     first = dims[0]
     if first.extent > width:
@@ -102,9 +104,11 @@ def lane_spans(box: Box, dims: Sequence[Dim], width: int, zeros: int = 0) -> lis
         if total >= LANES or (total >= 4 and not follows and not box.fold):
             break
         near = all(abs(dim.strides[k]) <= 16 for k in box.in_memory())
-        most = width // total if total & (total - 1) == 0 else min(MAX_PANEL // total, width)
+        most = width // total if total & (total - 1) == 0 else min(limit // total, width)
         if not near or zeros:
             most = min(most, LANES)
+        if most < 2:
+            break
         count = (
             dim.extent if dim.extent <= most else best_step(dim.extent, halvings(most, most // 4))
         )

@@ -131,11 +131,11 @@ def _plan_map(plan: Schedule, dims: list[Dim], zeros: int) -> None:
         wider = box.unit(operand) > box.unit(0) and across.extent >= LANES
         if box.is_unit(along, 0) and (wider or along.extent < min(LANES, across.extent)):
             operand, along, across = 0, across, along
-        size = box.unit(operand)
+        size = box.operands[operand].type.itemsize
         width = MAX_LANES if across.extent <= 4 else max(MAX_LANES // size, LANES)
         rest = [dim for dim in dims if dim is not along and dim is not across]
-        plan.lanes = lane_spans(box, [along, *rest], width)
-        plan.unrolled, plan.transposes = [_tile(across, size)], True
+        plan.lanes = lane_spans(box, [along, *rest], width, limit=width)
+        plan.unrolled, plan.transposes = [_tile(across, box.unit(operand))], True
         return
     scattered = any(abs(along.strides[k]) > 4 * box.unit(k) for k in heavy_operands(box))
     plan.lanes = lane_spans(box, dims, LANES if scattered else MAX_LANES, zeros)

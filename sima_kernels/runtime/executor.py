@@ -218,12 +218,12 @@ def _separated(
 class UnaryExecutor(Executor):
     """The executor of a plan with one input and one output: `executor(x, out=None)`."""
 
-    def __call__(self, x: Any, out: Any = None) -> Array:
+    def __call__(self, x: Any, out: Any = None) -> Any:  # type: ignore[override]
         if out is None:
             out = self._allocators[0]()
         table, returns_out, _ = self._binding
         status = self._launch(table, x, out)
-        return out if returns_out and not status else self._recover(status, (x,), (out,))[0]  # type: ignore[no-any-return]
+        return out if returns_out and not status else self._recover(status, (x,), (out,))[0]
 
 
 class PipelineExecutor(Executor):
