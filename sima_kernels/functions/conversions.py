@@ -1,6 +1,7 @@
 """`dequantize`, `quantize` and `cast`."""
 
 import marshal
+from enum import Enum
 from functools import partial
 from typing import Any
 
@@ -8,9 +9,9 @@ import numpy as np
 from numpy import ndarray
 
 from sima_kernels import ops
-from sima_kernels.errors import translated
+from sima_kernels.errors import KernelError, translated
 from sima_kernels.functions import eager
-from sima_kernels.functions.eager import run_one, tensor
+from sima_kernels.functions.eager import prepared_by, run, signed, tensor
 from sima_kernels.ir.function import Symbol, Tracer
 from sima_kernels.ir.quantization import working_type
 from sima_kernels.ops.parameters import in_precision, is_whole
@@ -19,8 +20,17 @@ from sima_kernels.spec.dtypes import DType, lookup
 from sima_kernels.spec.tensor import TensorSpec
 from sima_kernels.trace.tensor import Traced, call, record, refuse_out
 
+_REMEMBERED_BYTES = 1 << 15
+_FLOATS = frozenset(map(np.dtype, ["float32"]))
+_CODES = frozenset(map(np.dtype, ["int8", "uint8", "int16", "uint16"]))
+# By place among the options: the dtypes in which scales, zero points and a bias need no preparing.
+_READY = {1: _FLOATS, 2: _FLOATS, 3: _CODES, 6: _FLOATS}
 _MODULES: dict[str, Any] = {"dequant": ops.dequant, "quant": ops.quant}
 _FIELDS = {op: tuple(module.Params.model_fields) for op, module in _MODULES.items()}
+
+
+class _Given(Enum):
+    AS_TENSOR = "the parameter is among the tensors"
 
 
 def dequantize(
@@ -40,12 +50,9 @@ def dequantize(
     >>> dequantize(np.array([0, 128, 255], np.uint8), 0.5, 128)
     array([-64. ,   0. ,  63.5], dtype=float32)
     """
-    options = (dtype, scale, divisor, zero_point, axis, block_size, bias)
-    if axis is None and bias is None and type(scale) is not ndarray:
-        return run_one(_DEQUANTIZE, x, out, options)
-    # == would take a bias of -0 for one of 0.
-    key = (*map(_by_value, options), str(bias) if isinstance(bias, float | np.generic) else None)
-    return run_one(_DEQUANTIZE, x, out, options, key)
+    if type(scale) is float and divisor is axis is block_size is bias is None:
+        return run(_DEQUANTIZE, (x,), out, (dtype, scale, None, zero_point))
+    return _convert(_DEQUANTIZE, x, out, dtype, scale, divisor, zero_point, axis, block_size, bias)
 
 
 def quantize(
@@ -67,27 +74,17 @@ def quantize(
     >>> quantize(np.array([0.5, 1.5, 300], np.float32), 1.0)
     array([  0,   2, 127], dtype=int8)
     """
-    options = (
-        dtype,
-        scale,
-        multiplier,
-        zero_point,
-        axis,
-        block_size,
-        rounding,
-        zero_point_first,
-        saturate,
-    )
+    options = dtype, scale, multiplier, zero_point, axis, block_size, rounding, zero_point_first
     if axis is None and type(scale) is not ndarray:
-        return run_one(_QUANTIZE, x, out, options)
-    return run_one(_QUANTIZE, x, out, options, tuple(map(_by_value, options)))
+        return run(_QUANTIZE, (x,), out, (*options, saturate))
+    return _convert(_QUANTIZE, x, out, *options, saturate)
 
 
 def cast(x: Any, dtype: Any, *, out: Any = None) -> Any:
     """The same numbers in another dtype: floats round once, and integers saturate."""
     if isinstance(x, Symbol):
         return x._record("cast", (x,), _name(dtype))
-    return run_one(_CAST, x, out, (dtype,))
+    return run(_CAST, (x,), out, (dtype,))
 
 
 def _name(dtype: Any) -> str:
@@ -118,41 +115,56 @@ def _record(op: str, x: Any, dtype: Any, fields: dict[str, Any]) -> Traced:
     return _as_array_type(record(build, x, *traced.values()))
 
 
-def _by_value(option: Any) -> Any:
-    """What stands for a small array or a list of parameters in a cache key."""
-    if type(option) is ndarray and option.nbytes <= eager.SHORTCUT_BYTES:
-        return option.dtype, option.shape, option.tobytes()
-    if type(option) is list and len(option) <= 4096 and set(map(type, option)) <= {int, float}:
-        return marshal.dumps(option, 2)
-    return option
+def _convert(make: eager.Build, x: Any, out: Any, *options: Any) -> Any:
+    """A conversion with array parameters. Those that a kernel reads well are passed as they are."""
+    tensors, kept, key = [x], [*options], [*options]
+    for k, option in enumerate(options):
+        kind = type(option)
+        if kind is ndarray:
+            if option.size > 1 and option.dtype in _READY.get(k, ()):
+                tensors.append(option)
+                kept[k] = key[k] = _Given.AS_TENSOR
+            elif option.nbytes <= _REMEMBERED_BYTES:
+                key[k] = option.dtype, option.shape, option.tobytes()
+        elif kind is list and len(option) <= 4096 and set(map(type, option)) <= {int, float}:
+            key[k] = marshal.dumps(option, 2)
+    key[-1] = signed(key[-1])
+    try:
+        return run(make, tuple(tensors), out, tuple(kept), tuple(key))
+    except KernelError:
+        make((tensor(x),), out, *options)  # Checking in Python can name the value at fault.
+        raise
 
 
-def _prepare(op: str, x: Any, out: Any, dtype: Any, *values: Any) -> Any:
+def _prepare(op: str, tensors: tuple[Any, ...], out: Any, dtype: Any, *values: Any) -> Any:
     """Check the parameters and pass them as inputs, so that a new scale needs no new plan."""
-    fields, result = dict(zip(_FIELDS[op], values)), _name(dtype)
+    (x, *ready), result = tensors, _name(dtype)
+    fields = dict(zip(_FIELDS[op], values))
+    given = dict(zip((name for name, value in fields.items() if value is _Given.AS_TENSOR), ready))
     if any(isinstance(each, Tracer) for each in (x, *values)):
         refuse_out(out)
-        return _record(op, x, result, fields)
+        return _record(op, x, result, fields | given)
     with translated("x"):
         real = lookup(result if op == "dequant" else x.dtype)
     with translated("params"):
-        params = _MODULES[op].Params(**fields)
-        operands = {name: _operand(name, value, real) for name, value in params.given().items()}
-    if operands["zero_point"].ndim == 0 and not operands["zero_point"]:
+        params = _MODULES[op].Params(**fields | {k: TensorSpec.of(v) for k, v in given.items()})
+        operands = {k: _operand(k, v, real) for k, v in params.given().items() if k not in given}
+    offset = operands.get("zero_point")
+    if offset is not None and offset.ndim == 0 and not offset:
         del operands["zero_point"]
-    options = {name: getattr(params, name) for name in fields if name not in params.parameter_names}
-    prepared = eager.prepare(_from_operands, (x, operands), (op, result, options), out)
+    options = {name: value for name, value in params if name not in params.parameter_names}
+    prepared = eager.prepare(_from_operands, (x, given | operands), out, op, result, options)
     return prepared._replace(operands=[*operands.values()])
-
-
-_DEQUANTIZE, _QUANTIZE = partial(_prepare, "dequant"), partial(_prepare, "quant")
-_CAST = eager.on_one(_cast)
 
 
 def _from_operands(
     x: Traced, operands: dict[str, Traced], op: str, dtype: str, options: dict[str, Any]
 ) -> Traced:
     return _record(op, x, dtype, operands | options)
+
+
+_DEQUANTIZE, _QUANTIZE = partial(_prepare, "dequant"), partial(_prepare, "quant")
+_CAST = prepared_by(_cast)
 
 
 def _operand(name: str, value: Any, real: DType) -> Any:
@@ -165,10 +177,11 @@ def _operand(name: str, value: Any, real: DType) -> Any:
     return whole.astype(np.int16 if small else np.int32)
 
 
+@prepared_by
 def _dynamic_quantize(x: Traced) -> Any:
     return call("dynamic_quantize", x)
 
 
 def dynamic_quantize(x: Any, *, out: Any = None) -> Any:
     """ONNX's DynamicQuantizeLinear: uint8 codes, their scale and their zero point."""
-    return eager.run(_dynamic_quantize, (tensor(x),), (), out)
+    return run(_dynamic_quantize, (x,), out, ())

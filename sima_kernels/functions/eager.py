@@ -1,27 +1,25 @@
 """Running one traced op at once, through bounded caches of compiled plans."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from numpy import generic, ndarray
+from numpy import floating, generic, ndarray
 
 from sima_kernels.errors import KernelError, translated
 from sima_kernels.ir.function import Tracer
+from sima_kernels.trace.compiled import MAX_CACHED, Cache, Compiled, Shortcut
 from sima_kernels.trace.graph import trace
-from sima_kernels.trace.jitting import MAX_CACHED, Cache, Compiled
 from sima_kernels.trace.tensor import as_numbers, refuse_out
 from sima_kernels.trace.trees import as_leaf, flatten, is_static, map_leaves
 
 Build = Callable[..., Any]
 
 cache: Cache[Compiled] = Cache()
-# The shortcut is bounded only by count, so it holds nothing larger than this.
-SHORTCUT_BYTES = 1 << 16
 
 
 class Prepared(NamedTuple):
-    """A compiled call, and the inputs that follow the first."""
+    """A compiled call, and the inputs that it takes after the caller's tensors."""
 
     compiled: Compiled
     operands: Sequence[Any] = ()
@@ -42,73 +40,63 @@ def _plain(option: Any, path: str) -> Any:
     return option if is_static(option) else as_leaf(option).tolist()
 
 
-def prepare(build: Build, tensors: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
+def prepare(build: Build, tensors: tuple[Any, ...], out: Any, *options: Any) -> Any:
     """`build(*tensors, *options)`: its result if a tensor is traced, and otherwise Prepared."""
-    options = map_leaves(_plain, options)
     key: list[Any] = [build]
+    if flatten((*tensors, *options, out), key, []) and (compiled := cache.entries.get(tuple(key))):
+        return Prepared(compiled)
+    options, key = map_leaves(_plain, options), [build]
     if not flatten((*tensors, *options, out), key, []):
         refuse_out(out)
         return build(*tensors, *options)
     compiled = cache.entries.get(tuple(key))
     if compiled is None:
-        compiled = Compiled(trace(lambda x, *others: build(x, *others, *options), tensors, {}), out)
+        compiled = Compiled(trace(lambda *inputs: build(*inputs, *options), tensors, {}), out)
         cache.add(tuple(key), compiled, compiled.size)
     return Prepared(compiled)
 
 
-def run(build: Build, tensors: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
-    """`build(*tensors, *options)`: recorded if a tensor is traced, and otherwise computed."""
-    key: list[Any] = [build]
-    arrays: list[Any] = []
-    concrete = flatten((*tensors, *options, out), key, arrays)
-    if concrete and (compiled := cache.entries.get(tuple(key))):
-        return compiled(arrays)
-    prepared = prepare(build, tensors, options, out)
-    if not isinstance(prepared, Prepared):
-        return prepared
-    arrays = []
-    flatten((*tensors, out), [], arrays)
-    return prepared.compiled(arrays)
-
-
-def on_one(build: Build) -> Build:
-    """What `run_one` takes, for a `build` of one tensor."""
-    return lambda x, out, *options: prepare(build, (x,), options, out)
+def prepared_by(build: Build) -> Build:
+    """What `run` takes, for a function of traced tensors and then options."""
+    return partial(prepare, build)
 
 
 @lru_cache(maxsize=MAX_CACHED, typed=True)
-def _shortcut(*key: Any) -> list[Any]:
+def _slot(*key: Any) -> list[Shortcut]:
     return []
 
 
-def run_one(make: Build, x: Any, out: Any, options: tuple[Any, ...], key: Any = None) -> Any:
-    """As `run` for `make(x, out, *options)`, in a fraction of the time on a repeated call.
+def run(
+    make: Build, tensors: tuple[Any, ...], out: Any, options: tuple[Any, ...], key: Any = None
+) -> Any:
+    """Compute what `make(tensors, out, *options)` prepares, or give what it traced.
 
-    `key` stands for the options if they cannot be compared by value themselves.
+    A repeated call is found by its first tensor and its options, or by `key` if `==` cannot
+    compare those. The executor notices if any other tensor differs.
     """
-    slot = None
+    x, slot = tensors[0], None
     if type(x) is ndarray:
         try:
-            if out is None:
-                slot = _shortcut(make, x.shape, x.strides, x.dtype, *(key or options))
-                if slot:
-                    return slot[0]([x, *slot[1]])
-            elif type(out) is ndarray:
-                like = x.shape, x.strides, x.dtype, out.shape, out.strides, out.dtype
-                slot = _shortcut(make, like, *(key or options))
-                if slot:
-                    return slot[0]([x, *slot[1], out])
+            slot = _slot(make, x.shape, x.strides, x.dtype, out is None, *(key or options))
         except TypeError:  # An option is not hashable.
-            pass
-    x = tensor(x)
-    prepared = make(x, out, *options)
+            slot = None
+        if slot and (result := slot[0](tensors, out)) is not None:
+            return result
+    tensors = tuple(map(tensor, tensors))
+    prepared = make(tensors, out, *options)
     if not isinstance(prepared, Prepared):
         return prepared
-    if slot is not None and prepared.compiled.size <= SHORTCUT_BYTES and _immutable(key or options):
-        slot[:] = prepared
-    arrays = [x, *prepared.operands]
+    arrays = [*tensors, *prepared.operands]
     flatten((out,), [], arrays)
-    return prepared.compiled(arrays)
+    result = prepared.compiled(arrays)
+    if slot is not None and _immutable(key or options):
+        slot[:] = filter(None, [prepared.compiled.shortcut(prepared.operands)])
+    return result
+
+
+def signed(value: Any) -> Any:
+    """For a key: the value, or its text if it is a zero, since `==` takes -0 for 0."""
+    return str(value) if isinstance(value, float | floating) and not value else value
 
 
 def _immutable(value: Any) -> bool:

@@ -2,38 +2,51 @@
 
 from typing import Any
 
-from sima_kernels.functions.eager import on_one, run, run_one, tensor
+from sima_kernels.functions.eager import prepared_by, run, signed, tensor
 from sima_kernels.ir.function import Tracer
-from sima_kernels.trace.tensor import lift
+
+_NUMBERS = (int, float, bool)
 
 
-def _operand(value: Any) -> Any:
-    """Python's numbers stay as they are, so that they adapt to the other operands' dtype."""
-    return value if type(value) in (int, float, bool) else tensor(value)
-
-
-def _build(operands: list[Any], op: str) -> Any:
-    if not any(isinstance(each, Tracer) for each in operands):
-        operands = [lift(operands[0]), *operands[1:]]
+@prepared_by
+def _build(*arguments: Any) -> Any:
+    """The tensors, the op's name, then for each operand a number, or None for the next tensor."""
+    at = next(k for k, argument in enumerate(arguments) if isinstance(argument, str))
+    tensors = iter(arguments[:at])
+    operands = tuple(next(tensors) if each is None else each for each in arguments[at + 1 :])
     tracer = next(each for each in operands if isinstance(each, Tracer))
-    return tracer._record(op, tuple(operands))
+    return tracer._record(arguments[at], operands)
 
 
-_SIGMOID = on_one(lambda x: _build([x], "sigmoid"))
+def _apply(op: str, out: Any, first: Any, *others: Any) -> Any:
+    """Python's numbers stay options, so that they adapt to the tensors' dtype."""
+    tensors, options, key = [], [op], [op]
+    for operand in (first, *others):
+        if type(operand) in _NUMBERS:
+            options.append(operand)
+            key.append(signed(operand))
+        else:
+            tensors.append(operand)
+            options.append(None)  # type: ignore[arg-type]
+            key.append("")
+    if not tensors:
+        return _apply(op, out, tensor(first), *others)
+    return run(_build, tuple(tensors), out, tuple(options), tuple(key))
 
 
 def sigmoid(x: Any, *, out: Any = None) -> Any:
     """`1 / (1 + exp(-x))`, without overflow."""
-    return run_one(_SIGMOID, x, out, ())
+    return run(_build, (x,), out, ("sigmoid", None))
 
 
 def where(c: Any, a: Any, b: Any, *, out: Any = None) -> Any:
     """As `numpy.where`."""
-    return run(_build, ([_operand(c), _operand(a), _operand(b)],), ("where",), out)
+    return _apply("where", out, c, a, b)
 
 
 def clip(x: Any, lo: Any, hi: Any, *, out: Any = None) -> Any:
     """As `numpy.clip`; a bound may be None."""
-    op = "clip" if lo is not None and hi is not None else "maximum" if hi is None else "minimum"
-    bounds = [_operand(bound) for bound in (lo, hi) if bound is not None] or [_operand(x)]
-    return run(_build, ([_operand(x), *bounds],), (op,), out)
+    if lo is None or hi is None:
+        bound = next((each for each in (lo, hi) if each is not None), x)
+        return _apply("maximum" if hi is None else "minimum", out, x, bound)
+    return _apply("clip", out, x, lo, hi)

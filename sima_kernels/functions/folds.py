@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from sima_kernels.errors import invalid, translated
-from sima_kernels.functions.eager import on_one, run, run_one, tensor
+from sima_kernels.functions.eager import prepared_by, run, tensor
 from sima_kernels.ir.expr import placeholder
 from sima_kernels.ir.function import Constant, Function
 from sima_kernels.ir.monoids import MONOIDS, Monoid
@@ -43,18 +43,18 @@ def _named(function: Any, name: str, doc: str) -> Any:
 
 
 def _reduction(op: str) -> Reduction:
-    @on_one
+    @prepared_by
     def build(x: Traced, axis: Any, keepdims: bool) -> Any:
         return call(op, x, axis=axis, keepdims=keepdims)
 
     def reduction(x: Any, axis: Any = None, *, keepdims: bool = False, out: Any = None) -> Any:
-        return run_one(build, x, out, (axis, keepdims))
+        return run(build, (x,), out, (axis, keepdims))
 
     return _named(reduction, op, f"As `numpy.{op}`, with its result type.")  # type: ignore[no-any-return]
 
 
 def _scan(op: str) -> Scan:
-    @on_one
+    @prepared_by
     def build(x: Traced, axis: int | None, reverse: bool, inclusive: bool, dtype: Any) -> Any:
         return call(op, x, axis=axis, reverse=reverse, inclusive=inclusive, dtype=dtype)
 
@@ -67,7 +67,7 @@ def _scan(op: str) -> Scan:
         dtype: Any = None,
         out: Any = None,
     ) -> Any:
-        return run_one(build, x, out, (axis, reverse, inclusive, dtype))
+        return run(build, (x,), out, (axis, reverse, inclusive, dtype))
 
     doc = f"As MLX's `{op}`, except that integer sums and products widen unless `dtype` is given."
     return _named(running, op, doc)  # type: ignore[no-any-return]
@@ -98,26 +98,29 @@ def scan(
     return _SCANS[monoid](x, axis, reverse=reverse, inclusive=inclusive, dtype=dtype, out=out)
 
 
-@on_one
+@prepared_by
 def _softmax(x: Traced, axis: int) -> Any:
     return call("softmax", x, axis=axis)
 
 
 def softmax(x: Any, axis: int = -1, *, out: Any = None) -> Any:
     """`exp(x - max) / sum` along an axis."""
-    return run_one(_softmax, x, out, (axis,))
+    return run(_softmax, (x,), out, (axis,))
 
 
+@prepared_by
 def _dot(a: Traced, b: Traced, ring: Ring | None, dtype: Any) -> Any:
     return call("dot", a, b, ring=ring, dtype=dtype)
 
 
 def dot(a: Any, b: Any, *, ring: Ring | None = None, dtype: Any = None, out: Any = None) -> Any:
     """`a @ b` over a ring. Give integers a `dtype` wide enough for their sums, such as int32."""
-    return run(_dot, (tensor(a, "a"), tensor(b, "b")), (ring, dtype), out)
+    return run(_dot, (a, b), out, (ring, dtype))
 
 
-def _general(inputs: Sequence[Traced], params: general.Params) -> Any:
+@prepared_by
+def _general(*arguments: Any) -> Any:
+    *inputs, params = arguments
     return call(
         "map_reduce", *inputs, **{name: getattr(params, name) for name in params.model_fields_set}
     )
@@ -156,6 +159,8 @@ def map_reduce_post(
     for field, given in (("inputs", inputs), ("post_inputs", post_inputs), ("loops", loops)):
         if not isinstance(given, list | tuple):
             raise invalid(field, f"expected a list or a tuple, got {type(given).__name__}")
+    if not inputs and not post_inputs:
+        raise invalid("inputs", "must hold at least one array")
     folded = [tensor(each, f"inputs[{k}]") for k, each in enumerate(inputs)]
     extra = [tensor(each, f"post_inputs[{k}]") for k, each in enumerate(post_inputs)]
 
@@ -190,7 +195,7 @@ def map_reduce_post(
             out_map=written,
             sched=sched,
         )
-    return run(_general, (folded + extra,), (params,), out)
+    return run(_general, (*folded, *extra), out, (params,))
 
 
 def map_reduce(

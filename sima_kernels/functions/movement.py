@@ -1,55 +1,64 @@
 """Repeating, joining, padding and indexing."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from sima_kernels.errors import invalid
-from sima_kernels.functions.eager import run, tensor
-from sima_kernels.trace.tensor import Traced, call
+from sima_kernels.functions.eager import Build, prepared_by, run, signed
+from sima_kernels.trace.tensor import call
 
 
-def _build(tensors: Sequence[Traced], op: str, params: dict[str, Any]) -> Any:
-    return call(op, *tensors, **params)
+def _op(op: str, *names: str) -> Build:
+    """An op whose tensors are followed by the values of these parameters."""
+
+    def build(*arguments: Any) -> Any:
+        return call(op, *arguments[: -len(names)], **dict(zip(names, arguments[-len(names) :])))
+
+    return prepared_by(build)
+
+
+_BROADCAST, _PAD = _op("broadcast", "shape"), _op("pad", "widths", "mode", "value")
+_CONCAT, _GATHER, _TAKE, _SCATTER = (
+    _op(op, "axis") for op in ("concat", "gather", "take", "scatter")
+)
+
+
+def _frozen(option: Any) -> Any:
+    return tuple(map(_frozen, option)) if type(option) is list else option
 
 
 def broadcast(x: Any, shape: Sequence[int], *, out: Any = None) -> Any:
     """As `numpy.broadcast_to`, but the result has memory of its own."""
-    return run(_build, ([tensor(x)],), ("broadcast", {"shape": shape}), out)
+    return run(_BROADCAST, (x,), out, (_frozen(shape),))
 
 
 def concat(xs: Sequence[Any], axis: int = 0, *, out: Any = None) -> Any:
     """As `numpy.concatenate`."""
-    if not isinstance(xs, Iterable):
-        raise invalid("xs", f"expected a list of arrays, got {type(xs).__name__}")
-    return run(_build, ([tensor(x, "xs") for x in xs],), ("concat", {"axis": axis}), out)
+    tensors = tuple(xs) if hasattr(xs, "__iter__") else ()
+    if not tensors:
+        raise invalid("xs", f"expected a list of at least one array, got {xs!r}")
+    return run(_CONCAT, tensors, out, (axis,))
 
 
 def pad(x: Any, widths: Any, *, mode: str = "constant", value: Any = 0, out: Any = None) -> Any:
     """As `numpy.pad`, with the modes `constant` and `edge`."""
-    return run(
-        _build, ([tensor(x)],), ("pad", {"widths": widths, "mode": mode, "value": value}), out
-    )
-
-
-def _indexed(x: Traced, index: Traced, op: str, axis: int) -> Any:
-    return call(op, x, index, axis=axis)
+    return run(_PAD, (x,), out, (widths, mode, value), (_frozen(widths), mode, signed(value)))
 
 
 def gather(x: Any, index: Any, axis: int, *, out: Any = None) -> Any:
     """As `torch.gather`. An index out of range is an error."""
-    return run(_indexed, (tensor(x), tensor(index, "index")), ("gather", axis), out)
+    return run(_GATHER, (x, index), out, (axis,))
 
 
 def take(x: Any, index: Any, axis: int, *, out: Any = None) -> Any:
     """As `numpy.take`, with a 1-D index."""
-    if isinstance(index, list | tuple) and not index:
+    if type(index) in (list, tuple) and not index:
         index = np.zeros(0, np.int64)
-    return run(_indexed, (tensor(x), tensor(index, "index")), ("take", axis), out)
+    return run(_TAKE, (x, index), out, (axis,))
 
 
 def scatter(x: Any, index: Any, updates: Any, axis: int, *, out: Any = None) -> Any:
     """As `Tensor.scatter`: a copy of `x` with updates, of which the last duplicate wins."""
-    tensors = [tensor(x), tensor(index, "index"), tensor(updates, "updates")]
-    return run(_build, (tensors,), ("scatter", {"axis": axis}), out)
+    return run(_SCATTER, (x, index, updates), out, (axis,))

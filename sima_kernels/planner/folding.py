@@ -1,7 +1,7 @@
 """Schedules for folds: lanes along the reduced loop, or across results."""
 
 from collections.abc import Sequence
-from math import prod
+from math import inf, prod
 
 from sima_kernels.ir.index import NeedsStaging
 from sima_kernels.ir.nest import WAYS
@@ -58,7 +58,8 @@ def _lanes_along(box: Box, dims: Sequence[Dim], small: bool) -> int:
     size, few = box.unit(main), prod(dim.extent for dim in dims) < LANES // 2
     # Merging costs a few instructions for each state of each result, which short rows cannot repay.
     enough = LANES if few else max(LANES * len(fold.state) ** 2, 64 * len(fold.state) ** 2 // size)
-    if small or not possible or longest.extent < enough or not (few or box.is_unit(longest, main)):
+    nearest = all(abs(longest.strides[main]) <= abs(dim.strides[main] or inf) for dim in dims)
+    if small or not possible or longest.extent < enough or not (few or nearest):
         return 0
     widest = max(size, max(state.type.itemsize for state in fold.state) // 2)
     return min(

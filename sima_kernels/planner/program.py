@@ -4,6 +4,7 @@ Its bases are the inputs, the outputs, the workspace and the constants, in that 
 """
 
 from collections.abc import Sequence
+from ctypes import addressof, c_char
 from functools import cached_property
 from itertools import groupby
 from math import inf
@@ -142,7 +143,12 @@ def _place(lifetimes: dict[Buffer, tuple[int, int]], base: int) -> int:
     return total
 
 
+def alignment_gap(memory: Array) -> int:
+    """The bytes from the start of writable memory to its first aligned address."""
+    return -addressof(c_char.from_buffer(memory)) % ALIGNMENT  # type: ignore[arg-type]
+
+
 def aligned_bytes(size: int, *, zeroed: bool = False) -> Array:
     memory = (np.zeros if zeroed else np.empty)(size + ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % ALIGNMENT
+    start = alignment_gap(memory)
     return memory[start : start + size]

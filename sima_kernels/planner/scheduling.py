@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from math import gcd, prod
 
+from sima_kernels.ir.expr import cost
 from sima_kernels.ir.index import NeedsStaging
 from sima_kernels.planner import folding
 from sima_kernels.planner.box import Box
@@ -21,8 +22,8 @@ from sima_kernels.planner.schedule import (
 )
 from sima_kernels.spec.strides import Dim
 
-# Below this many elements a box is not worth a kernel of its own shape.
-SMALL_BOX = 256
+# Below this many instructions a box is not worth a kernel of its own shape.
+SMALL_BOX = 1024
 BULK_BYTES = 1 << 16
 
 
@@ -64,7 +65,10 @@ def _schedule(box: Box, zeros: int) -> Schedule:
     blocked = [k for k, dim in enumerate(box.dims) if any(dim.strides[each] for each in indirect)]
     dims = box.dims[: min(blocked, default=len(box.dims))]
     # Gathers go by the length of a row alone, so that the number of rows compiles nothing.
-    small = box.points * box.steps < SMALL_BOX and not box.has_run_time_offsets()
+    small = (
+        box.points * box.steps * max(cost(box.roots), 4) < SMALL_BOX
+        and not box.has_run_time_offsets()
+    )
     if dims and _is_bulk(box, dims[0]):
         plan.lanes, plan.in_bulk = [Span(dims[0], 1)], True
         return plan

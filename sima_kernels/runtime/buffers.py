@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from math import prod
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from sima_kernels.errors import KernelError
 from sima_kernels.limits import MAX_RANK
-from sima_kernels.planner.program import aligned_bytes
+from sima_kernels.planner.program import ALIGNMENT, alignment_gap
 from sima_kernels.spec.arrays import Array, as_array, is_array
 from sima_kernels.spec.strides import reach, same_strides
 from sima_kernels.spec.tensor import TensorSpec
@@ -106,7 +107,7 @@ def check_storage(
         )
     if not contiguous:
         raise _refuse(port, f"is not contiguous, as raw storage for {spec.summary()} must be")
-    _check_size(port, int(np.prod(shape, dtype=np.int64)) * dtype.itemsize)
+    _check_size(port, prod(shape) * dtype.itemsize)
 
 
 def _check_size(port: Port, size: int) -> None:
@@ -193,11 +194,19 @@ def result_of(spec: TensorSpec, storage: Array) -> Array:
 
 def allocator(spec: TensorSpec, *, aligned: bool) -> Callable[[], Array]:
     """Makes fresh outputs, with zeros in whatever bytes the executor leaves alone."""
-    size = spec.requirements.storage_bytes
-    gaps = spec.has_gaps
-    if not aligned and not gaps and size < ALIGNED_FROM_BYTES:
-        if spec.strides is None:
-            return partial(np.empty, size, np.dtype(np.uint8))
-        if spec.is_row_major and size == spec.elements * spec.type.itemsize:
-            return partial(np.empty, spec.shape, spec.type.numpy)
-    return lambda: result_of(spec, aligned_bytes(size, zeroed=gaps))
+    size, new = spec.requirements.storage_bytes, np.zeros if spec.has_gaps else np.empty
+    byte = np.dtype(np.uint8)
+    form: tuple[Any, ...] = (size,), byte, 0, (1,)
+    if spec.strides is not None:
+        form = spec.shape, spec.type.numpy, spec.offset if spec.elements else 0, spec.strides
+    shape, dtype, offset, strides = form
+
+    def at_aligned_address() -> Array:
+        memory = new(size + ALIGNMENT, byte)
+        return np.ndarray(shape, dtype, memory, alignment_gap(memory) + offset, strides)
+
+    if aligned or size >= ALIGNED_FROM_BYTES:
+        return at_aligned_address
+    if size == prod(shape) * dtype.itemsize and (spec.is_row_major or spec.strides is None):
+        return partial(new, shape, dtype)
+    return lambda: np.ndarray(shape, dtype, new(size, byte), offset, strides)

@@ -4,7 +4,9 @@ Python checks arguments once, and records what they looked like in a binding. Wh
 look the same, the native executor needs nothing more from Python.
 """
 
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import combinations
 from typing import Any, NamedTuple, Protocol
 
@@ -114,10 +116,11 @@ class Executor:
         status = self._launch(table, *inputs, *outputs)
         return outputs if returns_out and not status else self._recover(status, inputs, outputs)
 
-    def run_tensors(self, arrays: Sequence[Array]) -> None:
-        """The shortest way in: the inputs and then the outputs, each the tensor itself."""
-        if status := self._launch(self._binding[0], *arrays):
-            self._recover(status, arrays[: len(self._inputs)], arrays[len(self._inputs) :])
+    def bound(self) -> Callable[..., int]:
+        """`f(*inputs, *outputs)`, which runs and gives 0 if they look like the last call's."""
+        launch = partial(self._launch, self._binding.table)
+        launch.keeps_alive = self, self._binding  # type: ignore[attr-defined]
+        return launch
 
     def _recover(
         self, status: int, inputs: Sequence[Any], outputs: Sequence[Any]
@@ -238,17 +241,16 @@ class PipelineExecutor(Executor):
         return dict(zip(self._output_names, results))
 
     def __call__(self, /, *inputs: Any, out: Any = None, **named: Any) -> dict[str, Array]:
+        if type(out) is dict and not named and (*out,) == self._output_names:
+            table, returns_out, _ = self._binding
+            if returns_out and not self._launch(table, *inputs, *out.values()):
+                return out
         if named or len(inputs) != len(self._input_names) or (inputs and type(inputs[0]) is dict):
             inputs = buffers.arrange(self._input_names, inputs, named)
-        if out is None:
-            outputs = [allocate() for allocate in self._allocators]
-        elif type(out) is dict and tuple(out) == self._output_names:
-            outputs = list(out.values())
-            results = self.run(inputs, outputs)
-            return out if results is outputs else self._packaged(results)
-        else:
-            outputs = self._some_outputs(out)
-        return self._packaged(self.run(inputs, outputs))
+        outputs = [make() for make in self._allocators] if out is None else self._some_outputs(out)
+        results = dict(zip(self._output_names, self.run(inputs, outputs)))
+        same = type(out) is dict and (*out,) == self._output_names
+        return out if same and all(map(operator.is_, out.values(), results.values())) else results
 
     def _some_outputs(self, out: Any) -> list[Any]:
         """`out` in order. Outputs that it leaves out are allocated."""

@@ -10,9 +10,9 @@ from sima_kernels.ir.function import Function
 from sima_kernels.plan import Plan, resolve_axis
 from sima_kernels.spec.fields import whole_number
 from sima_kernels.spec.tensor import TensorSpec
+from sima_kernels.trace.compiled import Cache, Compiled, shaped
 from sima_kernels.trace.flags import InTracing, in_tracing
 from sima_kernels.trace.graph import trace
-from sima_kernels.trace.jitting import Cache, Compiled, shaped
 from sima_kernels.trace.tensor import Node, Traced, as_numbers, call, lift, record, replay
 from sima_kernels.trace.trees import as_leaf, flatten, is_static, map_leaves
 

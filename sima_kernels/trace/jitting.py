@@ -4,103 +4,18 @@ import inspect
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial, update_wrapper
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-from sima_kernels.errors import KernelError, translated
+from numpy import ndarray
+
 from sima_kernels.ir.function import Tracer
 from sima_kernels.pipeline import Pipeline
-from sima_kernels.runtime import buffers
 from sima_kernels.spec.tensor import TensorSpec
+from sima_kernels.trace.compiled import MAX_CACHED, Cache, Compiled, Shortcut
 from sima_kernels.trace.flags import state
-from sima_kernels.trace.graph import RESULT, Graph, trace
+from sima_kernels.trace.graph import Graph, trace
 from sima_kernels.trace.tensor import lift, refuse_out
 from sima_kernels.trace.trees import as_leaf, flatten, is_static, map_leaves
-
-MAX_CACHED = 512
-MAX_CACHED_BYTES = 256 << 20
-_Entry = TypeVar("_Entry")
-
-
-class Cache(Generic[_Entry]):
-    """Forgets its oldest entries beyond a count or a total size. Read it through `entries`."""
-
-    def __init__(self) -> None:
-        self.entries: dict[Any, _Entry] = {}
-        self._sizes: dict[Any, int] = {}
-
-    def add(self, key: Any, entry: _Entry, size: int = 0) -> _Entry:
-        self.entries[key], self._sizes[key] = entry, size
-        # Works on a copy and takes no lock, so that neither another thread nor fork can stall it.
-        sizes = self._sizes.copy()
-        total, left = sum(sizes.values()), len(sizes)
-        for oldest, freed in sizes.items():
-            if oldest is key or (left <= MAX_CACHED and total <= MAX_CACHED_BYTES):
-                break
-            self.entries.pop(oldest, None)
-            self._sizes.pop(oldest, None)
-            total, left = total - freed, left - 1
-        return entry
-
-
-class Compiled:
-    """A graph's executor: from the arguments' arrays, in order, to the tree of results."""
-
-    def __init__(self, graph: Graph, out: Any = None, *, keep_all: bool = False) -> None:
-        outs: list[Any] = []
-        if out is not None and not (flatten((out,), [], outs) and outs):
-            raise KernelError(
-                "invalid_buffer", "out", f"expected an array, got {type(out).__name__}"
-            )
-        if outs and _paths(out) != _paths(graph.tree):
-            problem = f"has arrays at {_paths(out)}, but the results are at {_paths(graph.tree)}"
-            raise KernelError(
-                "invalid_buffer", "out", f"{problem}; match their structure and order"
-            )
-        specs = [_out_spec(out, value.spec) for out, value in zip(outs, graph.outputs.values())]
-        self.pipeline = graph.pipeline(specs, keep_all=keep_all)
-        self.tree = graph.tree
-        self.size = self.pipeline.workspace_bytes + self.pipeline.program.constants.nbytes
-        self._count = len(graph.inputs)
-        fresh = self.pipeline.output_specs[len(outs) :]
-        self._allocators = [buffers.allocator(spec, aligned=False) for spec in fresh]
-        self._run = self.pipeline.compile().run_tensors
-
-    def __call__(self, arrays: list[Any]) -> Any:
-        """`arrays` are the arguments' and those of `out`; fresh results are added to them."""
-        for allocate in self._allocators:
-            arrays.append(allocate())
-        self._run(arrays)
-        return (
-            arrays[self._count] if self.tree is RESULT else shaped(self.tree, arrays[self._count :])
-        )
-
-
-def shaped(tree: Any, results: Sequence[Any]) -> Any:
-    """A graph's tree of results, with these arrays in it."""
-    if type(tree) is tuple and len(tree) == tree.count(RESULT):
-        return tuple(results[: len(tree)])
-    if type(tree) is dict and len(tree) == [*tree.values()].count(RESULT):
-        return dict(zip(tree, results))
-    remaining = iter(results)
-    return map_leaves(lambda leaf, path: next(remaining) if leaf is RESULT else leaf, tree)
-
-
-def _paths(tree: Any) -> list[str]:
-    found: list[str] = []
-    map_leaves(lambda leaf, path: is_static(leaf) or found.append(path), tree)  # type: ignore[func-returns-value]
-    return found
-
-
-def _out_spec(out: Any, result: TensorSpec) -> TensorSpec:
-    if (out.shape, out.dtype) != (result.shape, result.type.numpy):
-        problem = f"is {out.dtype} {out.shape}, but the result is {result.dtype} {result.shape}"
-        raise KernelError("invalid_buffer", "out", problem)
-    with translated("out"):
-        spec = TensorSpec.of(out)
-        if spec.dtype != result.dtype:  # uint3, uint5 and uint6 live in uint8 arrays.
-            spec = spec.model_copy(update={"dtype": result.dtype}).unpacked()
-        spec.require_writable()
-    return spec
 
 
 class Retained(NamedTuple):
@@ -118,6 +33,7 @@ class Jitted:
         self.function, self.shapeless = function, shapeless
         self.graph: Retained | None = None
         self._compiled: Cache[Compiled] = Cache()
+        self._shortcuts: dict[Any, Shortcut | None] = {}
         self._graphs: Cache[Graph] = Cache()
         code = getattr(inspect.unwrap(function), "__code__", None)
         self._has_own_out = (
@@ -143,9 +59,21 @@ class Jitted:
         )
 
     def __call__(self, /, *args: Any, **options: Any) -> Any:
+        out = options.pop("out", None) if options and not self._has_own_out else None
+        quick = None
+        if (
+            args
+            and not options
+            and type(args[0]) is ndarray
+            and not (state.traces or state.retainers)
+        ):
+            quick = args[0].shape, args[0].dtype, out is None
+            if (shortcut := self._shortcuts.get(quick)) and (
+                done := shortcut(args, out)
+            ) is not None:
+                return done
         key: list[Any] = [len(args)]
         arrays: list[Any] = []
-        out = options.pop("out", None) if options and not self._has_own_out else None
         if state.traces or not flatten((*args, options or None, out), key, arrays):
             refuse_out(out)
             args, options = map_leaves(_in_trace, (args, options))
@@ -156,7 +84,12 @@ class Jitted:
         if compiled is None:
             compiled = Compiled(self._graph(args, options, arrays), out)
             self._compiled.add(tuple(key), compiled, compiled.size)
-        return compiled(arrays)
+        result = compiled(arrays)
+        if quick and all(type(arg) is ndarray for arg in args):
+            if len(self._shortcuts) >= MAX_CACHED:
+                self._shortcuts.clear()
+            self._shortcuts[quick] = compiled.shortcut()
+        return result
 
     def _graph(self, args: Sequence[Any], options: dict[str, Any], arrays: Sequence[Any]) -> Graph:
         """The trace for these arguments, which when shapeless is an earlier one replayed."""

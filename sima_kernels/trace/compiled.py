@@ -1,0 +1,123 @@
+"""Compiled graphs, and the bounded cache that holds them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
+
+from sima_kernels.errors import KernelError, translated
+from sima_kernels.runtime import buffers
+from sima_kernels.spec.tensor import TensorSpec
+from sima_kernels.trace.graph import RESULT, Graph
+from sima_kernels.trace.trees import flatten, is_static, map_leaves
+
+MAX_CACHED = 512
+MAX_CACHED_BYTES = 256 << 20
+# Shortcuts are bounded only by their number, so none holds more memory than this.
+SHORTCUT_BYTES = 1 << 18
+Shortcut = Callable[[Sequence[Any], Any], Any]
+_Entry = TypeVar("_Entry")
+
+
+class Cache(Generic[_Entry]):
+    """Forgets its oldest entries beyond a count or a total size. Read it through `entries`."""
+
+    def __init__(self) -> None:
+        self.entries: dict[Any, _Entry] = {}
+        self._sizes: dict[Any, int] = {}
+
+    def add(self, key: Any, entry: _Entry, size: int = 0) -> _Entry:
+        self.entries[key], self._sizes[key] = entry, size
+        # Works on a copy and takes no lock, so that neither another thread nor fork can stall it.
+        sizes = self._sizes.copy()
+        total, left = sum(sizes.values()), len(sizes)
+        for oldest, freed in sizes.items():
+            if oldest is key or (left <= MAX_CACHED and total <= MAX_CACHED_BYTES):
+                break
+            self.entries.pop(oldest, None)
+            self._sizes.pop(oldest, None)
+            total, left = total - freed, left - 1
+        return entry
+
+
+class Compiled:
+    """A graph's executor: from the arguments' arrays, in order, to the tree of results."""
+
+    def __init__(self, graph: Graph, out: Any = None, *, keep_all: bool = False) -> None:
+        outs: list[Any] = []
+        if out is not None and not (flatten((out,), [], outs) and outs):
+            raise KernelError(
+                "invalid_buffer", "out", f"expected an array, got {type(out).__name__}"
+            )
+        if outs and _paths(out) != _paths(graph.tree):
+            problem = f"has arrays at {_paths(out)}, but the results are at {_paths(graph.tree)}"
+            raise KernelError(
+                "invalid_buffer", "out", f"{problem}; match their structure and order"
+            )
+        specs = [_out_spec(out, value.spec) for out, value in zip(outs, graph.outputs.values())]
+        self.pipeline = graph.pipeline(specs, keep_all=keep_all)
+        self.tree = graph.tree
+        self.size = self.pipeline.workspace_bytes + self.pipeline.program.constants.nbytes
+        self._count = len(graph.inputs)
+        fresh = self.pipeline.output_specs[len(outs) :]
+        self._allocators = [buffers.allocator(spec, aligned=False) for spec in fresh]
+        self._executor = self.pipeline.compile()
+
+    def __call__(self, arrays: list[Any]) -> Any:
+        """`arrays` are the arguments' and those of `out`; fresh results are added to them."""
+        for allocate in self._allocators:
+            arrays.append(allocate())
+        self._executor.run(arrays[: self._count], arrays[self._count :])
+        return (
+            arrays[self._count] if self.tree is RESULT else shaped(self.tree, arrays[self._count :])
+        )
+
+    def shortcut(self, fixed: Sequence[Any] = ()) -> Shortcut | None:
+        """`f(inputs, out)`, which gives None unless they look like those of the last call.
+
+        `fixed` are further inputs.
+        """
+        launch, tree, allocators = self._executor.bound(), self.tree, self._allocators
+
+        def into(inputs: Sequence[Any], out: Any) -> Any:
+            return None if launch(*inputs, *fixed, out) else out
+
+        def fresh(inputs: Sequence[Any], out: None) -> Any:
+            result = allocators[0]()
+            return None if launch(*inputs, *fixed, result) else result
+
+        def several(inputs: Sequence[Any], out: None) -> Any:
+            results = [allocate() for allocate in allocators]
+            return None if launch(*inputs, *fixed, *results) else shaped(tree, results)
+
+        if self.size + sum(each.nbytes for each in fixed) > SHORTCUT_BYTES:
+            return None
+        if tree is RESULT:
+            return fresh if allocators else into
+        return several if allocators else None
+
+
+def shaped(tree: Any, results: Sequence[Any]) -> Any:
+    """A graph's tree of results, with these arrays in it."""
+    if type(tree) is tuple and len(tree) == tree.count(RESULT):
+        return tuple(results[: len(tree)])
+    if type(tree) is dict and len(tree) == [*tree.values()].count(RESULT):
+        return dict(zip(tree, results))
+    remaining = iter(results)
+    return map_leaves(lambda leaf, path: next(remaining) if leaf is RESULT else leaf, tree)
+
+
+def _paths(tree: Any) -> list[str]:
+    found: list[str] = []
+    map_leaves(lambda leaf, path: is_static(leaf) or found.append(path), tree)  # type: ignore[func-returns-value]
+    return found
+
+
+def _out_spec(out: Any, result: TensorSpec) -> TensorSpec:
+    if (out.shape, out.dtype) != (result.shape, result.type.numpy):
+        problem = f"is {out.dtype} {out.shape}, but the result is {result.dtype} {result.shape}"
+        raise KernelError("invalid_buffer", "out", problem)
+    with translated("out"):
+        spec = TensorSpec.of(out)
+        if spec.dtype != result.dtype:  # uint3, uint5 and uint6 live in uint8 arrays.
+            spec = spec.model_copy(update={"dtype": result.dtype}).unpacked()
+        spec.require_writable()
+    return spec
