@@ -180,7 +180,7 @@ def warm(
 ) -> None:
     """Compile specs into the cache, so that later processes start quickly."""
     from sima_kernels.errors import KernelError
-    from sima_kernels.runtime import cache, kernels, pool
+    from sima_kernels.runtime import cache, kernels
 
     options = PackOptions(stage, unpacked, channel_tiles)
 
@@ -188,7 +188,6 @@ def warm(
         before = kernels.compiled_count()
         for spec in specs.load_stages(path, options).values():
             spec.compile()
-        pool.native_address("serve")  # The cache may be used where there are more CPUs.
         if cache.last_failure:
             problem = f"cannot write to {cache.folder()}: {cache.last_failure.strerror}"
             raise KernelError("invalid_file", "SIMA_KERNELS_CACHE_DIR", problem)

@@ -52,8 +52,8 @@ def _engine() -> Any:
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), replace(host()).machine)
 
 
-def load(description: str, source: Callable[[str], str]) -> int:
-    """The address of the function `name`, which the IR `source(name)` defines."""
+def load(description: str, source: Callable[[str], str], suffix: str = "") -> int:
+    """The address of the function `name + suffix`, which the IR `source(name)` defines."""
     with _lock:
         name = "sk" + hashlib.sha256(_fingerprint() + description.encode()).hexdigest()[:40]
         engine = _engine()
@@ -64,7 +64,7 @@ def load(description: str, source: Callable[[str], str]) -> int:
                 disk.write(name, code)
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             engine.finalize_object()
-        return int(engine.get_function_address(name))
+        return int(engine.get_function_address(name + suffix))
 
 
 def address_of(kernel: Kernel) -> int:

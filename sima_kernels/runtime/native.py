@@ -4,37 +4,23 @@
 cached like a kernel's, so a warm start never imports numba.
 """
 
-import re
-from typing import TypeVar
-
-from numba import cfunc, types
-from numba.extending import register_jitable
-
 from sima_kernels.runtime import tables as t
-from sima_kernels.runtime.intrinsics import add, call, get, put, replace, stack
+from sima_kernels.runtime.intrinsics import add, call, get, native, put, replace, stack
 
 # How long a worker waits for more work before it parks.
 SPIN_NANOSECONDS = 150_000
 # Waking a parked worker costs the caller a system call, and the worker comes late.
 WAKE_NANOSECONDS = 50_000
 
-_OPTIONS = {"error_model": "numpy", "_nrt": False}
-_Function = TypeVar("_Function")
 
-
-def _helper(function: _Function) -> _Function:
-    register_jitable(no_cfunc_wrapper=True, **_OPTIONS)(function)
-    return function
-
-
-@_helper
+@native
 def _now(pool: int) -> int:
     time = stack(2)
     call(get(pool, t.CLOCK), get(pool, t.CLOCK_ID), time, 0, 0)
     return get(time, 0) * 1_000_000_000 + get(time, 1)
 
 
-@_helper
+@native
 def _run(stage: int, bases: int, first: int, end: int) -> int:
     """Rounds `first` to `end` of a stage."""
     jobs = stage + 8 * t.STAGE_HEADER
@@ -54,8 +40,8 @@ def _run(stage: int, bases: int, first: int, end: int) -> int:
     return failure
 
 
-@_helper
-def _share(pool: int, number: int) -> None:
+@native
+def _share(pool: int, number: int) -> int:
     """Run a thread's own rounds, which its cache may still hold, and then help with the others'."""
     sharing = get(pool, t.SHARING)
     turn = 0
@@ -68,8 +54,10 @@ def _share(pool: int, number: int) -> None:
                 put(pool, t.FAILURE, failure)
         else:
             turn += 1
+    return 0
 
 
+@native
 def serve(slot: int) -> int:
     pool = get(slot, t.POOL)
     since = 0
@@ -89,7 +77,7 @@ def serve(slot: int) -> int:
     return 0
 
 
-@_helper
+@native
 def _run_shared(pool: int, stage: int, bases: int, sharing: int) -> int:
     """A stage on the pool. The caller works too, and waits only for workers that have started."""
     put(pool, t.STAGE, stage)
@@ -124,7 +112,7 @@ def _run_shared(pool: int, stage: int, bases: int, sharing: int) -> int:
     return get(pool, t.FAILURE)
 
 
-@_helper
+@native
 def _address(pool: int, argument: int, known: int, view: int, writes: int) -> int:
     """Where an argument's data is, or 0 unless it looks just like the one that Python accepted."""
     put(view, t.VIEW_OWNER, 0)
@@ -145,6 +133,7 @@ def _address(pool: int, argument: int, known: int, view: int, writes: int) -> in
     return get(argument, t.ARRAY_DATA) * (differs == 0)
 
 
+@native
 def launch(pool_array: int, arguments: int, count: int) -> int:
     """`launch(binding, *inputs, *outputs)`, with CPython's METH_FASTCALL signature."""
     pool = get(pool_array, t.ARRAY_DATA)
@@ -207,14 +196,3 @@ def launch(pool_array: int, arguments: int, count: int) -> int:
         if get(views, t.VIEW * seen + t.VIEW_OWNER):
             call(get(pool, t.RELEASE_BUFFER), views + 8 * t.VIEW * seen, 0, 0, 0)
     return call(get(pool, t.NEW_INT), status, 0, 0, 0)
-
-
-def source(entry: str, name: str) -> str:
-    """The LLVM IR of `launch` or `serve` under the symbol `name`, with all else made private."""
-    function = {"launch": launch, "serve": serve}[entry]
-    signature = types.int64(*[types.int64] * function.__code__.co_argcount)
-    compiled = cfunc(signature, **_OPTIONS)(function)
-    text = re.sub(rf'@"?{re.escape(compiled.native_name)}"?', f"@{name}", compiled.inspect_llvm())
-    private = rf"^define (?!.*@{name}\()(?:linkonce_odr |weak_odr |internal |private )?"
-    text = re.sub(private, "define internal ", text, flags=re.MULTILINE)
-    return re.sub(r"^(@\S+ = )common ", r"\1internal ", text, flags=re.MULTILINE)

@@ -1,6 +1,7 @@
 """The process's worker threads, and the builtin through which Python enters the executor."""
 
 import ctypes
+import gc
 import os
 import threading
 import time
@@ -58,13 +59,21 @@ def _forget_workers() -> None:
 os.register_at_fork(after_in_child=_forget_workers)
 
 
-def native_address(entry: str) -> int:
+@cache
+def _native_address(entry: str) -> int:
     def source(name: str) -> str:
-        from sima_kernels.runtime import native
+        # Collecting garbage while numba loads and compiles finds none, and takes a tenth longer.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            from sima_kernels.runtime import intrinsics, native  # noqa: F401
 
-        return native.source(entry, name)
+            return intrinsics.module_source({"launch": name, "serve": f"{name}_serve"})
+        finally:
+            if collecting:
+                gc.enable()
 
-    return kernels.load(entry, source)
+    return kernels.load("executor", source, suffix="" if entry == "launch" else f"_{entry}")
 
 
 @cache
@@ -72,7 +81,7 @@ def launcher() -> Callable[..., int]:
     """`native.launch` as a builtin, which costs less to call than any wrapper."""
     name = ctypes.create_string_buffer(b"launch")
     definition = (ctypes.c_size_t * 4)(
-        ctypes.addressof(name), native_address("launch"), _METH_FASTCALL, 0
+        ctypes.addressof(name), _native_address("launch"), _METH_FASTCALL, 0
     )
     _immortal((name, definition))
     create = _c_function(
@@ -85,7 +94,7 @@ def start_workers(threads: int) -> None:
     """Have workers for a call on `threads` threads, or as many as the system allows."""
     if _pool[t.ASKED_WORKERS] + 1 >= threads:
         return
-    serve = native_address("serve")
+    serve = _native_address("serve")
     address = ctypes.c_void_p
     start = _c_function("PyThread_start_new_thread", ctypes.c_long, address, address)
     with _starting:
