@@ -1,12 +1,12 @@
 """One operation on declared tensors. An op is a subclass with `Params` and a `lower` method."""
 
-from functools import cached_property
 from math import prod
 from typing import TYPE_CHECKING, Annotated, Any
 
 from numpy import ndarray
 from pydantic import Field
 
+from sima_kernels.caching import cached_property
 from sima_kernels.errors import invalid, translated
 from sima_kernels.ir.nest import Nest
 from sima_kernels.limits import MAX_OPERANDS, MAX_RANK

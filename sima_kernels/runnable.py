@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from sima_kernels.caching import cached_property
 from sima_kernels.ir.nest import Nest
 from sima_kernels.planner import explain
 from sima_kernels.planner.program import Program

@@ -1,8 +1,8 @@
 """Loading: cover the keys with windows that stay between real elements, and shuffle."""
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 
+from sima_kernels.caching import cached_property
 from sima_kernels.codegen import shuffles
 from sima_kernels.codegen.builder import Value, constant
 from sima_kernels.codegen.cells import Cells, Key, Row, Vector, is_run

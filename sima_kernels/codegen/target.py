@@ -4,14 +4,15 @@ import re
 import subprocess
 import sys
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
 
+from sima_kernels.caching import cached_property
 from sima_kernels.errors import invalid
 
-_EXAMPLES = "cortex-a65 or x86-64-v3"
+_EXAMPLES = ("x86-64-v3, or the target aarch64-linux-gnu for an Arm CPU", "cortex-a65")
 _BASELINES = {"aarch64": "generic", "x86_64": "x86-64"}
 
 
@@ -139,4 +140,7 @@ def _require_known_cpu(target: Target) -> None:
         )
         if asked.returncode == 0 and b"not a recognized" not in asked.stderr:
             return
-    raise invalid("cpu", f"LLVM knows no {target.cpu[:80]!r} for {target.triple}; try {_EXAMPLES}")
+    raise invalid(
+        "cpu",
+        f"LLVM knows no {target.cpu[:80]!r} for {target.triple}; try {_EXAMPLES[target.is_arm]}",
+    )

@@ -94,7 +94,10 @@ def with_notes(case: Case, result: OutputError) -> OutputError:
     """Add what is worth knowing whether or not the spec is right."""
     notes = []
     if result.mismatches and result.max_steps < 1 + HALF_STEP / 2:
+        # Rounding moves some elements; only an offset moves nearly all of them.
+        shifted = result.mismatches > 0.9 * result.elements
         notes.append(
+            "nearly every element is one step off; check the zero point" if shifted else
             "no element is more than one step off, which is what rounding differently at an "
             "earlier stage gives; a tolerance of 1 accepts that"
         )

@@ -18,7 +18,7 @@ from sima_kernels.ops.parameters import in_precision, is_whole
 from sima_kernels.plan import Plan
 from sima_kernels.spec.dtypes import DType, lookup
 from sima_kernels.spec.tensor import TensorSpec
-from sima_kernels.trace.tensor import Traced, call, record, refuse_out
+from sima_kernels.trace.tensor import Traced, call, record, refuse_out, snapshot
 
 _REMEMBERED_BYTES = 1 << 15
 _FLOATS = frozenset(map(np.dtype, ["float32"]))
@@ -103,9 +103,10 @@ def _cast(x: Traced, dtype: Any) -> Traced:
 
 
 def _record(op: str, x: Any, dtype: Any, fields: dict[str, Any]) -> Traced:
-    """Parameters that are traced become further inputs."""
-    traced = {name: value for name, value in fields.items() if isinstance(value, Traced)}
-    result = _name(dtype)
+    """Parameters that are traced become further inputs, in the order that the plan takes them."""
+    in_order = _MODULES[op].Params.parameter_names
+    traced = {name: fields[name] for name in in_order if isinstance(fields.get(name), Traced)}
+    result, fields = _name(dtype), snapshot(fields)
 
     def build(spec: TensorSpec, *specs: TensorSpec) -> Plan:
         output = {"shape": spec.shape, "dtype": result}

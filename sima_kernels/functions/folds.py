@@ -8,7 +8,7 @@ from sima_kernels.functions.eager import prepared_by, run, tensor
 from sima_kernels.ir.expr import placeholder
 from sima_kernels.ir.function import Constant, Function
 from sima_kernels.ir.monoids import MONOIDS, Monoid
-from sima_kernels.ir.ufuncs import result_type
+from sima_kernels.ir.ufuncs import promote, result_type
 from sima_kernels.ops import map_reduce as general
 from sima_kernels.ops.access_maps import AccessMap, proj_map
 from sima_kernels.ops.dot import Ring
@@ -148,7 +148,7 @@ def map_reduce_post(
     """Fold over the last `reduced` of `loops`, then apply an epilogue; see `ops.map_reduce.Params`.
 
     Without maps, an input's axes follow the last loops, as in broadcasting. Without `dtype`, the
-    accumulator has the type that NumPy gives `init` and the inputs together.
+    accumulator has the type that NumPy gives `init`, the inputs and the fold together.
 
     >>> import numpy as np
     >>> x = np.arange(8, dtype=np.int32)
@@ -176,14 +176,18 @@ def map_reduce_post(
 
     with translated():
         start = Constant.of(init)
-        typed = [start.operand(), *(placeholder(lookup(each.dtype)) for each in folded)]
+        values = [placeholder(lookup(each.dtype)) for each in folded]
+        typed = [start.operand(), *values]
+        step, held = Function.of(fold, 1 + len(folded)), result_type(typed)
+        if dtype is None:  # A fold that computes in floats must not be cut back to integers.
+            held = promote(held, step(placeholder(held), *values).type)
         written = out_map and AccessMap.of(out_map, len(loops) - reduced)
         params = general.Params(
             loops=loops,
             reduced=reduced,
-            fold=Function.of(fold, 1 + len(folded)),
+            fold=step,
             init=start.value,
-            dtype=result_type(typed).name if dtype is None else dtype,
+            dtype=held.name if dtype is None else dtype,
             maps=access_maps("maps", maps, folded, len(loops)),
             post=post and Function.of(post, 1 + len(extra)),
             post_maps=access_maps(

@@ -78,6 +78,12 @@ def expm1(x: Expr) -> Expr:
     return copysign(select(x > 40, _scaled(fraction + 1, anchored), near), x)
 
 
+def _atanh_tail(s: Expr, terms: int) -> Expr:
+    """`2 * atanh(s) / s - 2`."""
+    square = s * s
+    return square * _polynomial(square, [2 / (2 * n + 3) for n in range(terms)])
+
+
 def _log_parts(x: Expr) -> tuple[Expr, Expr]:
     """k and `log(x / 2**k)`, for positive finite x."""
     type = x.type
@@ -89,9 +95,7 @@ def _log_parts(x: Expr) -> tuple[Expr, Expr]:
     k = (exponent + base.bits(signed=True)).bitcast(type) - select(tiny, base + type.mantissa, base)
     # log(1 + f) = 2 atanh(s), arranged so that f, which is exact, carries most of the result.
     s = f / (f + 2)
-    square = s * s
-    series = square * _polynomial(square, [2 / (2 * n + 3) for n in range(_LOG_TERMS[type])])
-    return k, f - s * (f - series)
+    return k, f - s * (f - _atanh_tail(s, _LOG_TERMS[type]))
 
 
 def _log_edges(x: Expr, result: Expr) -> Expr:
@@ -124,7 +128,10 @@ def log1p(x: Expr) -> Expr:
 def logaddexp(a: Expr, b: Expr) -> Expr:
     # Equal infinities would make the difference NaN.
     gap = select(a.equals(b), 0, -abs(a - b))
-    return a.maximum(b) + log1p(exp(gap))
+    # log(1 + e) = 2 atanh(s). With e at most 1, the series needs no reduction first.
+    small = exp(gap)
+    s = small / (small + 2)
+    return a.maximum(b) + (small - s * (small - _atanh_tail(s, 2 * _LOG_TERMS[a.type])))
 
 
 def sigmoid(x: Expr) -> Expr:

@@ -130,21 +130,21 @@ class Tracer(NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
         name = ufunc.__name__
-        # `x += y` arrives with out=(x,); a traced value is immutable, so the name is rebound.
-        in_place = options.pop("out")[0] is args[0] if "out" in options else None
         if name == "divmod" and method == "__call__" and not options:
             return self._record("floor_divide", args), self._record("remainder", args)
-        if method != "__call__" or options or name not in ufuncs.UFUNCS or in_place is False:
+        if method != "__call__" or options or name not in ufuncs.UFUNCS:
             called = name if method == "__call__" else f"{name}.{method}"
             known = f"sk's functions, or without keywords one of {', '.join(ufuncs.UFUNCS)}"
-            raise KernelError(
-                "trace", "", f"this call of np.{called} cannot be traced; use {known}"
-            )
-        result = self._record(name, args)
-        return self._updated(result) if in_place else result
+            advice = "assign its result in place of out=" if "out" in options else f"use {known}"
+            raise KernelError("trace", "", f"this call of np.{called} cannot be traced; {advice}")
+        return self._record(name, args)
 
     def _updated(self, result: Any) -> Any:
+        """What `x += y` leaves in x, given `x + y`."""
         return result
+
+    def __round__(self, digits: int | None = None) -> NoReturn:
+        raise KernelError("trace", "", "round() cannot be traced; use np.rint")
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         if function is np.where and len(args) == 3:
@@ -152,10 +152,10 @@ class Tracer(NDArrayOperatorsMixin):
         if function is np.clip:
             bounds = {name.removeprefix("a_"): bound for name, bound in options.items()}
             return clip(*args, **bounds)
-        advice = "use the sk function of that name, or call it outside the traced function"
+        advice = "build it from ufuncs and sk's functions, or call it outside the traced function"
         raise KernelError("trace", "", f"np.{function.__name__} cannot be traced; {advice}")
 
-    def astype(self, dtype: Any) -> Any:
+    def astype(self, dtype: Any, *, copy: bool = True) -> Any:
         with translated("dtype"):
             return self._record("astype", (self,), lookup(dtype).name)
 
@@ -171,6 +171,14 @@ class Tracer(NDArrayOperatorsMixin):
         raise KernelError("trace", "", f"a traced value has no data yet; {advice}")
 
     __array__ = __float__ = __int__ = __index__ = __complex__ = item = tolist = _no_value
+
+
+def _in_place(name: str) -> Callable[[Tracer, Any], Any]:
+    return lambda self, other: self._updated(getattr(self, f"__{name}__")(other))
+
+
+for _name in "add sub mul matmul truediv floordiv mod pow lshift rshift and or xor".split():  # noqa: SIM905
+    setattr(Tracer, f"__i{_name}__", _in_place(_name))
 
 
 def clip(x: Any, min: Any = None, max: Any = None) -> Any:

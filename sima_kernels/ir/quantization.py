@@ -1,6 +1,6 @@
 """The arithmetic of quantizing and dequantizing one value."""
 
-from sima_kernels.ir.casts import cast, machine_type, widen
+from sima_kernels.ir.casts import cast, widen
 from sima_kernels.ir.expr import Expr, literal, select
 from sima_kernels.ir.rounding import ROUNDINGS, Rounding, anchor, anchored
 from sima_kernels.spec.dtypes import FLOAT32, FLOAT64, INT64, UINT64, DType
@@ -44,12 +44,11 @@ def to_code(
     small = zero_point_first or zero_point.type.is_float or zero_point.type.bits <= 16
     if type.bits > 16 or not small:
         scaled = scaled.convert(FLOAT64)
-    total = anchored(scaled, rounding)
-    if not zero_point_first:
-        total += cast(zero_point, total.type)
-    base = anchor(total.type)
-    clamped = total.at_least(base + type.min).at_most(base + type.max)
-    return clamped.bits().convert(machine_type(type)).bitcast(type)
+    base = scaled.like(anchor(scaled.type))
+    # The bound takes care of NaN, and keeps the sum positive, so that its bits are in order.
+    total = anchored(scaled.at_least(-anchor(scaled.type) / 3), rounding)
+    origin = base if zero_point_first else base - cast(zero_point, scaled.type)
+    return cast(total.bits(signed=True) - origin.bits(signed=True), type)
 
 
 def _saturated_sum(whole: Expr, offset: Expr, type: DType) -> Expr:

@@ -17,7 +17,7 @@ from sima_kernels.ir.quantization import SMALL_ZERO_POINT
 from sima_kernels.limits import MAX_RANK
 from sima_kernels.plan import Conversion, resolve_axis
 from sima_kernels.spec.arrays import Array, as_array, is_array
-from sima_kernels.spec.dtypes import BOOL, FLOAT64, INT32, DType, lookup
+from sima_kernels.spec.dtypes import BOOL, FLOAT64, INT32, DType, integer_holding, lookup
 from sima_kernels.spec.fields import number
 from sima_kernels.spec.model import Model, comparable
 from sima_kernels.spec.tensor import TensorSpec
@@ -244,6 +244,10 @@ class ScaledConversion(Conversion):
         wide = self.input.type.is_integer and self.input.type.bits > 16
         if name == "zero_point" and wide and values.any() and is_whole(given):
             values = values.astype(np.int32)
+        elif name == "zero_point" and values.size > 4096 and is_whole(given):
+            # Too many to stay in the nearest cache as floats.
+            narrow = integer_holding(int(values.min()), int(values.max()))
+            values = values.astype(narrow.numpy) if narrow.bits <= 16 and not wide else values
         return constant(values)
 
     def _locator(self, name: str, given: tuple[int, ...]) -> Callable[[Index], Index]:

@@ -3,11 +3,12 @@
 from typing import Literal
 
 from sima_kernels.errors import invalid
-from sima_kernels.ir.casts import argument, cast, machine_type, widen
-from sima_kernels.ir.expr import Expr, select
+from sima_kernels.ir.casts import cast
+from sima_kernels.ir.expr import Expr
 from sima_kernels.ir.index import Index
-from sima_kernels.ir.monoids import MONOIDS, CumMax, CumSum
+from sima_kernels.ir.monoids import MONOIDS
 from sima_kernels.ir.nest import Fold, Nest, Pass, Read, Update, Use, Write, fold
+from sima_kernels.ir.scans import running_total
 from sima_kernels.plan import UnaryPlan, resolve_axis
 from sima_kernels.spec.dtypes import lookup
 from sima_kernels.spec.fields import DTypeName, Flag, Int
@@ -39,46 +40,20 @@ class Plan(UnaryPlan):
         first = 0 if params.axis is None else resolve_axis(params.axis, rank)
         end = rank if params.axis is None else first + 1
         extents = source.shape[first:end]
-        start = monoid.start(type)
-        if monoid is CumSum and params.inclusive and type.is_float:
-            start = argument(-0.0, type)  # The one value that leaves a leading -0 as it is.
-        exact = monoid.is_exact(type)
-
-        def held(value: Expr) -> Expr:
-            """An exact scan runs on integers, which take one instruction to combine."""
-            if not exact:
-                return value
-            return _ranked(widen(value), monoid is CumMax) if type.is_float else widen(value)
-
-        def result(state: Expr) -> Expr:
-            if exact and type.is_float:
-                state = _flipped(state).bitcast(machine_type(type))
-            return cast(state, type, wrap=True)
+        running = running_total(monoid, type, inclusive=params.inclusive)
 
         def line(kept: Index, write: Write, read: Read) -> list[Fold]:
             def step(along: Index, state: tuple[Expr, ...]) -> Update:
                 if params.reverse:
                     along = tuple(extent - 1 - index for extent, index in zip(extents, along))
                 at = (*kept[:first], *along, *kept[first:])
-                term = held(cast(read(at), type, wrap=True))
-                combined = monoid.combine(state[0], term)
-                value = result(combined if params.inclusive else state[0])
+                update = running.step(state, cast(read(at), type, wrap=True))
+                value = running.result(update.state if params.inclusive else state)
                 where = (dot(along, row_major(extents)),) if params.axis is None else at
-                return Update((combined,), (write(where, value),), term if exact else None)
+                return update._replace(stores=(write(where, cast(value, type, wrap=True)),))
 
-            return [fold(extents, [held(start)], step)]
+            return [fold(extents, running.start, step)]
 
         shape = (source.elements,) if params.axis is None else source.shape
         passes = (Pass((*source.shape[:first], *source.shape[end:]), line),)
         return [Nest(shape, type, ((source, Use.ONCE),), passes=passes, folds=True)]
-
-
-def _flipped(bits: Expr) -> Expr:
-    """Between a float's bits and a signed integer that is ordered as the floats are."""
-    return bits ^ ((bits >> (bits.type.bits - 1)) & int(bits.type.max))
-
-
-def _ranked(value: Expr, largest: bool) -> Expr:
-    """That integer, with NaN at the end that wins."""
-    key = _flipped(value.bits(signed=True))
-    return select(value.is_nan(), key.type.max if largest else key.type.min, key)

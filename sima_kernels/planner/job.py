@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from math import ceil, prod
 from typing import Any, Literal
 
+from sima_kernels.caching import cached_property
 from sima_kernels.ir.evaluate import byte_sources, tabulate
 from sima_kernels.ir.expr import Check, Expr, cost, walk
 from sima_kernels.ir.nest import Store

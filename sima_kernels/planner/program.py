@@ -5,13 +5,13 @@ Its bases are the inputs, the outputs, the workspace and the constants, in that 
 
 from collections.abc import Sequence
 from ctypes import addressof, c_char
-from functools import cached_property
 from itertools import groupby
 from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
+from sima_kernels.caching import cached_property
 from sima_kernels.ir.expr import Check
 from sima_kernels.ir.nest import Nest
 from sima_kernels.planner.job import Buffer, Job
@@ -23,7 +23,7 @@ from sima_kernels.spec.tensor import TensorSpec
 
 ALIGNMENT = 64
 # A thread must have this much to do before handing it over pays.
-THREAD_NANOSECONDS = 1500
+THREAD_NANOSECONDS = 2000
 ROUNDS_PER_THREAD = 8
 MIN_ROUND_NANOSECONDS = 700
 MAX_ROUND_NANOSECONDS = 20_000

@@ -10,7 +10,7 @@ from sima_kernels.runtime.intrinsics import add, call, get, native, put, replace
 # How long a worker waits for more work before it parks.
 SPIN_NANOSECONDS = 150_000
 # Waking a parked worker costs the caller a system call, and the worker comes late.
-WAKE_NANOSECONDS = 50_000
+WAKE_NANOSECONDS = 25_000
 
 
 @native
@@ -80,11 +80,20 @@ def serve(slot: int) -> int:
 @native
 def _run_shared(pool: int, stage: int, bases: int, sharing: int) -> int:
     """A stage on the pool. The caller works too, and waits only for workers that have started."""
+    first_slot = pool + 8 * t.POOL_HEADER
+    # A short stage wakes workers only if calls are following each other closely.
+    if (
+        get(first_slot + 8 * t.SLOT, t.STATE) == t.PARKED
+        and get(stage, t.NANOSECONDS) < WAKE_NANOSECONDS
+        and _now(pool) - get(pool, t.LAST_END) > SPIN_NANOSECONDS
+    ):
+        failure = _run(stage, bases, 0, get(stage, t.ROUNDS))
+        put(pool, t.LAST_END, _now(pool))
+        return failure
     put(pool, t.STAGE, stage)
     put(pool, t.BASES, bases)
     put(pool, t.SHARING, sharing)
     put(pool, t.FAILURE, 0)
-    first_slot = pool + 8 * t.POOL_HEADER
     end_slot = first_slot + 8 * t.SLOT * sharing
     slot, taken = first_slot, 0
     while slot < end_slot:
@@ -94,10 +103,7 @@ def _run_shared(pool: int, stage: int, bases: int, sharing: int) -> int:
         slot += 8 * t.SLOT
     slot = first_slot + 8 * t.SLOT
     while slot < end_slot:
-        if replace(slot, t.STATE, t.IDLE, t.ASSIGNED) == t.PARKED and (
-            get(stage, t.NANOSECONDS) > WAKE_NANOSECONDS
-            or _now(pool) - get(pool, t.LAST_END) < SPIN_NANOSECONDS
-        ):
+        if replace(slot, t.STATE, t.IDLE, t.ASSIGNED) == t.PARKED:
             put(slot, t.STATE, t.ASSIGNED)
             call(get(pool, t.RELEASE), get(slot, t.PARKING_LOCK), 0, 0, 0)
         slot += 8 * t.SLOT

@@ -1,11 +1,11 @@
 """The table of element types."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
+from sima_kernels.caching import cached_property
 from sima_kernels.errors import invalid, unknown
 
 # Which codes of a float are not finite numbers: infinities and NaNs as in IEEE 754, the all-ones

@@ -6,12 +6,13 @@ serve integers, NumPy index arrays and the planner's symbolic indices alike.
 
 import re
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from math import prod
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from pydantic import Field
 
+from sima_kernels.caching import cached_property
 from sima_kernels.errors import invalid
 from sima_kernels.limits import MAX_RANK
 from sima_kernels.spec.fields import Ints, Shape

@@ -6,11 +6,14 @@ from typing import Any, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, model_validator
 
+from sima_kernels.caching import cached_property
 from sima_kernels.errors import unknown
 
 
 class Model(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", defer_build=True, ignored_types=(cached_property,)
+    )
 
     def __init__(self, /, *values: Any, **fields: Any) -> None:
         if values:

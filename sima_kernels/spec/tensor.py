@@ -1,12 +1,12 @@
 """A tensor as declared: shape, dtype, layout and offset."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from math import prod
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
+from sima_kernels.caching import cached_property
 from sima_kernels.errors import invalid, translated
 from sima_kernels.limits import MAX_TENSOR_BYTES, require_within
 from sima_kernels.spec.arrays import as_array

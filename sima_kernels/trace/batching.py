@@ -13,7 +13,7 @@ from sima_kernels.spec.tensor import TensorSpec
 from sima_kernels.trace.compiled import Cache, Compiled, shaped
 from sima_kernels.trace.flags import InTracing, in_tracing
 from sima_kernels.trace.graph import trace
-from sima_kernels.trace.tensor import Node, Traced, as_numbers, call, lift, record, replay
+from sima_kernels.trace.tensor import Node, Traced, as_numbers, call, lift, planned, replay
 from sima_kernels.trace.trees import as_leaf, flatten, is_static, map_leaves
 
 NOT_MAPPED = (None, -1)
@@ -103,7 +103,7 @@ def _batched(node: Node, operands: list[Traced]) -> Any:
         inner = node.build(*(_item_spec(spec) if has else spec for spec, has in zip(specs, mapped)))
         return ops.vmap.Plan(inputs=specs, params=ops.vmap.Params(plan=inner, mapped=mapped))
 
-    return record(build, *operands)
+    return planned(build, operands)
 
 
 def _repeated(item: Traced, batch: Traced) -> Traced:

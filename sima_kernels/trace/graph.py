@@ -11,7 +11,7 @@ from sima_kernels.pipeline import Pipeline, Step
 from sima_kernels.spec.tensor import TensorSpec
 from sima_kernels.trace.flags import InTracing
 from sima_kernels.trace.inlining import in_layout
-from sima_kernels.trace.tensor import Traced, call, lift, nodes_of, record, replay
+from sima_kernels.trace.tensor import Traced, call, lift, nodes_of, planned, replay
 from sima_kernels.trace.trees import as_leaf, is_static, map_leaves
 
 # Stands for an array in the tree of a graph's results.
@@ -30,7 +30,7 @@ class Graph(NamedTuple):
         results = replay(
             list(self.outputs.values()),
             replacements,
-            lambda node, operands: record(node.build, *operands),
+            lambda node, operands: planned(node.build, operands),
         )
         return Graph(inputs, dict(zip(self.outputs, results)), self.tree)
 

@@ -16,8 +16,6 @@ from sima_kernels.spec.strides import row_major
 from sima_kernels.spec.tensor import TensorSpec
 from sima_kernels.trace.tensor import Traced, lift, record
 
-_VIEWS = ("slice", "transpose", "reshape", "broadcast")
-
 
 def inline(runnable: Runnable, inputs: Sequence[Any]) -> Any:
     ports = runnable.ports()[0]
@@ -47,7 +45,7 @@ def _as_tensor(port: Port, value: Any) -> Traced:
         return traced
     if buffers.is_tensor(port, given.shape):
         # NumPy's views have strides that a trace does not follow.
-        is_view = traced.node is not None and traced.node.plan.op in _VIEWS
+        is_view = traced.base is not traced
         strides = spec.strides if is_view or spec.is_row_major else given.strides
         buffers.check_tensor(port, traced.dtype, strides or row_major(given.shape))
         return traced if given.type is spec.type else _viewed(traced, _plain(spec))

@@ -54,9 +54,11 @@ class Jitted:
         """As a method, each instance has traces of its own."""
         if instance is None:
             return self
-        return vars(instance).setdefault(
-            f"_jitted_{id(self)}", Jitted(self.function.__get__(instance), self.shapeless)
-        )
+        name = f"_jitted_{id(self)}"
+        bound = vars(instance).get(name)
+        if bound is None or bound.function.__self__ is not instance:  # As in a copy of an instance.
+            bound = vars(instance)[name] = Jitted(self.function.__get__(instance), self.shapeless)
+        return bound
 
     def __call__(self, /, *args: Any, **options: Any) -> Any:
         out = options.pop("out", None) if options and not self._has_own_out else None

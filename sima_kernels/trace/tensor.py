@@ -18,6 +18,7 @@ from sima_kernels.spec.tensor import TensorSpec
 from sima_kernels.trace.flags import in_dynamic_tracing
 
 Build = Callable[..., Plan]
+VIEWS = ("slice", "transpose", "reshape")
 
 
 @dataclass(eq=False)
@@ -30,15 +31,20 @@ class Node:
 
 def record(build: Build, *operands: Any) -> Any:
     """The traced result, or results, of the plan that `build(*specs)` gives."""
-    traced = tuple(map(lift, operands))
+    return planned(build, [lift(operand) for operand in operands])
+
+
+def planned(build: Build, operands: Sequence["Traced"]) -> Any:
+    """As `record`, for a replay, whose operands were right when they were first used."""
     with translated():
-        node = Node(build, traced, build(*(each.spec for each in traced)))
+        node = Node(build, tuple(operands), build(*(each.spec for each in operands)))
     node.results = tuple(Traced(spec, node) for spec in node.plan.output_specs)
     return node.results[0] if len(node.results) == 1 else node.results
 
 
 def call(op: str, *operands: Any, to: Any = None, **params: Any) -> Any:
     """Record an op whose parameters do not depend on extents. `to` is a cast's dtype."""
+    params = snapshot(params)
 
     def build(*specs: TensorSpec) -> Plan:
         plan = ops.PLANS[op]
@@ -50,6 +56,19 @@ def call(op: str, *operands: Any, to: Any = None, **params: Any) -> Any:
         return plan.model_validate({"op": op, "params": params, **fields})
 
     return record(build, *operands)
+
+
+def snapshot(params: dict[str, Any]) -> Any:
+    """Parameters as they are now, since a replay may come after the caller has changed them."""
+
+    def kept(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [*map(kept, value)]
+        if isinstance(value, Extent):
+            value._refuse()
+        return as_array(value).copy() if hasattr(value, "__dlpack__") else value
+
+    return {name: kept(value) for name, value in params.items()}
 
 
 def as_numbers(value: Any) -> Array:
@@ -68,6 +87,11 @@ def as_numbers(value: Any) -> Array:
 def lift(value: Any) -> "Traced":
     """A traced value as it is, and an array as a constant."""
     if isinstance(value, Traced):
+        if value.base.overwritten:
+            problem = "this value, or a view of it, was changed in place through another name"
+            raise KernelError(
+                "trace", "", f"{problem}, which a trace cannot follow; write x = x + y"
+            )
         return value
     array = as_numbers(value)
     with translated():
@@ -142,6 +166,9 @@ class Traced(Tracer):
 
     def __init__(self, spec: TensorSpec, node: Node | None = None) -> None:
         self.spec, self.node = spec, node
+        # In NumPy, this value would share memory with `base`.
+        self.base: Traced = node.operands[0].base if node and node.plan.op in VIEWS else self
+        self.overwritten = False
 
     def __repr__(self) -> str:
         return f"Traced({self.spec.dtype} {self.shape})"
@@ -199,18 +226,19 @@ class Traced(Tracer):
         return super().__array_ufunc__(ufunc, method, *args, **options)
 
     def _updated(self, result: "Traced") -> "Traced":
-        """What `x += y` leaves in x, which keeps its dtype."""
-        if result.spec.type is self.spec.type:
-            return result
-        if result.spec.type.kind != self.spec.type.kind:
-            problem = f"an in-place operator cannot put {result.spec.dtype} into {self.spec.dtype}"
+        given, kept = result.spec, self.spec
+        if given.shape != kept.shape or given.type.kind != kept.type.kind:
+            problem = f"an in-place operator cannot put {result!r} into {self!r}"
             raise KernelError("trace", "", f"{problem}; write x = x + y")
-        return result.astype(self.spec.dtype)  # type: ignore[no-any-return]
+        self.base.overwritten = True
+        return result if given.type is kept.type else result.astype(kept.dtype)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         name = {"amax": "max", "amin": "min"}.get(function.__name__, function.__name__)
         if name == "concatenate" and options.keys() <= {"axis"}:
             return call("concat", *args[0], axis=options.get("axis", args[1] if args[1:] else 0))
+        if name == "transpose" and "axes" in options:
+            return self.transpose(options["axes"])
         if name in _NUMPY_METHODS and args[0] is self and options.keys() <= {"axis", "keepdims"}:
             return getattr(self, name)(*args[1:], **options)
         return super().__array_function__(function, types, args, options)
@@ -313,8 +341,9 @@ def _basic_index(key: Any, rank: int) -> list[int | slice | None]:
     """One entry for each axis, and None for each new one."""
     entries = list(key) if isinstance(key, tuple) else [key]
     for entry in entries:
-        if isinstance(entry, Extent):
-            entry._refuse()
+        for part in (entry.start, entry.stop, entry.step) if isinstance(entry, slice) else [entry]:
+            if isinstance(part, Extent):
+                part._refuse()
         if isinstance(entry, bool) or not (
             entry is ... or isinstance(entry, int | np.integer | slice | None)
         ):

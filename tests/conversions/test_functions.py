@@ -70,3 +70,22 @@ def test_the_plan_cache_never_serves_a_stale_parameter():
 def test_mistakes_raise_kernel_error(call, word):
     with refused(word):
         call()
+
+
+def _given_as(values, form):
+    if form == "scalar":
+        return values[0]
+    return values if form == "list" else np.array(values, form)
+
+
+@pytest.mark.parametrize("scale_form", ["scalar", "list", "float16", "float32", "float64"])
+@pytest.mark.parametrize("zero_form", ["scalar", "list", "int8", "int64"])
+@pytest.mark.parametrize("bias_form", ["scalar", "float32", "float64"])
+def test_each_parameter_keeps_its_role_in_any_mix_of_forms(scale_form, zero_form, bias_form):
+    codes = np.array([[1, 2, 3], [40, 50, 60]], np.int8)
+    scale, zero = _given_as([0.5, 2.0, 4.0], scale_form), _given_as([1, 7, -3], zero_form)
+    bias = _given_as([100.0, 200.0, 300.0], bias_form)
+    real = (codes - np.asarray(zero, np.float64)) * scale
+    for _ in range(2):
+        assert np.array_equal(sk.dequantize(codes, scale, zero, axis=1, bias=bias), real + bias)
+        assert np.array_equal(sk.quantize(real.astype(np.float32), scale, zero, axis=1), codes)

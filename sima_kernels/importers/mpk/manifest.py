@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from sima_kernels.caching import cached_property
 from sima_kernels.errors import KernelError, invalid, translated
 from sima_kernels.limits import MAX_OPERANDS, MAX_RANK, require_within
 from sima_kernels.spec.dtypes import DTYPES

@@ -1,0 +1,62 @@
+"""The state that a scan carries for each monoid."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from sima_kernels.ir.casts import argument, machine_type, widen
+from sima_kernels.ir.elementary import exp, log1p
+from sima_kernels.ir.expr import Expr, select
+from sima_kernels.ir.monoids import CumLogaddexp, CumMax, CumSum, Monoid
+from sima_kernels.ir.nest import Update
+from sima_kernels.spec.dtypes import DType
+
+State = tuple[Expr, ...]
+
+
+class Running(NamedTuple):
+    start: State
+    step: Callable[[State, Expr], Update]
+    result: Callable[[State], Expr]
+
+
+def running_total(monoid: Monoid, type: DType, *, inclusive: bool) -> Running:
+    start = monoid.start(type)
+    if monoid is CumLogaddexp:
+        return Running(
+            (widen(start), widen(start).like(0)), _add_power, lambda s: s[0] + log1p(s[1])
+        )
+    if not monoid.is_exact(type):
+        if monoid is CumSum and inclusive:
+            start = argument(-0.0, type)  # The one value that leaves a leading -0 as it is.
+        return Running((start,), lambda s, x: Update((monoid.combine(s[0], x),)), lambda s: s[0])
+
+    def held(value: Expr) -> Expr:
+        """An exact scan runs on integers, which take one instruction to combine."""
+        return _ranked(widen(value), monoid is CumMax) if type.is_float else widen(value)
+
+    def step(state: State, value: Expr) -> Update:
+        term = held(value)
+        return Update((monoid.combine(state[0], term),), term=term)
+
+    def result(state: State) -> Expr:
+        return _flipped(state[0]).bitcast(machine_type(type)) if type.is_float else state[0]
+
+    return Running((held(start),), step, result)
+
+
+def _add_power(state: State, value: Expr) -> Update:
+    """The sum is `exp(peak) * (1 + rest)`, so that no step waits for an exp or a log."""
+    (peak, rest), x = state, widen(value)
+    ratio = exp(select(x.equals(peak), 0, -abs(x - peak)))
+    return Update((peak.maximum(x), select(x > peak, (rest + 1) * ratio, rest + ratio)))
+
+
+def _flipped(bits: Expr) -> Expr:
+    """Between a float's bits and a signed integer that is ordered as the floats are."""
+    return bits ^ ((bits >> (bits.type.bits - 1)) & int(bits.type.max))
+
+
+def _ranked(value: Expr, largest: bool) -> Expr:
+    """That integer, with NaN at the end that wins."""
+    key = _flipped(value.bits(signed=True))
+    return select(value.is_nan(), key.type.max if largest else key.type.min, key)

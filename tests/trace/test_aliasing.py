@@ -1,0 +1,84 @@
+"""A trace must not go on with a value that NumPy would have changed."""
+
+import copy
+
+import numpy as np
+import pytest
+
+import sima_kernels as sk
+
+X = np.arange(6, dtype=np.float32).reshape(2, 3)
+
+
+def through_out(x):
+    y = x * 1
+    np.maximum(y, 2, out=y)
+    return y
+
+
+def through_a_view(x):
+    y = x * 1
+    column = y[:, 0]
+    column *= 10
+    return y
+
+
+def through_another_name(x):
+    values = [x * 1, x * 2]
+    for value in values:
+        value /= 2
+    return values[1]
+
+
+def growing(x):
+    y = x[0] * 1
+    y += x
+    return y
+
+
+@pytest.mark.parametrize("function", [through_out, through_a_view, through_another_name, growing])
+def test_an_update_that_cannot_be_followed_is_an_error(function):
+    with pytest.raises(sk.KernelError, match=r"in.place"):
+        sk.jit(function)(X)
+
+
+def test_updating_a_name_works_under_every_transform():
+    def function(x):
+        y = x * 2
+        before = y + 1
+        y -= 3
+        y *= y
+        return y + before
+
+    assert np.array_equal(sk.vmap(function)(X), function(X))
+    shapeless = sk.jit(function, shapeless=True)
+    for rows in (X, X[:1]):
+        assert np.array_equal(shapeless(rows), function(rows))
+
+
+def test_a_copied_object_has_its_own_traces():
+    class Scaler:
+        factor = 2
+
+        @sk.jit
+        def apply(self, x):
+            return x * self.factor
+
+    first = Scaler()
+    first.apply(X)
+    second = copy.copy(first)
+    second.factor = 3
+    assert np.array_equal(second.apply(X), X * 3)
+
+
+def test_a_replay_uses_the_parameters_that_were_traced():
+    scales, codes = np.ones(3), X.astype(np.int8)
+    function = sk.jit(lambda q: sk.dequantize(q, scales, axis=1), shapeless=True)
+    function(codes)
+    scales[:] = 5
+    assert np.array_equal(function(codes[:1]), X[:1])
+
+
+def test_a_fold_that_computes_in_floats_accumulates_in_floats():
+    ones = np.ones(4, np.int32)
+    assert sk.map_reduce(lambda total, v: total + v * 0.5, 0, [ones], loops=(4,), reduced=1) == 2
