@@ -39,6 +39,7 @@ def candidates(spec: TensorSpec, room: int) -> Iterator[Candidate]:
     dense = row_major(spec.shape, spec.type.itemsize)
     for strides in dict.fromkeys([spec.strides or dense, dense]):
         yield from (("row_pitch", each) for each in _pitches(spec, strides, room))
+    yield from (("row_pitch", each) for each in _aligned_shapes(spec, room))
     if spec.type.bits < 8:
         return
     if spec.strides is not None:
@@ -115,6 +116,15 @@ def _pitches(spec: TensorSpec, strides: Extents, room: int) -> Iterator[Layout]:
                 yield Strided(
                     strides_bytes=tuple(changed.get(*each) for each in enumerate(strides))
                 )
+
+
+def _aligned_shapes(spec: TensorSpec, room: int) -> Iterator[Layout]:
+    """The last two axes both padded, where that fills the dump exactly."""
+    size = spec.type.itemsize
+    for steps in product((2, *ALIGNMENTS), repeat=2) if len(spec.shape) > 2 else ():
+        stored = (*spec.shape[:-2], *map(round_up, spec.shape[-2:], steps))
+        if prod(stored) * size == room:
+            yield Strided(strides_bytes=row_major(stored, size))
 
 
 def _channel_blocks(spec: TensorSpec, room: int) -> Iterator[Layout]:
