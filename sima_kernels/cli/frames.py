@@ -9,12 +9,12 @@ import numpy as np
 
 from sima_kernels.cli import terminal
 from sima_kernels.cli.readers import Source
-from sima_kernels.diagnose.storage import stored_frames
+from sima_kernels.diagnose.storage import padded_bytes, stacked, stored_frames
 from sima_kernels.errors import KernelError
 from sima_kernels.pipeline import Pipeline
 from sima_kernels.runtime.buffers import Port, check_storage
 from sima_kernels.spec.arrays import Array
-from sima_kernels.spec.layouts import Blocked, Strided
+from sima_kernels.spec.layouts import Blocked
 from sima_kernels.spec.strides import overlaps_itself
 from sima_kernels.spec.tensor import TensorSpec
 
@@ -78,7 +78,7 @@ def _frames(source: Source, port: Port, frame_bytes: int | None) -> Frames:
     spec, dtype, shape = port.spec, source.element_type(port.spec), source.shape
     if dtype is None:
         return _raw_frames(source, spec, frame_bytes)
-    count = _stacked(shape, spec.shape)
+    count = stacked(shape, spec.shape)
     if count is not None and port.viewed_as is None:
         if dtype == spec.type.numpy and _takes_values(spec):
             pitch = spec.elements * spec.type.itemsize
@@ -103,14 +103,6 @@ def _is_storage(port: Port, shape: tuple[int, ...], dtype: np.dtype[Any]) -> boo
     except KernelError:
         return False
     return True
-
-
-def _stacked(shape: tuple[int, ...], frame: tuple[int, ...]) -> int | None:
-    """How many tensors of the shape `frame` an array holds, if any."""
-    if shape == frame:
-        return 1
-    along_batch = len(frame) > 1 and frame[0] == 1 and shape[1:] == frame[1:]
-    return shape[0] if shape and (shape[1:] == frame or along_batch) else None
 
 
 def _takes_values(spec: TensorSpec) -> bool:
@@ -143,9 +135,7 @@ def _raw_frames(source: Source, spec: TensorSpec, frame_bytes: int | None) -> Fr
     if not storage or spec.offset_bytes is not None:
         # Nothing says how long the buffer around such a view is.
         return Frames(source, spec, 1, storage)
-    padded = storage
-    if isinstance(spec.layout, Strided):
-        padded = max(storage, *map(int.__mul__, spec.shape, spec.layout.strides_bytes), 0)
+    padded = padded_bytes(spec)
     # Accelerators pad the last row of each frame too; `run` itself writes only the storage.
     fills_padded = source.size % padded in (0, storage % padded)
     count, (bare_count, rest) = _count(source.size, storage, padded), divmod(source.size, storage)

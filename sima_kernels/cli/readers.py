@@ -44,6 +44,8 @@ class Source:
     size: int
     dtype: np.dtype[Any] | None = None
     shape: tuple[int, ...] = ()
+    start: int = 0
+    """Where the data begins in the stream."""
 
     def error(self, problem: str) -> KernelError:
         return KernelError("invalid_file", self.label, problem)
@@ -54,6 +56,10 @@ class Source:
         if len(data) < size:
             raise self.error("it ended early; was it changed while being read?")
         return np.frombuffer(data, np.uint8)
+
+    def rewind(self) -> None:
+        with _blaming(self.label, "cannot be read"):
+            self.stream.seek(self.start)
 
     def element_type(self, spec: TensorSpec) -> np.dtype[Any] | None:
         """A .npy header cannot name bfloat16 and its like, and calls them void."""
@@ -176,4 +182,4 @@ def _array_in(whole: Source) -> Source:
     if is_fortran and size:
         stored = whole.read(size).view(f"V{dtype.itemsize}").reshape(shape, order="F")
         stream = io.BytesIO(stored.tobytes())
-    return Source(whole.path, whole.label, stream, size, dtype, shape)
+    return Source(whole.path, whole.label, stream, size, dtype, shape, stream.tell())

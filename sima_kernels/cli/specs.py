@@ -9,6 +9,8 @@ import typer
 from sima_kernels.cli.terminal import counted
 from sima_kernels.errors import KernelError
 from sima_kernels.importers import json_spec
+from sima_kernels.importers.mpk import load_mpk
+from sima_kernels.importers.mpk.archive import is_archive
 from sima_kernels.pipeline import Pipeline
 from sima_kernels.plan import Plan
 
@@ -38,7 +40,7 @@ def load_stages(
     if stage not in (None, "pre", "post") and not (stage or "").isdecimal():
         raise typer.BadParameter(f"{stage!r} is not pre, post or a number", param_hint="--stage")
     try:
-        if not path.name.lower().endswith((".gz", ".tgz", ".tar")):
+        if not is_archive(path):
             data = json_spec.parse(json_spec.read_bytes(path))
             if not (isinstance(data, dict) and "plugins" in data and "op" not in data):
                 if alone and options != NO_OPTIONS:
@@ -65,8 +67,6 @@ def title(stage: str, spec: Plan | Pipeline) -> str:
 
 
 def _pack_stages(path: Path, options: PackOptions) -> dict[str, Plan | Pipeline]:
-    from sima_kernels.importers.mpk import load_mpk
-
     order: Any = options.channel_tiles.value
     stages = load_mpk(path, unpacked=options.unpacked, channel_tiles=order).stages
     numbered = {str(number): stage for number, stage in enumerate(stages)}

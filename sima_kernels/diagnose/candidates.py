@@ -35,6 +35,8 @@ def candidates(spec: TensorSpec, room: int) -> Iterator[Candidate]:
         return
     if spec.strides is None:
         yield from (("channel_block", each) for each in _channel_blocks(spec, room))
+    if isinstance(layout, Strided) and _in_order(spec.shape, layout.strides_bytes):
+        yield "row_pitch", Contiguous()
     yield from (("axis_order", each) for each in _axis_orders(spec))
     dense = row_major(spec.shape, spec.type.itemsize)
     for strides in dict.fromkeys([spec.strides or dense, dense]):
@@ -52,6 +54,11 @@ def candidates(spec: TensorSpec, room: int) -> Iterator[Candidate]:
         blocked = MlaCBlocked(tile_shape=whole.tile_shape[1:])
         for pair in zip(_tilings(whole, spec.shape), _tilings(blocked, spec.shape)):
             yield from (("tile_shape", each) for each in pair)
+
+
+def _in_order(shape: Extents, strides: Extents) -> bool:
+    used = [stride for extent, stride in zip(shape, strides) if extent > 1]
+    return used == sorted(used, reverse=True)
 
 
 def _namings(spec: TensorSpec) -> list[str]:
@@ -119,12 +126,13 @@ def _pitches(spec: TensorSpec, strides: Extents, room: int) -> Iterator[Layout]:
 
 
 def _aligned_shapes(spec: TensorSpec, room: int) -> Iterator[Layout]:
-    """The last two axes both padded, where that fills the dump exactly."""
+    """The last two axes both padded, where the dump ends in the padding after the last element."""
     size = spec.type.itemsize
     for steps in product((2, *ALIGNMENTS), repeat=2) if len(spec.shape) > 2 else ():
         stored = (*spec.shape[:-2], *map(round_up, spec.shape[-2:], steps))
-        if prod(stored) * size == room:
-            yield Strided(strides_bytes=row_major(stored, size))
+        layout = Strided(strides_bytes=row_major(stored, size))
+        if layout.storage_bytes(spec.shape, size) <= room <= prod(stored) * size:
+            yield layout
 
 
 def _channel_blocks(spec: TensorSpec, room: int) -> Iterator[Layout]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sima_kernels.diagnose import lineage
-from sima_kernels.diagnose.storage import bytes_of, fits, stored_frames, values_of
+from sima_kernels.diagnose.storage import bytes_of, fits, stacked, stored_frames, values_of
 from sima_kernels.errors import KernelError, join_path
 from sima_kernels.pipeline import Pipeline
 from sima_kernels.spec import dtypes
@@ -109,6 +109,7 @@ def _golden(spec: TensorSpec, value: Any, field: str) -> Golden:
     if not is_array(value):
         return Golden(_raw(spec, value, field), True)
     array = _checked(value, field)
+    _require_one_frame(spec, array, field)
     is_dense = spec.is_row_major and not spec.is_view
     if is_dense and array.dtype == spec.type.numpy:
         return Golden(bytes_of(array), True)
@@ -118,6 +119,19 @@ def _golden(spec: TensorSpec, value: Any, field: str) -> Golden:
     if is_dense and array.size == spec.elements and not is_bytes:
         return _values(spec, array)
     return Golden(_raw(spec, array, field), True)
+
+
+def _require_one_frame(spec: TensorSpec, array: Array, field: str) -> None:
+    """Surplus values would pass for padding, and a pitch on each side would cancel out."""
+    if array.size == spec.elements or array.nbytes == spec.requirements.storage_bytes:
+        return
+    if (frames := stacked(array.shape, spec.shape)) is not None:
+        problem = f"{array.shape} is {frames:,} frames of {spec.summary()}; pass one at a time"
+        raise KernelError("invalid_buffer", field, problem)
+    is_typed = array.itemsize > 1 and array.dtype == spec.type.numpy
+    if is_typed and not fits(spec, array.nbytes):
+        fix = "; pass one frame's values, or padded storage as bytes"
+        raise _wrong_size(field, spec, array.nbytes, fix)
 
 
 def _values(spec: TensorSpec, array: Array) -> Golden:
@@ -182,7 +196,7 @@ def _resized(spec: TensorSpec, data: Array) -> Array:
     return data if fits(spec, data.size) else np.pad(data[:size], (0, max(size - data.size, 0)))
 
 
-def _wrong_size(field: str, spec: TensorSpec, size: int) -> KernelError:
+def _wrong_size(field: str, spec: TensorSpec, size: int, fix: str = "") -> KernelError:
     needed = spec.requirements.storage_bytes
-    problem = f"{size:,} bytes were given, but {spec.summary()} takes {needed:,}"
+    problem = f"{size:,} bytes were given, but {spec.summary()} takes {needed:,}{fix}"
     return KernelError("invalid_buffer", field, problem)

@@ -97,8 +97,9 @@ def with_notes(case: Case, result: OutputError) -> OutputError:
         # Rounding moves some elements; only an offset moves nearly all of them.
         shifted = result.mismatches > 0.9 * result.elements
         notes.append(
-            "nearly every element is one step off; check the zero point" if shifted else
-            "no element is more than one step off, which is what rounding differently at an "
+            "nearly every element is one step off; check the zero point"
+            if shifted
+            else "no element is more than one step off, which is what rounding differently at an "
             "earlier stage gives; a tolerance of 1 accepts that"
         )
     if result.mismatches and is_constant(result.golden):

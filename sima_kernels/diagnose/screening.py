@@ -15,7 +15,7 @@ from sima_kernels.diagnose.candidates import Candidate, candidates
 from sima_kernels.diagnose.case import Case, other_sign
 from sima_kernels.diagnose.lineage import Site
 from sima_kernels.diagnose.measure import OutputError
-from sima_kernels.diagnose.storage import fits
+from sima_kernels.diagnose.storage import fits, padded_bytes
 from sima_kernels.pipeline import Step
 from sima_kernels.spec.arrays import Array
 from sima_kernels.spec.dtypes import DTYPES
@@ -55,7 +55,16 @@ def screen_output(case: Case, site: Site, result: OutputError, deadline: float) 
     """The likeliest layouts of golden bytes."""
     sample = _sample(np.ones(site.spec.shape, bool), result.wrong)
     stored = case.goldens[site.tensor].data
-    return _best(site.spec, stored, sample, result.actual.flat[sample], False, deadline)
+    found = _best(site.spec, stored, sample, result.actual.flat[sample], False, deadline)
+    frame = site.spec.requirements.storage_bytes
+    if stored.size <= frame or stored.size % frame:
+        return found
+    # These may be several frames, in which a layout that stops short mirrors a wrong input pitch.
+    return [
+        (suspect, layout)
+        for suspect, layout in found
+        if padded_bytes(site.spec.model_copy(update={"layout": layout})) >= stored.size
+    ]
 
 
 def _scales_vary(case: Case) -> bool:

@@ -4,6 +4,7 @@ import numpy as np
 
 from sima_kernels.ops import cast
 from sima_kernels.spec.arrays import Array
+from sima_kernels.spec.layouts import Strided
 from sima_kernels.spec.tensor import TensorSpec
 
 
@@ -19,6 +20,21 @@ def bytes_of(array: Array) -> Array:
 def fits(spec: TensorSpec, size: int) -> bool:
     needed = spec.requirements.storage_bytes
     return size == needed or (size > needed and spec.is_view)
+
+
+def padded_bytes(spec: TensorSpec) -> int:
+    """The storage with the padding after its last row."""
+    strides = spec.layout.strides_bytes if isinstance(spec.layout, Strided) else ()
+    rows = (spec.offset + extent * stride for extent, stride in zip(spec.shape, strides))
+    return max([spec.requirements.storage_bytes, *rows])
+
+
+def stacked(shape: tuple[int, ...], frame: tuple[int, ...]) -> int | None:
+    """How many tensors of the shape `frame` an array holds, if any."""
+    if shape == frame:
+        return 1
+    along_batch = len(frame) > 1 and frame[0] == 1 and shape[1:] == frame[1:]
+    return shape[0] if shape and (shape[1:] == frame or along_batch) else None
 
 
 def frames_view(spec: TensorSpec, frames: Array) -> Array:

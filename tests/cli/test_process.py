@@ -25,7 +25,8 @@ def test_checking_and_explaining_import_no_compiler(cli):
         assert not imported & {"numba", "llvmlite", "matplotlib", "ml_dtypes"}
 
 
-def test_a_warmed_cache_serves_the_next_process(cli):
+def test_a_warmed_cache_serves_the_next_process(cli, monkeypatch, tmp_path):
+    monkeypatch.setenv("SIMA_KERNELS_CACHE_DIR", str(tmp_path / "cache"))
     write_plan(shape=(3, 37), dtype="uint16")
     assert "(0 kernels" not in cli("warm spec.json").out
     later = subprocess.run([*COMMAND, "warm", "spec.json"], capture_output=True, text=True)

@@ -109,6 +109,23 @@ def test_one_scale_that_wipes_out_scores_gets_a_note():
     assert sk.compare(dequant_plan(spec()), *dump_and_golden(spec())).outputs["output"].notes == ()
 
 
+@pytest.mark.parametrize("zero_point", [6, 8])
+def test_a_zero_point_off_by_one_is_not_called_rounding(zero_point):
+    dump, golden = dump_and_golden(spec(), scale=0.25, zero_point=zero_point)
+    result = sk.compare(dequant_plan(spec(), scale=0.25, zero_point=7), dump, golden)
+    assert result.mismatches == golden.size
+    assert "check the zero point" in str(result)
+    assert "tolerance of 1" not in str(result)
+
+
+def test_some_elements_one_step_off_are_called_rounding():
+    dump, golden = dump_and_golden(spec())
+    golden[..., ::4] += 0.25
+    golden[..., 1::4] -= 0.25
+    (note,) = sk.compare(dequant_plan(spec()), dump, golden).outputs["output"].notes
+    assert "rounding differently" in note
+
+
 GOOD = np.zeros(4, np.float32)
 
 

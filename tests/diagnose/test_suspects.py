@@ -49,6 +49,11 @@ STORAGE_FAULTS = {
         spec(rows(32), **NARROW),
         spec(sk.Strided(strides_bytes=(2560, 320, 24, 1)), **NARROW),
     ),
+    "two padded axes": (
+        "row_pitch",
+        spec(shape=(1, 13, 13, 255)),
+        spec(sk.Strided(strides_bytes=(53248, 4096, 256, 1)), shape=(1, 13, 13, 255)),
+    ),
     "forgotten block": ("channel_block", spec(), spec(blocked("NCHW16c"))),
     "other block": ("channel_block", spec(blocked("NCHW8c")), spec(blocked("NCHW16c"))),
     "compact as cblock": ("channel_block", spec(cblock(2, 12, 32)), spec(compact(2, 12, 32))),
@@ -93,6 +98,34 @@ def test_a_fault_in_quantized_golden_bytes_is_found_and_corrected(fault):
     out = np.zeros_like(golden)
     result.corrected.run(x, out=out)
     np.testing.assert_array_equal(out, golden)
+
+
+def test_two_padded_axes_are_found_in_a_dump_of_the_whole_aligned_shape():
+    dump = codes(spec(shape=(1, 13, 16, 256)))
+    golden = arithmetic.dequant(dump[:, :, :13, :255], **PARAMS)
+    result = sk.compare(dequant_plan(spec(shape=golden.shape)), dump.tobytes(), golden)
+    assert names(result) == [("row_pitch",)]
+    assert result.corrected.input.strides[1:] == (4096, 256, 1)
+    np.testing.assert_array_equal(run_saved(result.corrected, dump), golden)
+
+
+@pytest.mark.parametrize("frames", [2, 3])
+@pytest.mark.parametrize(
+    ("form", "words"),
+    [(np.asarray, "frames of"), (np.ravel, "one frame's"), (np.ndarray.tobytes, "bytes were")],
+)
+def test_several_golden_frames_do_not_pass_for_padding(frames, form, words):
+    dump = codes(spec(shape=(frames, *NARROW["shape"])))
+    golden = form(arithmetic.dequant(dump, **PARAMS))
+    with pytest.raises(sk.KernelError, match=words) as caught:
+        sk.compare(dequant_plan(spec(rows(32), **NARROW)), dump.tobytes(), golden)
+    assert caught.value.field == "against.output"
+
+
+def test_golden_padding_as_long_as_a_frame_is_still_found():
+    x, golden = floats_and_golden(spec(rows(48), **NARROW))
+    result = sk.compare(quant_plan(spec(**NARROW)), x, golden.tobytes() + bytes(24))
+    assert result.corrected.output.strides[1:] == (576, 48, 1)
 
 
 SCALES = np.linspace(0.1, 0.8, 8, dtype=np.float32)
