@@ -42,8 +42,9 @@ def from_onnx(
     `shapes` gives the shape of each edge that has dynamic axes. A named axis, such as a batch,
     needs giving only once.
     """
+    given = _checked_shapes({} if shapes is None else shapes)
     try:
-        model = _Model(os.fspath(path), shapes or {})
+        model = _Model(os.fspath(path), given)
         edges = model.edges()
     except KernelError:
         raise
@@ -69,12 +70,26 @@ def from_onnx(
     return edges
 
 
+def _checked_shapes(shapes: Any) -> dict[str, tuple[int, ...]]:
+    if not isinstance(shapes, Mapping):
+        raise invalid("shapes", f"expected a dict of shapes by edge name, got {shapes!r}")
+    checked = {}
+    for name, shape in shapes.items():
+        try:
+            checked[name] = TensorSpec(shape=tuple(shape), dtype="float32").shape
+        except (TypeError, ValueError) as error:
+            problem = f"{shape!r} is no shape, such as (1, 3, 224, 224): {error}"
+            raise invalid(f"shapes.{name}", problem) from None
+    return checked
+
+
 class _Model:
     def __init__(self, path: str, shapes: Mapping[str, Sequence[int]]) -> None:
         # Weights may be gigabytes in other files, and only a few scales are needed.
         model = onnx.load(path, format="protobuf", load_external_data=False)
         self._graph = onnx.shape_inference.infer_shapes(model).graph
         self._folder = os.path.dirname(path)
+        self._skip_identities()
         self._constants: dict[str, Any] = {item.name: item for item in self._graph.initializer}
         for node in self._nodes("Constant"):
             self._constants[node.output[0]] = onnx.helper.get_attribute_value(node.attribute[0])
@@ -96,14 +111,39 @@ class _Model:
                 if edges.inputs.setdefault(name, plan) != plan:
                     raise KernelError("unsupported", name, "it is quantized in two different ways")
         producers = {node.output[0]: node for node in dequantizers}
-        for name in (item.name for item in self._graph.output if item.name in producers):
-            edges.outputs[name] = self._dequantizer(producers[name])
-            edges.codes[name] = producers[name].input[0]
+        for name in (item.name for item in self._graph.output):
+            if (producer := producers.get(self._origin(name))) is not None:
+                edges.outputs[name] = self._dequantizer(name, producer)
+                edges.codes[name] = producer.input[0]
         return edges
+
+    def _skip_identities(self) -> None:
+        """Make every node read the tensor that an Identity copies, in place of the copy."""
+        self._origins: dict[str, str] = {}
+        for node in self._nodes("Identity"):  # ONNX lists a node after those that it reads
+            self._origins[node.output[0]] = self._origin(node.input[0])
+        for node in self._graph.node:
+            node.input[:] = [self._origin(name) for name in node.input]
+
+    def _origin(self, name: str) -> str:
+        return self._origins.get(name, name)
+
+    def _quantized_type(self, node: onnx.NodeProto) -> str:
+        if (zero_point := self._operands(node)[1]) is not None:
+            return str(zero_point.dtype.name)
+        return _dtype(_attributes(node).get("output_dtype") or onnx.TensorProto.UINT8)
+
+    def _code_type(self, name: str) -> str | None:
+        """Shape inference skips Microsoft's nodes, so a quantizer is asked first."""
+        for node in self._static("QuantizeLinear"):
+            if node.output[0] == name:
+                return self._quantized_type(node)
+        element_type = self._types[name].elem_type if name in self._types else None
+        return _dtype(element_type) if element_type else None
 
     def _quantizer(self, node: onnx.NodeProto) -> Plan:
         name, attributes = node.input[0], _attributes(node)
-        scale, zero_point = self._operands(node)
+        scale = self._constant(node.input[1])
         precision = (
             _dtype(attributes["precision"]) if attributes.get("precision") else scale.dtype.name
         )
@@ -111,23 +151,17 @@ class _Model:
             raise KernelError(
                 "unsupported", name, f"it is divided in {precision}, but plans divide in float32"
             )
-        default = _dtype(attributes.get("output_dtype") or onnx.TensorProto.UINT8)
         with translated():
             real = TensorSpec(shape=self._shape(name), dtype=_dtype(self._types[name].elem_type))
-            codes = TensorSpec(
-                shape=real.shape, dtype=default if zero_point is None else zero_point.dtype.name
-            )
+            codes = TensorSpec(shape=real.shape, dtype=self._quantized_type(node))
             saturate = bool(attributes.get("saturate", 1))
             params = quant.Params(saturate=saturate, **self._params(node, codes))
             return quant.Plan(input=real, output=codes, params=params)
 
-    def _dequantizer(self, node: onnx.NodeProto) -> Plan:
-        name, zero_point = node.output[0], self._operands(node)[1]
-        if zero_point is not None:
-            dtype = zero_point.dtype.name
-        elif node.input[0] in self._types:
-            dtype = _dtype(self._types[node.input[0]].elem_type)
-        else:
+    def _dequantizer(self, name: str, node: onnx.NodeProto) -> Plan:
+        zero_point = self._operands(node)[1]
+        dtype = self._code_type(node.input[0]) if zero_point is None else zero_point.dtype.name
+        if dtype is None:
             raise KernelError("unsupported", name, "the model does not give the type of its codes")
         with translated():
             real = TensorSpec(shape=self._shape(name), dtype=_dtype(self._types[name].elem_type))
@@ -171,14 +205,12 @@ class _Model:
             return onnx.numpy_helper.to_array(value, self._folder)
         return np.asarray(value, np.float32)  # a Constant's value_float or value_floats
 
-    def _bind(self, name: str, shape: Sequence[int]) -> None:
+    def _bind(self, name: str, extents: Sequence[int]) -> None:
         """Check a given shape against the model's, and learn its named extents."""
         field = f"shapes.{name}"
         edges = [item.name for item in (*self._graph.input, *self._graph.output)]
         if name not in edges:
             raise invalid(field, f"the model's inputs and outputs are {edges}")
-        with translated():
-            extents = TensorSpec(shape=tuple(shape), dtype="float32").shape
         declared = self._declared(name)
         if declared is None:
             return

@@ -19,7 +19,8 @@ def save(path, nodes, inputs, outputs, constants, **options):
         [helper.make_tensor_value_info(name, FLOAT, shape) for name, shape in outputs.items()],
         [onnx.numpy_helper.from_array(np.asarray(v), name) for name, v in constants.items()],
     )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
     onnx.save(model, path, **options)
     return path
 
@@ -105,6 +106,10 @@ INT4, FLOAT8 = map(
 )
 CASES = {
     "no zero point": {"constants": {"s": SCALES[0]}},
+    "microsoft, no zero point": {
+        "constants": {"s": SCALES[0]},
+        "attributes": {"domain": "com.microsoft"},
+    },
     "default axis": {"constants": {"s": SCALES[:5], "z": np.arange(5, dtype=np.int8)}},
     "first axis": {"constants": {"s": SCALES[:2]}, "attributes": {"axis": -2}},
     "blocks": {"constants": {"s": SCALES.reshape(2, 3)}, "attributes": {"block_size": 2}},
@@ -131,6 +136,40 @@ def test_every_form_of_edge_node(tmp_path, case):
     x = np.random.default_rng(1).standard_normal((2, 5), np.float32) * 3
     y = edges.outputs["y"].run(edges.inputs["x"].run(x))
     np.testing.assert_array_equal(y, run(path, {"x": x})["y"])
+
+
+@pytest.mark.parametrize("domain", ["", "com.microsoft"])
+def test_identity_nodes_are_looked_through(tmp_path, domain):
+    def copy(source, target):
+        return helper.make_node("Identity", [source], [target])
+
+    nodes = [
+        *(copy(*pair) for pair in [("x", "x1"), ("x1", "x2"), ("s", "s1"), ("z", "z1")]),
+        helper.make_node("QuantizeLinear", ["x2", "s1", "z1"], ["q"], domain=domain),
+        copy("q", "q1"),
+        helper.make_node("DequantizeLinear", ["q1", "s1"], ["d"], domain=domain),
+        *(copy(*pair) for pair in [("d", "d1"), ("d1", "y"), ("d", "twin")]),
+    ]
+    constants, shape = {"s": SCALES[1], "z": np.int8(-3)}, ("batch", 5)
+    path = save(tmp_path / "m.onnx", nodes, {"x": shape}, {"y": shape, "twin": shape}, constants)
+    edges = sk.from_onnx(path, shapes={"x": (2, 5)})
+    assert edges.codes == {"x": "q", "y": "q", "twin": "q"}
+    x = np.random.default_rng(1).standard_normal((2, 5), np.float32) * 3
+    for name, expected in run(path, {"x": x}).items():
+        np.testing.assert_array_equal(edges.outputs[name].run(edges.inputs["x"].run(x)), expected)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "field"),
+    [
+        *(({"x": shape}, "shapes.x") for shape in (2, None, "25", (2.5, 5), (-1, 5))),
+        *((shapes, "shapes") for shapes in ((2, 5), np.array([2, 5]))),
+    ],
+)
+def test_a_malformed_shape_is_not_blamed_on_the_file(tmp_path, shapes, field):
+    with pytest.raises(sk.KernelError) as caught:
+        sk.from_onnx(round_trip(tmp_path, {"s": SCALES[0]}, ("batch", 5)), shapes=shapes)
+    assert (caught.value.code, caught.value.field) == ("invalid_spec", field)
 
 
 @pytest.mark.parametrize(
