@@ -20,7 +20,7 @@ from sima_kernels.ops.view import reinterpreted
 from sima_kernels.plan import Plan
 from sima_kernels.runnable import Runnable
 from sima_kernels.runtime.buffers import Port, arrange
-from sima_kernels.spec.fields import ordered
+from sima_kernels.spec.fields import listing, ordered
 from sima_kernels.spec.model import Model
 from sima_kernels.spec.strides import same_strides
 from sima_kernels.spec.tensor import TensorSpec
@@ -35,7 +35,8 @@ def _listed(names: object) -> object:
     return (names,) if isinstance(names, str) else ordered(names)
 
 
-Names = Annotated[tuple[Name, ...], BeforeValidator(_listed)]
+NameList = Annotated[tuple[Name, ...], listing(MAX_OPERANDS)]
+Names = Annotated[NameList, BeforeValidator(_listed)]
 
 
 def _one_or_several(names: object) -> object:
@@ -47,7 +48,7 @@ class Step(Model):
 
     plan: Annotated[Plan, BeforeValidator(ops.build)]
     reads: Names = ()
-    writes: Annotated[Name | tuple[Name, ...], BeforeValidator(_one_or_several)]
+    writes: Annotated[Name | NameList, BeforeValidator(_one_or_several)]
 
     if TYPE_CHECKING:
 
@@ -83,6 +84,7 @@ def _step(data: Any, specs: Mapping[str, TensorSpec]) -> Step:
     reads = _listed(names.get("reads", ()))
     if not isinstance(reads, list | tuple):
         raise invalid("reads", "expected a list of names")
+    require_within(len(reads), MAX_OPERANDS, "names", "reads")
     read = [_spec_of(name, specs, f"reads[{k}]") for k, name in enumerate(reads)]
     if "inputs" in plan_class.model_fields:
         fields.setdefault("inputs", read)

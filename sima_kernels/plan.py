@@ -4,7 +4,6 @@ from math import prod
 from typing import TYPE_CHECKING, Annotated, Any
 
 from numpy import ndarray
-from pydantic import Field
 
 from sima_kernels.caching import cached_property
 from sima_kernels.errors import invalid, translated
@@ -12,6 +11,7 @@ from sima_kernels.ir.nest import Nest
 from sima_kernels.limits import MAX_OPERANDS, MAX_RANK
 from sima_kernels.runnable import Runnable
 from sima_kernels.runtime.buffers import Port, require_count
+from sima_kernels.spec.fields import listing
 from sima_kernels.spec.strides import row_major
 from sima_kernels.spec.tensor import TensorRequirements, TensorSpec
 
@@ -104,7 +104,7 @@ class UnaryPlan(Plan):
 
 
 class NaryPlan(Plan):
-    inputs: Annotated[tuple[TensorSpec, ...], Field(max_length=MAX_OPERANDS)]
+    inputs: Annotated[tuple[TensorSpec, ...], listing(MAX_OPERANDS)]
     output: TensorSpec = INFERRED
 
     @property

@@ -13,6 +13,7 @@ from sima_kernels.caching import cached_property
 from sima_kernels.errors import invalid
 
 _EXAMPLES = ("x86-64-v3, or the target aarch64-linux-gnu for an Arm CPU", "cortex-a65")
+_SYSTEMS = "linux|linux-gnu|linux-musl|linux-android|none-elf"
 _BASELINES = {"aarch64": "generic", "x86_64": "x86-64"}
 
 
@@ -95,8 +96,12 @@ define void @probe(ptr %p, ptr %q, ptr %r) "min-legal-vector-width"="512" {
   ret void
 }
 """.replace("MASK", ", ".join(f"i32 {k * 37 % 64}" for k in range(64)))
-_SIGNS = {"avx2": r"vpaddb.*%[yz]mm", "avx512bw": r"vpaddb.*%zmm", "avx512vbmi": r"vpermb"}
-_SIGNS["f16c"] = "vcvtph2ps"
+_SIGNS = {
+    "avx2": r"vpaddb.*%[yz]mm",
+    "avx512bw": r"vpaddb.*%zmm",
+    "avx512vbmi": r"vpermb",
+    "f16c": r"vcvtph2ps",
+}
 
 
 @cache
@@ -112,14 +117,17 @@ def named_target(triple: str | None, cpu: str | None) -> Target:
     """The host by default; with a triple alone, any CPU of that architecture."""
     if triple is None and cpu is None:
         return host()
-    parts = (triple or host().triple).lower().replace("arm64", "aarch64").split("-")
-    if parts[0] not in _BASELINES or not all(
-        re.fullmatch("[a-z0-9_.]{1,30}", part) for part in parts
-    ):
-        raise invalid("target", f"{triple!r} must be like aarch64-linux-gnu or x86_64-linux-gnu")
-    system = ["linux", "gnu"] if len(parts) == 1 else parts[1:]
-    vendor = ["unknown"] if system[0] in ("linux", "none") else []
-    target = Target("-".join([parts[0], *vendor, *system]), (cpu or _BASELINES[parts[0]]).lower())
+    given = (triple or host().triple).lower().replace("arm64", "aarch64")
+    parts = re.fullmatch(
+        rf"({'|'.join(_BASELINES)})(?:(?:-unknown|-pc|-none|-poky)??-({_SYSTEMS}))?", given
+    )
+    if parts is None:
+        problem = f"{given[:80]!r} is not a supported triple"
+        raise invalid(
+            "target", f"{problem}; use aarch64 or x86_64, and -linux-gnu, -linux-musl or -none-elf"
+        )
+    system = parts[2] or "linux-gnu"
+    target = Target(f"{parts[1]}-unknown-{system}", (cpu or _BASELINES[parts[1]]).lower())
     if cpu is not None:
         _require_known_cpu(target)
     return target

@@ -6,21 +6,23 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy import ndarray
 
 from sima_kernels import ops
-from sima_kernels.errors import KernelError, translated
+from sima_kernels.errors import KernelError, invalid, translated
 from sima_kernels.functions import eager
 from sima_kernels.functions.eager import prepared_by, run, signed, tensor
 from sima_kernels.ir.function import Symbol, Tracer
 from sima_kernels.ir.quantization import working_type
 from sima_kernels.ops.parameters import in_precision, is_whole
 from sima_kernels.plan import Plan
+from sima_kernels.spec.arrays import as_array
 from sima_kernels.spec.dtypes import DType, lookup
 from sima_kernels.spec.tensor import TensorSpec
 from sima_kernels.trace.tensor import Traced, call, record, refuse_out, snapshot
 
 _REMEMBERED_BYTES = 1 << 15
+_PLAIN = frozenset((type(None), int, float, bool, str))
+_ONE_FLOAT = {float, type(None)}
 _FLOATS = frozenset(map(np.dtype, ["float32"]))
 _CODES = frozenset(map(np.dtype, ["int8", "uint8", "int16", "uint16"]))
 # By place among the options: the dtypes in which scales, zero points and a bias need no preparing.
@@ -50,7 +52,11 @@ def dequantize(
     >>> dequantize(np.array([0, 128, 255], np.uint8), 0.5, 128)
     array([-64. ,   0. ,  63.5], dtype=float32)
     """
-    if type(scale) is float and divisor is axis is block_size is bias is None:
+    if (
+        type(scale) is float
+        and type(zero_point) is int
+        and divisor is axis is block_size is bias is None
+    ):
         return run(_DEQUANTIZE, (x,), out, (dtype, scale, None, zero_point))
     return _convert(_DEQUANTIZE, x, out, dtype, scale, divisor, zero_point, axis, block_size, bias)
 
@@ -75,7 +81,7 @@ def quantize(
     array([  0,   2, 127], dtype=int8)
     """
     options = dtype, scale, multiplier, zero_point, axis, block_size, rounding, zero_point_first
-    if axis is None and type(scale) is not ndarray:
+    if axis is None and type(zero_point) is int and {type(scale), type(multiplier)} == _ONE_FLOAT:
         return run(_QUANTIZE, (x,), out, (*options, saturate))
     return _convert(_QUANTIZE, x, out, *options, saturate)
 
@@ -120,15 +126,22 @@ def _convert(make: eager.Build, x: Any, out: Any, *options: Any) -> Any:
     """A conversion with array parameters. Those that a kernel reads well are passed as they are."""
     tensors, kept, key = [x], [*options], [*options]
     for k, option in enumerate(options):
-        kind = type(option)
-        if kind is ndarray:
+        if type(option) in _PLAIN:
+            continue
+        if not isinstance(option, type) and hasattr(option, "__dlpack__"):
+            option = as_array(option, "params")
             if option.size > 1 and option.dtype in _READY.get(k, ()):
                 tensors.append(option)
                 kept[k] = key[k] = _Given.AS_TENSOR
             elif option.nbytes <= _REMEMBERED_BYTES:
                 key[k] = option.dtype, option.shape, option.tobytes()
-        elif kind is list and len(option) <= 4096 and set(map(type, option)) <= {int, float}:
-            key[k] = marshal.dumps(option, 2)
+            else:
+                key[k] = option
+        elif isinstance(option, list | tuple):
+            numbers = len(option) <= 4096 and set(map(type, option)) <= {int, float}
+            key[k] = marshal.dumps(list(option), 2) if numbers else []  # Unhashable: never kept.
+        elif isinstance(option, TensorSpec):
+            raise invalid("params", "a function takes values; a TensorSpec is for plans")
     key[-1] = signed(key[-1])
     try:
         return run(make, tuple(tensors), out, tuple(kept), tuple(key))

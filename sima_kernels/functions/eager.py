@@ -51,7 +51,7 @@ def prepare(build: Build, tensors: tuple[Any, ...], out: Any, *options: Any) -> 
         return build(*tensors, *options)
     compiled = cache.entries.get(tuple(key))
     if compiled is None:
-        compiled = Compiled(trace(lambda *inputs: build(*inputs, *options), tensors, {}), out)
+        compiled = Compiled(trace(lambda x, *inputs: build(x, *inputs, *options), tensors, {}), out)
         cache.add(tuple(key), compiled, compiled.size)
     return Prepared(compiled)
 

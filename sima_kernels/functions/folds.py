@@ -120,9 +120,11 @@ def dot(a: Any, b: Any, *, ring: Ring | None = None, dtype: Any = None, out: Any
 
 @prepared_by
 def _general(*arguments: Any) -> Any:
-    *inputs, params = arguments
+    """The inputs, the Params, and for each input without a map the shape it broadcasts to."""
+    *inputs, params, shapes = arguments
+    spread = [x if to is None else call("broadcast", x, shape=to) for x, to in zip(inputs, shapes)]
     return call(
-        "map_reduce", *inputs, **{name: getattr(params, name) for name in params.model_fields_set}
+        "map_reduce", *spread, **{name: getattr(params, name) for name in params.model_fields_set}
     )
 
 
@@ -199,7 +201,10 @@ def map_reduce_post(
             out_map=written,
             sched=sched,
         )
-    return run(_general, (*folded, *extra), out, (params,))
+    parallel = params.loops[: len(loops) - reduced]
+    shapes = [None if maps else params.loops[len(loops) - x.ndim :] for x in folded]
+    shapes += [None if post_maps or out_map else parallel[len(parallel) - x.ndim :] for x in extra]
+    return run(_general, (*folded, *extra), out, (params, tuple(shapes)))
 
 
 def map_reduce(

@@ -6,13 +6,20 @@ import re
 from collections import Counter
 from functools import partial
 from itertools import islice
+from reprlib import repr as shorten
 from typing import Any
 
 import numpy as np
 
 from sima_kernels import ops
 from sima_kernels.errors import KernelError, invalid, translated
-from sima_kernels.limits import MAX_JSON_BYTES, MAX_JSON_DEPTH, require_within
+from sima_kernels.limits import (
+    MAX_JSON_BYTES,
+    MAX_JSON_DEPTH,
+    MAX_JSON_PARTS,
+    MAX_JSON_STRINGS,
+    require_within,
+)
 from sima_kernels.pipeline import Pipeline
 from sima_kernels.plan import Plan
 from sima_kernels.runnable import FORMAT_VERSION
@@ -55,18 +62,15 @@ def _refuse_constant(name: str) -> None:
     raise ValueError(f'{name} is not JSON; write "inf", "-inf" or "nan"')
 
 
-def _depth(text: str) -> int:
-    """How deeply brackets nest, found without building anything."""
+def _require_modest(text: str) -> None:
+    """Refuse JSON of too many parts or levels, before anything is built from it."""
+    require_within(text.count('"') // 2, MAX_JSON_STRINGS, "strings in JSON")
     outside_strings = re.sub(r'"(?:[^"\\]++|\\.)*+"?', "", text).encode(errors="ignore")
     brackets = outside_strings.translate(None, bytes(set(range(256)) - set(b"[]{}")))
-    deepest = level = 0
-    for start in range(0, len(brackets), 1 << 20):
-        block = np.frombuffer(brackets[start : start + (1 << 20)], np.uint8)
-        levels = level + np.cumsum(np.where(np.isin(block, list(b"[{")), 1, -1))
-        deepest, level = max(deepest, int(levels.max())), int(levels[-1])
-        if deepest > MAX_JSON_DEPTH:
-            break
-    return deepest
+    opens = np.isin(np.frombuffer(brackets[: 2 * MAX_JSON_PARTS], np.uint8), list(b"[{"))
+    depth = int(np.cumsum(2 * opens.astype(np.int32) - 1).max(initial=0))
+    require_within(depth, MAX_JSON_DEPTH, "levels of JSON nesting")
+    require_within(len(brackets) // 2, MAX_JSON_PARTS, "lists and objects in JSON")
 
 
 def parse(text: str | bytes) -> Any:
@@ -76,7 +80,9 @@ def parse(text: str | bytes) -> Any:
     require_within(len(text), MAX_JSON_BYTES, "bytes of JSON")
     try:
         decoded = text if isinstance(text, str) else text.decode(json.detect_encoding(text))
-        require_within(_depth(decoded), MAX_JSON_DEPTH, "levels of JSON nesting")
+        if not decoded.strip("\ufeff \t\r\n"):
+            raise ValueError("it is empty")
+        _require_modest(decoded)
         return json.loads(
             decoded.removeprefix("\ufeff"),
             object_pairs_hook=_object,
@@ -101,12 +107,10 @@ def build(data: Any) -> Plan | Pipeline:
         data = {key: value for key, value in data.items() if key != "$schema"}
         version = data.pop("version", FORMAT_VERSION)
         if isinstance(version, bool) or version != FORMAT_VERSION:
-            problem = (
-                f"is {str(version)[:40]!r}"
-                if isinstance(version, str)
-                else f"is {str(version)[:40]}"
+            problem = f"is {shorten(version)}"
+            raise invalid(
+                "version", f"{problem}, but this release reads only the number {FORMAT_VERSION}"
             )
-            raise invalid("version", f"{problem}, but this release reads version {FORMAT_VERSION}")
     op = tag(data, "op", ["pipeline", *ops.PLANS, *ops.SIMA_NAMES])
     with translated():
         return Pipeline.model_validate({**data, "op": op}) if op == "pipeline" else ops.build(data)

@@ -1,5 +1,6 @@
 """Users' scalar functions: recorded from Python, saved as JSON, and applied to expressions."""
 
+import re
 from collections.abc import Callable
 from typing import Annotated, Any, NoReturn, Self
 
@@ -13,7 +14,7 @@ from sima_kernels.ir.casts import argument, cast
 from sima_kernels.ir.expr import Expr, Operand, ordered_after
 from sima_kernels.limits import MAX_CALLS, MAX_OPERANDS
 from sima_kernels.spec.dtypes import DTYPES, lookup
-from sima_kernels.spec.fields import Count, DTypeName, Number, one_of, whole_number
+from sima_kernels.spec.fields import Count, DTypeName, Number, listing, one_of, whole_number
 from sima_kernels.spec.model import Model
 
 # `cast` saturates as `sk.cast` does; `astype` wraps integers as NumPy does.
@@ -48,7 +49,7 @@ Reference = Annotated[int | Constant, BeforeValidator(_reference)]
 
 class Call(Model):
     op: Annotated[str, one_of("function", *ufuncs.UFUNCS, *CONVERSIONS)]
-    args: tuple[Reference, ...]
+    args: Annotated[tuple[Reference, ...], listing(3)]
     dtype: DTypeName | None = None
 
     def model_post_init(self, context: Any) -> None:
@@ -63,7 +64,7 @@ class Function(Model):
     """A scalar function as a list of calls; `result` defaults to the last value."""
 
     arity: Annotated[Count, Field(le=MAX_OPERANDS + 1)]
-    calls: tuple[Call, ...] = Field(default=(), max_length=MAX_CALLS)
+    calls: Annotated[tuple[Call, ...], listing(MAX_CALLS)] = ()
     result: Reference | None = None
 
     def model_post_init(self, context: Any) -> None:
@@ -156,6 +157,8 @@ class Tracer(NDArrayOperatorsMixin):
         raise KernelError("trace", "", f"np.{function.__name__} cannot be traced; {advice}")
 
     def astype(self, dtype: Any, *, copy: bool = True) -> Any:
+        if isinstance(dtype, str) and re.fullmatch("[<=|]?([iu][1248]|f[248])|float|int", dtype):
+            dtype = np.dtype(dtype)  # NumPy's own spellings, which count bytes.
         with translated("dtype"):
             return self._record("astype", (self,), lookup(dtype).name)
 

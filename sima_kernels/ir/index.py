@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from math import gcd
 from typing import Any, TypeAlias, TypeVar
 
+from sima_kernels.caching import cached_property
 from sima_kernels.ir.expr import Expr, literal
 from sima_kernels.spec.dtypes import INT64, UINT64
 
@@ -24,10 +25,24 @@ class Loop:
 
 @dataclass(frozen=True)
 class _Quotient:
-    """Worked out late, because a reshape's quotients usually cancel in the address."""
+    """Worked out late, because a reshape's quotients usually cancel in the address.
+
+    Quotients share their parts, so without the caches a chain of reshapes takes exponential time.
+    """
 
     dividend: "Affine"
     divisor: int
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.dividend, self.divisor))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def value(self) -> "Position":
+        return _divide(self)
 
 
 class Split(Exception):
@@ -129,7 +144,7 @@ def resolve(position: Position) -> tuple[int, dict[Loop, int], Expr | None]:
         atom = next((atom for atom in position.terms if isinstance(atom, _Quotient)), None)
         if atom is None:
             break
-        position = position + (_divide(atom) - Affine(0, {atom: 1})) * position.terms[atom]
+        position = position + (atom.value - Affine(0, {atom: 1})) * position.terms[atom]
     if not isinstance(position, Affine):
         return position, {}, None
     strides = {atom: k for atom, k in position.terms.items() if isinstance(atom, Loop)}

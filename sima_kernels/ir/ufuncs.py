@@ -233,6 +233,13 @@ def apply(name: str, *values: Operand) -> Expr:
             v if isinstance(v, Expr) else min(max(v, type.min), type.max) for v in values
         )
     operands = [widen(as_type(value, type)) for value in values]
+    if (
+        name in ("floor_divide", "remainder", "fmod")
+        and operands[1].op == "argument"
+        and type.is_integer
+    ):
+        # Compiled in, a divisor becomes a multiplication that vectorises.
+        operands[1] = literal(operands[1].value, operands[1].type)
     result = None
     if name == "power" and not isinstance(values[1], Expr):
         result = _constant_power(operands[0], values[1])

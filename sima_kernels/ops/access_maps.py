@@ -5,14 +5,12 @@ from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import Annotated, Any, NoReturn
 
-from pydantic import Field
-
 from sima_kernels.errors import KernelError, invalid, translated
 from sima_kernels.ir.index import Index
 from sima_kernels.limits import MAX_RANK
-from sima_kernels.spec.fields import Int
+from sima_kernels.spec.fields import Int, listing
 from sima_kernels.spec.model import Model
-from sima_kernels.spec.strides import dot, reach
+from sima_kernels.spec.strides import dot, overlaps_itself, reach, row_major
 
 MAX_LOOPS = 12
 
@@ -20,7 +18,7 @@ MAX_LOOPS = 12
 class Term(Model):
     """`offset + sum(factors[k] * loop[k])`. Factors that are left out are 0."""
 
-    factors: Annotated[tuple[Int, ...], Field(max_length=MAX_LOOPS)]
+    factors: Annotated[tuple[Int, ...], listing(MAX_LOOPS)]
     offset: Int = 0
 
 
@@ -57,7 +55,7 @@ class _Sum:
 class AccessMap(Model):
     """One term for each axis of the operand."""
 
-    terms: Annotated[tuple[Term, ...], Field(max_length=MAX_RANK)]
+    terms: Annotated[tuple[Term, ...], listing(MAX_RANK)]
 
     @classmethod
     def of(cls, given: "AccessMap | Callable[..., Any]", loops: int) -> "AccessMap":
@@ -79,6 +77,12 @@ class AccessMap(Model):
 
     def __call__(self, at: Index) -> Index:
         return tuple(term.offset + dot(at, term.factors) for term in self.terms)
+
+    def repeats(self, loops: Sequence[int], shape: Sequence[int]) -> bool:
+        """Whether two points of the loops reach one element of an operand of this shape."""
+        factors = zip_longest(*(term.factors for term in self.terms), fillvalue=0)
+        strides = [dot(each, row_major(shape)) for each in factors] + [0] * len(loops)
+        return overlaps_itself(loops, strides, 1)
 
     def check(self, loops: Sequence[int], shape: Sequence[int]) -> None:
         """Refuse a map that leaves an operand of this shape."""

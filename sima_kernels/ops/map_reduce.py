@@ -3,8 +3,6 @@
 from math import prod
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
-
 from sima_kernels.errors import invalid, translated
 from sima_kernels.ir.casts import argument, cast
 from sima_kernels.ir.expr import Expr, placeholder
@@ -12,7 +10,7 @@ from sima_kernels.ir.function import Function
 from sima_kernels.ir.index import Index
 from sima_kernels.ir.monoids import held_value
 from sima_kernels.ir.nest import Nest, Pass, Read, Store, Update, Use, Write, fold
-from sima_kernels.limits import MAX_TENSOR_BYTES, require_within
+from sima_kernels.limits import MAX_OPERANDS, MAX_TENSOR_BYTES, require_within
 from sima_kernels.ops.access_maps import MAX_LOOPS, AccessMap
 from sima_kernels.plan import NaryPlan
 from sima_kernels.spec.dtypes import lookup
@@ -20,9 +18,11 @@ from sima_kernels.spec.fields import (
     Count,
     DTypeName,
     Number,
+    listing,
 )
 from sima_kernels.spec.model import Model
-from sima_kernels.spec.strides import dot, overlaps_itself, row_major
+
+Maps = Annotated[tuple[AccessMap, ...], listing(MAX_OPERANDS)]
 
 
 class Sched(Model):
@@ -43,14 +43,14 @@ class Params(Model):
     at `out_map` is `post(acc, *post_values)`. `post_maps` take the output's index.
     """
 
-    loops: Annotated[tuple[Count, ...], Field(max_length=MAX_LOOPS)]
+    loops: Annotated[tuple[Count, ...], listing(MAX_LOOPS)]
     reduced: Count = 0
     fold: Function
     init: Number
     dtype: DTypeName
-    maps: tuple[AccessMap, ...]
+    maps: Maps
     post: Function | None = None
-    post_maps: tuple[AccessMap, ...] = ()
+    post_maps: Maps = ()
     out_map: AccessMap | None = None
     sched: Sched | None = None
 
@@ -110,9 +110,10 @@ class Plan(NaryPlan):
             assert params.out_map
             return [write(params.out_map(at), element(at, *reads))]
 
-        steps = [prod(params.loops)] * count + [prod(shape)] * len(params.post_maps)
+        grids = [params.loops] * count + [shape] * len(params.post_maps)
         sources = tuple(
-            (each, Use.MANY if n > each.elements else Use.ONCE) for each, n in zip(inputs, steps)
+            (operand, Use.MANY if each.repeats(grid, operand.shape) else Use.ONCE)
+            for operand, each, grid in zip(inputs, params.maps + params.post_maps, grids)
         )
         if params.out_map:
             return [Nest(shape, type, sources, passes=(Pass(parallel, scattered),), folds=True)]
@@ -135,12 +136,7 @@ class Plan(NaryPlan):
         with translated("params.out_map"):
             out_map.check(parallel, shape)
             require_within(prod(shape), MAX_TENSOR_BYTES, "elements")
-        units = [
-            tuple(int(k == loop) for k in range(len(parallel))) for loop in range(len(parallel))
-        ]
-        origin = dot(out_map((0,) * len(parallel)), row_major(shape))
-        strides = [dot(out_map(unit), row_major(shape)) - origin for unit in units]
-        if prod(shape) != prod(parallel) or overlaps_itself(parallel, strides, 1):
+        if prod(shape) != prod(parallel) or out_map.repeats(parallel, shape):
             raise invalid(
                 "params.out_map", f"must write each element of the shape {shape} exactly once"
             )

@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator
 
 from sima_kernels.errors import invalid, translated
 from sima_kernels.ir.casts import argument
@@ -12,7 +12,7 @@ from sima_kernels.ir.index import Index, Position, below
 from sima_kernels.ir.nest import Nest, Read, Use
 from sima_kernels.limits import MAX_RANK
 from sima_kernels.plan import UnaryPlan
-from sima_kernels.spec.fields import Count, Number, one_of
+from sima_kernels.spec.fields import Count, Number, listing, one_of
 from sima_kernels.spec.model import Model
 
 
@@ -33,7 +33,7 @@ class Params(Model):
 
     widths: Annotated[
         tuple[tuple[Count, Count], ...],
-        Field(max_length=MAX_RANK),
+        listing(MAX_RANK),
         BeforeValidator(_pairs, json_schema_input_type=int | list[int] | list[list[int]]),
     ]
     mode: Annotated[Literal["constant", "edge"], one_of("mode", "constant", "edge")] = "constant"

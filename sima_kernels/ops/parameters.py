@@ -17,7 +17,7 @@ from sima_kernels.ir.quantization import SMALL_ZERO_POINT
 from sima_kernels.limits import MAX_RANK
 from sima_kernels.plan import Conversion, resolve_axis
 from sima_kernels.spec.arrays import Array, as_array, is_array
-from sima_kernels.spec.dtypes import BOOL, FLOAT64, INT32, DType, integer_holding, lookup
+from sima_kernels.spec.dtypes import BOOL, FLOAT64, INT32, DType, integer_holding
 from sima_kernels.spec.fields import number
 from sima_kernels.spec.model import Model, comparable
 from sima_kernels.spec.tensor import TensorSpec
@@ -44,7 +44,7 @@ def real_array(value: Any) -> Array:
         except ValueError:
             raise invalid("", "its rows must all have one length") from None
     array = as_array(value)
-    if array.dtype.kind in "bcOSUMm" or array.dtype.names:
+    if array.dtype.kind in "bcOSUMm" or array.dtype.type is np.void:
         got = (
             "true or false"
             if array.dtype.kind == "b"
@@ -53,7 +53,7 @@ def real_array(value: Any) -> Array:
         raise invalid("", f"expected finite real numbers of at most 64 bits, got {got}")
     if array.dtype.kind in "iu":
         return array.astype(array.dtype.newbyteorder("="), copy=False)
-    if array.dtype.kind != "f" and lookup(array.dtype).is_integer:
+    if "int" in array.dtype.name:
         return array.astype(np.int8)
     return array.astype(np.float64 if array.itemsize > 4 else np.float32, copy=False)
 
@@ -114,7 +114,11 @@ def in_precision(name: str, values: Any, precision: DType) -> Array:
     """A parameter in the type that the arithmetic reads it in."""
     given = np.asarray(values, float if isinstance(values, int) else None)
     if name == "zero_point" and is_whole(given):
-        small = given.itemsize <= 2 or not given.size or np.abs(given).max() <= SMALL_ZERO_POINT
+        small = (
+            given.itemsize <= 2
+            or not given.size
+            or max(-int(given.min()), int(given.max())) <= SMALL_ZERO_POINT
+        )
         return given.astype(precision.numpy if small else np.int32)
     if given.dtype == precision.numpy:
         return given

@@ -10,6 +10,7 @@ from sima_kernels.ir import extremes, sums
 from sima_kernels.ir.casts import cast, machine_type
 from sima_kernels.ir.monoids import CumMax, CumMin, CumProd, CumSum
 from sima_kernels.ir.nest import Nest, mapped, view
+from sima_kernels.ops.transpose import transposed
 from sima_kernels.plan import UnaryPlan, resolve_axis
 from sima_kernels.spec.fields import Flag, Int, Ints, whole_number
 from sima_kernels.spec.model import Model
@@ -41,8 +42,18 @@ class Plan(UnaryPlan):
             raise invalid(
                 "params.axis", f"{self.op} over an empty axis of {source.shape} has no result"
             )
-        result = reduced(self.op, source, axes)
+        any_order = self.op in ("max", "min") or (self.op == "sum" and not source.type.is_float)
+        result = reduced(
+            self.op, self._as_stored(source) if any_order and len(axes) == rank else source, axes
+        )
         return [with_axes(result, source, axes) if self.params.keepdims else result]
+
+    def _as_stored(self, source: Nest) -> Nest:
+        """The tensor with its axes in the order in which they lie in memory."""
+        strides = self.input.strides
+        if strides is None or self.input.is_row_major:
+            return source
+        return transposed(source, sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
 
 
 def reduced(op: str, source: Nest, axes: Sequence[int]) -> Nest:

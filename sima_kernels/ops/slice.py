@@ -2,18 +2,16 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
-
 from sima_kernels.errors import invalid
 from sima_kernels.ir.index import Index
 from sima_kernels.ir.nest import Nest, view
 from sima_kernels.limits import MAX_RANK
 from sima_kernels.plan import UnaryPlan
-from sima_kernels.spec.fields import Int, Ints
+from sima_kernels.spec.fields import Int, Ints, listing
 from sima_kernels.spec.layouts import require_rank
 from sima_kernels.spec.model import Model
 
-Bounds = Annotated[tuple[Int | None, ...], Field(max_length=MAX_RANK)]
+Bounds = Annotated[tuple[Int | None, ...], listing(MAX_RANK)]
 
 
 class Params(Model):

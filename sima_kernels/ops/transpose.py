@@ -28,5 +28,9 @@ class Plan(UnaryPlan):
         ]
         if sorted(axes) != list(range(rank)):
             raise invalid("params.axes", f"{given} must name each of the {rank} axes once")
-        shape = [source.shape[axis] for axis in axes]
-        return [view(source, shape, lambda at: tuple(at[axes.index(axis)] for axis in range(rank)))]
+        return [transposed(source, axes)]
+
+
+def transposed(source: Nest, axes: list[int]) -> Nest:
+    shape = [source.shape[axis] for axis in axes]
+    return view(source, shape, lambda at: tuple(at[axes.index(axis)] for axis in range(len(axes))))

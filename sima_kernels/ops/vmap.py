@@ -10,9 +10,10 @@ from pydantic import (
 
 from sima_kernels.errors import invalid
 from sima_kernels.ir.nest import Nest, batched
+from sima_kernels.limits import MAX_OPERANDS
 from sima_kernels.plan import NaryPlan
 from sima_kernels.plan import Plan as BasePlan
-from sima_kernels.spec.fields import Flag
+from sima_kernels.spec.fields import Flag, listing
 from sima_kernels.spec.model import Model
 
 
@@ -31,7 +32,7 @@ class Params(Model):
         PlainSerializer(lambda plan: plan.to_data(), when_used="json"),
         WithJsonSchema({"type": "object"}),
     ]
-    mapped: tuple[Flag, ...]
+    mapped: Annotated[tuple[Flag, ...], listing(MAX_OPERANDS)]
 
 
 class Plan(NaryPlan):

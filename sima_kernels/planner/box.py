@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
+from sima_kernels.caching import cached_property
 from sima_kernels.ir.expr import Expr, walk
 from sima_kernels.ir.index import Loop, resolve
 from sima_kernels.ir.nest import Access, Fold, Store
@@ -54,6 +55,10 @@ class Box:
         visits = [prod(dim.extent for dim in dims if dim.strides[operand]) for dims in self.reduced]
         cells = prod(dim.extent for dim in self.dims if dim.strides[operand]) * max([1, *visits])
         return cells * (access.type.bits / 8 if access.packed else access.type.itemsize)
+
+    @cached_property
+    def bytes_moved(self) -> int:
+        return round(sum(map(self.traffic, self.in_memory())))
 
     def written_range(self) -> tuple[int, int]:
         """The offsets that the first output spans."""

@@ -12,7 +12,7 @@ def describe(program: Program, threads: int) -> dict[str, Any]:
         for stage, jobs in zip(program.stages(threads), program.jobs)
     ]
     return {
-        "bytes_moved": sum(job.bytes_moved for jobs in program.jobs for job in jobs),
+        "bytes_moved": sum(job.box.bytes_moved for jobs in program.jobs for job in jobs),
         "workspace_bytes": program.workspace_bytes,
         "kernels": len({job.kernel for jobs in program.jobs for job in jobs}),
         "threads": max((stage["threads"] for stage in stages), default=1),  # type: ignore[type-var]
@@ -21,17 +21,17 @@ def describe(program: Program, threads: int) -> dict[str, Any]:
 
 
 def _describe_job(job: Job) -> dict[str, Any]:
-    plan = job.plan
+    schedule = job.schedule
     in_register = [
-        run.unrolled[0] for sweep in plan.sweeps for run in sweep.runs if run.in_register
+        run.unrolled[0] for sweep in schedule.sweeps for run in sweep.runs if run.in_register
     ]
     notes = {
-        "transposes in registers": plan.transposes,
-        "keeps a row of accumulators": plan.keeps_row,
-        "scans in registers": in_register and not plan.merges,
-        "copies or fills whole runs": plan.in_bulk,
-        "merges lanes": plan.merges,
-        "zeroes padding": plan.zeros_after,
+        "transposes in registers": schedule.transposes,
+        "keeps a row of accumulators": schedule.keeps_row,
+        "scans in registers": in_register and not schedule.merges,
+        "copies or fills whole runs": schedule.in_bulk,
+        "merges lanes": schedule.merges,
+        "zeroes padding": schedule.zeros_after,
         "has a 256-entry table": job.tables,
         "stores around the cache": job.kernel.traffic == "streamed",
     }
@@ -39,11 +39,11 @@ def _describe_job(job: Job) -> dict[str, Any]:
         "loops": [dim.extent for dim in reversed(job.box.dims)],
         "reduced": [[dim.extent for dim in reversed(dims)] for dims in job.box.reduced],
         "vector": [
-            [span.dim.extent if plan.in_bulk else span.count, span.dim.extent]
-            for span in reversed(in_register[:1] or plan.lanes)
+            [span.dim.extent if schedule.in_bulk else span.count, span.dim.extent]
+            for span in reversed(in_register[:1] or schedule.lanes)
         ],
-        "unrolled": [[span.count, span.dim.extent] for span in reversed(plan.unrolled)],
-        "bytes_moved": job.bytes_moved,
+        "unrolled": [[span.count, span.dim.extent] for span in reversed(schedule.unrolled)],
+        "bytes_moved": job.box.bytes_moved,
         "notes": [note for note, applies in notes.items() if applies],
     }
 

@@ -67,15 +67,15 @@ def _lanes_along(box: Box, dims: Sequence[Dim], small: bool) -> int:
     )
 
 
-def plan_along(plan: Schedule, dims: Sequence[Dim], small: bool) -> bool:
+def schedule_along(schedule: Schedule, dims: Sequence[Dim], small: bool) -> bool:
     """Put the lanes along the reduced loop if that is better, and say whether it was."""
-    box = plan.box
-    plan.merges = lanes = _lanes_along(box, dims, small)
+    box = schedule.box
+    schedule.merges = lanes = _lanes_along(box, dims, small)
     if not lanes:
         return False
     main = _main_operand(box)
     for dim in sorted(dims, key=lambda dim: dim.strides[main] != 0)[:1]:
-        plan.lanes = [Span(dim, ROWS if dim.extent >= ROWS else 2)]
+        schedule.lanes = [Span(dim, ROWS if dim.extent >= ROWS else 2)]
     for segment in range(len(box.reduced)):
         inner, *outer = _reduced(box, segment)
         trips, spare = divmod(inner.extent, lanes)
@@ -85,12 +85,12 @@ def plan_along(plan: Schedule, dims: Sequence[Dim], small: bool) -> bool:
             runs.append(
                 Run(Span(inner, 1), inner.extent - last.count, 1, (last,), True, lanes - spare)
             )
-        plan.sweeps.append(Sweep(tuple(runs), tuple(outer)))
+        schedule.sweeps.append(Sweep(tuple(runs), tuple(outer)))
     return True
 
 
-def plan_across(plan: Schedule, dims: list[Dim]) -> None:
-    box = plan.box
+def schedule_across(schedule: Schedule, dims: list[Dim]) -> None:
+    box = schedule.box
     assert box.fold
     main = _main_operand(box)
     asked = [dim for dim in dims if dim.strides == box.preferred_lanes]
@@ -108,15 +108,15 @@ def plan_across(plan: Schedule, dims: list[Dim]) -> None:
         # Two vectors, where each step of one would wait long for the step before.
         slow = len(box.fold.state) > 1 and box.unit(main) <= 4
         width = max(MAX_LANES // box.unit(main), LANES * (1 + slow))
-    plan.lanes = lane_spans(box, dims, width, limit=width if along_rows else 3 * width)
-    plan.transposes = bool(along_rows)
-    stepping = plan.lanes[-1]
+    schedule.lanes = lane_spans(box, dims, width, limit=width if along_rows else 3 * width)
+    schedule.transposes = bool(along_rows)
+    stepping = schedule.lanes[-1]
     # Where two operands each ignore a loop, as in a matrix product, one load can feed four rows.
-    shared = [dim for dim in dims[len(plan.lanes) :] if _is_product(box, dims[0], dim)]
+    shared = [dim for dim in dims[len(schedule.lanes) :] if _is_product(box, dims[0], dim)]
     if shared:
-        plan.unrolled = [Span(shared[0], min(4, shared[0].extent))]
+        schedule.unrolled = [Span(shared[0], min(4, shared[0].extent))]
     elif adjacent and stepping.trips > 1 and box.steps >= 8:
-        plan.keeps_row = all(not dims or dims[0].strides[main] > 512 for dims in box.reduced)
+        schedule.keeps_row = all(not dims or dims[0].strides[main] > 512 for dims in box.reduced)
 
 
 def _is_product(box: Box, along: Dim, other: Dim) -> bool:
@@ -141,12 +141,12 @@ def _scans_in_register(box: Box, operand: int) -> bool:
     )
 
 
-def sweep(plan: Schedule, segment: int, small: bool) -> Sweep:
-    box = plan.box
+def sweep(schedule: Schedule, segment: int, small: bool) -> Sweep:
+    box = schedule.box
     assert box.fold
     dims = _reduced(box, segment)
     inner, outer = dims[0], tuple(dims[1:])
-    if not small and not plan.lanes and _scans_in_register(box, 0) and inner.extent >= LANES:
+    if not small and not schedule.lanes and _scans_in_register(box, 0) and inner.extent >= LANES:
         vector = Span(inner, LANES if box.fold.state[0].type.itemsize <= 4 else LANES // 2)
         trips, spare = divmod(inner.extent, vector.count)
         scalars = Run(Span(inner, 1), trips * vector.count, spare)
@@ -155,11 +155,11 @@ def sweep(plan: Schedule, segment: int, small: bool) -> Sweep:
     if box.fold.unroll is not None:
         while taps < min(box.fold.unroll, len(dims)) and _taps(dims[: taps + 1]) <= MAX_TAPS:
             taps += 1
-    elif plan.lanes:
-        most = 2 * TILE if plan.transposes else 9
+    elif schedule.lanes:
+        most = 2 * TILE if schedule.transposes else 9
         while taps < len(dims) and _taps(dims[: taps + 1]) <= most:
             taps += 1
-    if not taps and plan.transposes and inner.extent > 2 * TILE:
+    if not taps and schedule.transposes and inner.extent > 2 * TILE:
         trips, spare = divmod(inner.extent, TILE)
         if 0 < spare * min(map(box.unit, box.in_memory()[1:] or [0])) < 16:
             # The remainder takes one tile along, so that its own loads can be whole tiles.

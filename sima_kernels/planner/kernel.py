@@ -20,6 +20,9 @@ INNER_LOOPS = 3
 ROW_LANES = 2048
 CHECK_BITS = 16
 
+# What to do about data that outgrows the caches.
+Traffic = Literal["cached", "prefetched", "streamed"]
+
 
 class Record(NamedTuple):
     """A loop of `trips` steps in `strips` pieces. `bound` is its last position if it is
@@ -101,8 +104,7 @@ class Kernel(NamedTuple):
     in_bulk: bool
     # The panel axis (None: every element) after whose end operand 0 gets this many zeros.
     zeros_after: tuple[int | None, int] | None
-    # How far the data outgrows the caches, if it does.
-    traffic: Literal["cached", "prefetched", "streamed"]
+    traffic: Traffic
 
     def axes(self) -> list[Axis]:
         axes = [*self.lanes, *self.unrolled, *self.loops]

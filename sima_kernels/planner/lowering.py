@@ -21,6 +21,8 @@ from sima_kernels.spec.tensor import TensorSpec
 
 # Enough for two nested tilings clipped on every axis. More means that they do not nest.
 MAX_BOXES = 160
+# Past this many kernels, a fold counting more, staging saves seconds of compiling.
+MAX_EFFORT = 28
 _LAST_RESORT_BOXES = 4096
 
 
@@ -143,7 +145,15 @@ class Lowering:
                 for each, write in group
                 for box in boxes(each.extents, partial(at_point, each, write), limit)
             ]
-            phases.append([Job(plan) for plan in schedule_all(found)])
+            phases.append([Job(schedule) for schedule in schedule_all(found)])
+        kernels = {job.kernel for jobs in phases for job in jobs}
+        effort = sum(1 + 2 * len(kernel.stretches) for kernel in kernels)
+        if (
+            limit < _LAST_RESORT_BOXES
+            and len(kernels) > 1
+            and effort > MAX_EFFORT + len(passes) + len(nest.sources)
+        ):
+            raise NeedsStaging
         for jobs in filter(None, phases):
             used = {buffer for job in jobs for buffer in job.buffers}
             if not self.stages or used & self._being_written:

@@ -14,23 +14,23 @@ def schedule_all(boxes: list[Box]) -> list[Schedule]:
     for box in boxes:
         if _writes_zeros(box):
             continue
-        plans = None
+        found = None
         start, rows, size, plane = _runs(box)
         run = _run(box)
         length = run.extent if run else 1
         padding = zeros.get((start + length * box.unit(0), rows, size, plane))
         if padding is not None and not box.fold and len(box.stores) == 1:
             count = padding.points * length // box.points
-            plans = schedules(box, count)
-            whole = run is None or any(span == (run, length) for span in plans[0].panel)
-            if whole and len(plans) == 1 and plans[0].lanes and length + count <= MAX_LANES:
-                plans[0].zeros_after = (run, count)
+            found = schedules(box, count)
+            whole = run is None or any(span == (run, length) for span in found[0].panel)
+            if whole and len(found) == 1 and found[0].lanes and length + count <= MAX_LANES:
+                found[0].zeros_after = (run, count)
                 absorbed.append(padding)
-        result += plans or schedules(box)
+        result += found or schedules(box)
     rest = [
         box for box in boxes if _writes_zeros(box) and all(box is not each for each in absorbed)
     ]
-    return result + [plan for box in rest for plan in schedules(box)]
+    return result + [schedule for box in rest for schedule in schedules(box)]
 
 
 def _writes_zeros(box: Box) -> bool:

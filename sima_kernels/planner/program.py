@@ -61,7 +61,7 @@ class Program:
         self.inputs = tuple(spec for _, spec in inputs)
         self.outputs = tuple(spec for _, spec in outputs)
         self.jobs: list[list[Job]] = Lowering(inputs, outputs).stages
-        arguments = (value for jobs in self.jobs for job in jobs for value in job.arguments)
+        arguments = (value for jobs in self.jobs for job in jobs for value in job.code.arguments)
         # A failed check reports its place in this list, counted from 1.
         self.checks = list(dict.fromkeys(value for value in arguments if isinstance(value, Check)))
         lifetimes: dict[Buffer, tuple[int, int]] = {}

@@ -59,7 +59,7 @@ def _whole_bytes(box: Box) -> list[Box]:
 
 
 def _schedule(box: Box, zeros: int) -> Schedule:
-    plan = Schedule(box)
+    schedule = Schedule(box)
     indirect = box.indirect()
     # A run-time offset must be the same in every lane.
     blocked = [k for k, dim in enumerate(box.dims) if any(dim.strides[each] for each in indirect)]
@@ -70,27 +70,31 @@ def _schedule(box: Box, zeros: int) -> Schedule:
         and not box.has_run_time_offsets()
     )
     if dims and _is_bulk(box, dims[0]):
-        plan.lanes, plan.in_bulk = [Span(dims[0], 1)], True
-        return plan
-    if folding.plan_along(plan, dims, small):
-        return plan
+        schedule.lanes, schedule.in_bulk = [Span(dims[0], 1)], True
+        return schedule
+    if folding.schedule_along(schedule, dims, small):
+        return schedule
     if any(access.packed for access in box.operands):
         whole = all(dims[0].extent * box.unit(k) % 8 == 0 for k in box.in_memory())
-        plan.lanes = lane_spans(box, dims if whole and not small else dims[:1], MAX_LANES, zeros)
+        schedule.lanes = lane_spans(
+            box, dims if whole and not small else dims[:1], MAX_LANES, zeros
+        )
         if not box.fold and not small:
-            _add_cross(plan, dims)
+            _add_cross(schedule, dims)
     elif small:
-        plan.lanes = [Span(dim, LANES) for dim in dims[:1] if dim.extent >= LANES and not box.fold]
+        schedule.lanes = [
+            Span(dim, LANES) for dim in dims[:1] if dim.extent >= LANES and not box.fold
+        ]
     elif dims and box.fold:
-        folding.plan_across(plan, dims)
+        folding.schedule_across(schedule, dims)
     elif dims:
-        _plan_map(plan, dims, zeros)
+        _schedule_map(schedule, dims, zeros)
     elif blocked and not box.fold and len(box.dims) > 1 and 1 not in blocked:
         # Scalars, but each index is read and checked once for several rows.
-        plan.unrolled = [Span(box.dims[1], 8)] if box.dims[1].extent >= 64 else []
+        schedule.unrolled = [Span(box.dims[1], 8)] if box.dims[1].extent >= 64 else []
     if box.fold:
-        plan.sweeps = [folding.sweep(plan, k, small) for k in range(len(box.reduced))]
-    return plan
+        schedule.sweeps = [folding.sweep(schedule, k, small) for k in range(len(box.reduced))]
+    return schedule
 
 
 def _is_bulk(box: Box, run: Dim) -> bool:
@@ -121,31 +125,41 @@ def _tile(dim: Dim, size: int) -> Span:
     return Span(dim, best_step(dim.extent, halvings(TILE, max(16 // size, 4))))
 
 
-def _add_cross(plan: Schedule, dims: Sequence[Dim]) -> None:
-    spare = [dim for dim in dims if all(dim is not span.dim for span in plan.lanes)]
-    if found := _crossing(plan.box, spare, plan.lanes[0].dim):
-        plan.unrolled, plan.transposes = [_tile(found[1], plan.box.unit(found[0]))], True
+def _add_cross(schedule: Schedule, dims: Sequence[Dim]) -> None:
+    spare = [dim for dim in dims if all(dim is not span.dim for span in schedule.lanes)]
+    if found := _crossing(schedule.box, spare, schedule.lanes[0].dim):
+        schedule.unrolled, schedule.transposes = (
+            [_tile(found[1], schedule.box.unit(found[0]))],
+            True,
+        )
 
 
-def _plan_map(plan: Schedule, dims: list[Dim], zeros: int) -> None:
-    box, along = plan.box, dims[0]
+def _schedule_map(schedule: Schedule, dims: list[Dim], zeros: int) -> None:
+    box, along = schedule.box, dims[0]
     if found := _crossing(box, dims, along):
         operand, across = found
         # Shuffle the narrower type, and keep the lanes for the longer loop.
         wider = box.unit(operand) > box.unit(0) and across.extent >= LANES
-        if box.is_unit(along, 0) and (wider or along.extent < min(LANES, across.extent)):
+        # A short output row that another loop continues is better joined with that loop.
+        joins = (
+            along.extent < LANES
+            and dims[1] is not across
+            and dims[1].strides[0] == along.extent * along.strides[0]
+        )
+        short = along.extent < min(LANES, across.extent)
+        if box.is_unit(along, 0) and (wider or short) and not joins:
             operand, along, across = 0, across, along
         size = box.operands[operand].type.itemsize
         width = MAX_LANES if across.extent <= 4 else max(MAX_LANES // size, LANES)
         rest = [dim for dim in dims if dim is not along and dim is not across]
-        plan.lanes = lane_spans(box, [along, *rest], width, limit=width)
-        plan.unrolled, plan.transposes = [_tile(across, box.unit(operand))], True
+        schedule.lanes = lane_spans(box, [along, *rest], width, limit=width)
+        schedule.unrolled, schedule.transposes = [_tile(across, box.unit(operand))], True
         return
     scattered = any(abs(along.strides[k]) > 4 * box.unit(k) for k in heavy_operands(box))
-    plan.lanes = lane_spans(box, dims, LANES if scattered else MAX_LANES, zeros)
-    total = prod(span.count for span in plan.lanes)
-    for dim in dims[len(plan.lanes) :]:
-        if plan.panel[-1].trips > 1 or total * dim.extent > MAX_PANEL // 2:
+    schedule.lanes = lane_spans(box, dims, LANES if scattered else MAX_LANES, zeros)
+    total = prod(span.count for span in schedule.lanes)
+    for dim in dims[len(schedule.lanes) :]:
+        if schedule.panel[-1].trips > 1 or total * dim.extent > MAX_PANEL // 2:
             break
-        plan.unrolled.append(Span(dim, dim.extent))
+        schedule.unrolled.append(Span(dim, dim.extent))
         total *= dim.extent

@@ -131,11 +131,16 @@ def _accept_buffer(port: Port, value: Any, writes: bool) -> Accepted:
             raise _refuse(port, "is not contiguous, as raw storage must be")
         if writes and view.readonly:
             raise _refuse(port, "is read-only; pass a writable buffer, such as a bytearray")
+        if view.itemsize > 1 and view.format.startswith((">", "!")):
+            raise _refuse(port, f"is big-endian ({view.format}); storage is little-endian")
         if "O" in view.format:
             raise _refuse(port, "holds Python objects, not tensor bytes")
         _check_size(port, view.nbytes)
-        # An empty buffer may have no address.
-        return _storage(port, value if view.nbytes else np.empty(0, np.uint8))
+        if not view.nbytes:  # It may have no address.
+            return _storage(port, np.empty(0, np.uint8))
+        # The executor cannot see a memoryview's format, so one of wider items is checked each time.
+        typed = isinstance(value, memoryview) and view.itemsize > 1
+        return _storage(port, flat_bytes(value) if typed else value)
 
 
 def _storage(port: Port, argument: Any) -> Accepted:

@@ -7,7 +7,6 @@ look the same, the native executor needs nothing more from Python.
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from itertools import combinations
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -19,8 +18,8 @@ from sima_kernels.planner.program import Program, aligned_bytes
 from sima_kernels.runtime import buffers, kernels, pool
 from sima_kernels.runtime import tables as t
 from sima_kernels.runtime.buffers import Accepted, Port
+from sima_kernels.runtime.overlap import separated
 from sima_kernels.spec.arrays import Array, as_array, is_array
-from sima_kernels.spec.layouts import Strided
 
 # Shorter calls keep the GIL: handing it over would cost more than they take.
 HOLDS_GIL_NANOSECONDS = 2000
@@ -129,6 +128,10 @@ class Executor:
         buffers.require_count(len(self._inputs), len(inputs))
         if status in (t.UNBOUND, t.OVERLAPPING):
             pool.start_workers(self.threads)
+            inputs, outputs = (
+                _from_dlpack(self._inputs, inputs),
+                _from_dlpack(self._outputs, outputs),
+            )
             status = self._bind_and_launch(inputs, outputs)
         if status == t.NO_MEMORY:
             raise MemoryError("no memory for the workspace")
@@ -163,7 +166,7 @@ class Executor:
                 self._bindings.clear()
             self._binding = self._bindings[form] = binding
         if status == t.OVERLAPPING:
-            apart = _separated(self._outputs, read, written)
+            apart = separated([*self._inputs, *self._outputs], read, written)
             binding = self._bind(apart, returns_out)
             status = self._launch(binding.table, *(each.argument for each in apart))
         if status == t.UNBOUND:
@@ -180,9 +183,19 @@ class Executor:
                 words += [*argument.shape, *unused, *argument.strides, *unused]
             else:
                 alive.append(type(argument))
-                words += [id(type(argument)), 0, 0, shift, low, high, memoryview(argument).nbytes]
+                with memoryview(argument) as view:
+                    words += [id(type(argument)), 0, view.itemsize, shift, low, high, view.nbytes]
                 words += [0] * (t.SIGNATURE - t.SHAPE - 1)
         return _Binding(np.array(words, np.int64), returns_out, alive)
+
+
+def _from_dlpack(ports: Sequence[Port], values: Sequence[Any]) -> list[Any]:
+    return [
+        as_array(value, port.field)
+        if not isinstance(value, np.ndarray) and is_array(value)
+        else value
+        for port, value in zip(ports, values)
+    ]
 
 
 def _result(port: Port, out: Any) -> Array:
@@ -192,30 +205,6 @@ def _result(port: Port, out: Any) -> Array:
         if buffers.is_tensor(port, array.shape) or (flat and port.spec.strides is None):
             return array
     return buffers.result_of(port.spec, buffers.flat_bytes(out))
-
-
-def _separated(
-    ports: Sequence[Port], read: list[Accepted], written: list[Accepted]
-) -> list[Accepted]:
-    """The arguments with copies of inputs that an output may overlap, marked as not overlapping."""
-    spans = [each.span() for each in written]
-    # Strided outputs may interleave, so those are compared element by element.
-    targets = [
-        buffers.result_of(port.spec, each.around(each.shift, each.high))
-        if isinstance(port.spec.layout, Strided)
-        else span
-        for port, each, span in zip(ports, written, spans)
-    ]
-    for (first, one), (second, other) in combinations(zip(ports, targets), 2):
-        if np.shares_memory(one, other):
-            raise KernelError("invalid_buffer", second.field, f"overlaps {first.field}")
-    copies = [
-        each._replace(argument=each.span().copy(), shift=each.shift - each.low)
-        if any(np.may_share_memory(each.span(), span) for span in spans)
-        else each
-        for each in read
-    ]
-    return [each._replace(low=0, high=0) for each in copies + written]
 
 
 class UnaryExecutor(Executor):

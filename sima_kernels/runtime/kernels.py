@@ -36,8 +36,14 @@ def compiled_count() -> int:
 def _fingerprint() -> bytes:
     """Everything but the kernel itself that shapes machine code."""
     package = Path(__file__).parent.parent
-    sources = [*sorted(package.glob("codegen/*.py")), package / "planner/kernel.py"]
-    sources += [package / f"runtime/{name}.py" for name in ("native", "intrinsics", "tables")]
+    modules = (
+        "codegen/*",
+        "planner/kernel",
+        "runtime/native",
+        "runtime/intrinsics",
+        "runtime/tables",
+    )
+    sources = sorted(path for module in modules for path in package.glob(f"{module}.py*"))
     digest = hashlib.sha256(
         repr((host(), llvmlite.__version__, sys.implementation.cache_tag)).encode()
     )

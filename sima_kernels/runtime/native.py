@@ -128,7 +128,9 @@ def _address(pool: int, argument: int, known: int, view: int, writes: int) -> in
         if call(get(pool, t.GET_BUFFER), argument, view, writes, 0) & 1:
             call(get(pool, t.CLEAR_ERROR), 0, 0, 0, 0)
             return 0
-        return get(view, t.VIEW_DATA) * (get(view, t.VIEW_LENGTH) == get(known, t.SHAPE))
+        differs = get(view, t.VIEW_LENGTH) ^ get(known, t.SHAPE)
+        differs |= get(view, t.VIEW_ITEM_SIZE) ^ get(known, t.RANK)
+        return get(view, t.VIEW_DATA) * (differs == 0)
     axis = get(argument, t.ARRAY_RANK) & 0xFFFFFFFF
     differs = (axis ^ get(known, t.RANK)) | (get(argument, t.ARRAY_DTYPE) ^ get(known, t.DTYPE))
     differs |= writes * t.WRITEABLE & ~get(argument, t.ARRAY_FLAGS)

@@ -24,7 +24,8 @@ STAGE_THREADS, NANOSECONDS, ROUNDS, JOBS, STAGE_HEADER = range(5)
 KERNEL, WORDS, UNITS, FIRST_ROUND, JOB_ROUNDS, JOB = range(6)
 
 # A binding: the program's address and the argument count, then what each argument looked like when
-# Python accepted it. DTYPE is 0 for a buffer that is not an array, whose length is then SHAPE.
+# Python accepted it. A buffer that is not an array has a DTYPE of 0, its length in SHAPE and its
+# item size in RANK.
 PROGRAM, ARGUMENTS, BINDING_HEADER = range(3)
 CLASS, DTYPE, RANK, SHIFT, LOW, HIGH, SHAPE = range(7)
 STRIDES = SHAPE + MAX_RANK
@@ -41,4 +42,4 @@ ARRAY_DATA, ARRAY_RANK, ARRAY_SHAPE, ARRAY_STRIDES, _, ARRAY_DTYPE, ARRAY_FLAGS 
 )
 WRITEABLE = 0x400
 # Words of a Py_buffer.
-VIEW_DATA, VIEW_OWNER, VIEW_LENGTH, VIEW = 0, 1, 2, 10
+VIEW_DATA, VIEW_OWNER, VIEW_LENGTH, VIEW_ITEM_SIZE, VIEW = 0, 1, 2, 3, 10

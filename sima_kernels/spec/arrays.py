@@ -17,7 +17,7 @@ from sima_kernels.spec.dtypes import DTYPES
 Array = NDArray[Any]
 
 _HOST_DEVICES = (1, 3)  # kDLCPU and kDLCUDAHost
-_READ_ONLY_FLAG = 1
+_READ_ONLY_OR_COPIED = 1 | 2  # Writing to a copy would be lost.
 _TYPE_CODES = {
     0: "int{}",
     1: "uint{}",
@@ -80,7 +80,11 @@ def as_array(value: Any, field: str = "") -> Array:
     elif isinstance(value, np.ndarray):
         return np.asarray(value)
     elif isinstance(value, np.generic):
-        return np.broadcast_to(value, ())  # Read-only, as the scalar is.
+        array = np.array(value)
+        array.setflags(write=False)  # As the scalar is.
+        return array
+    elif getattr(value, "is_neg", bool)():
+        problem = "DLPack would drop this tensor's pending negation; pass x.resolve_neg()"
     else:
         try:
             return _from_dlpack(value)
@@ -97,7 +101,9 @@ def _from_dlpack(value: Any) -> Array:
     name = _capsule_name(capsule)
     if name == b"dltensor_versioned":
         managed = _VersionedTensor.from_address(_capsule_pointer(capsule, name))
-        tensor, read_only = managed.tensor, bool(managed.flags & _READ_ONLY_FLAG)
+        if managed.version[0] != 1:
+            raise ValueError(f"it uses DLPack {managed.version[0]}, not 1")
+        tensor, read_only = managed.tensor, bool(managed.flags & _READ_ONLY_OR_COPIED)
     else:
         tensor = _Tensor.from_address(_capsule_pointer(capsule, b"dltensor"))
         read_only = _is_read_only_buffer(value)

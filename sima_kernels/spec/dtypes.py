@@ -1,5 +1,6 @@
 """The table of element types."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -103,6 +104,15 @@ DTYPES = {
         DType("float4_e2m1fn", "float", 4, True, 1, 1),
     )
 }
+_ABSTRACT = {
+    np.generic,
+    np.number,
+    np.inexact,
+    np.floating,
+    np.integer,
+    np.signedinteger,
+    np.unsignedinteger,
+}
 ALIASES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 
 
@@ -114,7 +124,7 @@ def lookup(dtype: object) -> DType:
     """
     if isinstance(dtype, DType):
         return dtype
-    if isinstance(dtype, np.dtype | type):
+    if isinstance(dtype, np.dtype) or (isinstance(dtype, type) and dtype not in _ABSTRACT):
         described = np.dtype(dtype)
         if described.byteorder == ">":
             fix = "convert the array with x.astype(x.dtype.newbyteorder('<'))"
@@ -122,8 +132,8 @@ def lookup(dtype: object) -> DType:
         dtype = described.name
     name = dtype.lower() if isinstance(dtype, str) else ""
     found = DTYPES.get(ALIASES.get(name, name))
-    if name in ("float", "int", "uint"):
-        raise invalid("", f"{dtype!r} does not say its size; write {name}32, for example")
+    if found is None and re.fullmatch("float|int|uint|[<>=|]?[iuf][0-9]+", name):
+        raise invalid("", f"{dtype!r} does not say its size in bits; write it like int8 or float32")
     if found is None:
         raise unknown("dtype", dtype, DTYPES)
     return found

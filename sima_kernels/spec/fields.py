@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
+from difflib import get_close_matches
 from reprlib import repr as shorten
 from typing import Annotated, Any
 
@@ -56,6 +57,11 @@ def ordered(value: object) -> object:
     return value
 
 
+def listing(most: int) -> Any:
+    """For a list field. It stops at the first bad item, since each error takes time and memory."""
+    return Field(max_length=most, fail_fast=True)
+
+
 def one_of(what: str, *names: str) -> BeforeValidator:
     """Reads a name in any letter case."""
 
@@ -72,6 +78,8 @@ def tag(data: object, key: str, known: Collection[str]) -> str:
     if not isinstance(data, dict):
         raise invalid("", f"expected an object with the key {key!r}, got {shorten(data)}")
     if key not in data:
+        if slips := get_close_matches(key, [str(each).lower() for each in list(data)[:50]], n=1):
+            raise invalid(key, f"is required, in lower case; is {slips[0]!r} meant for it?")
         raise invalid(key, f"is required; use one of {', '.join(known)}")
     name = data[key].lower() if isinstance(data[key], str) else ""
     if name not in known:
@@ -87,8 +95,8 @@ Int = Annotated[int, BeforeValidator(whole_number)]
 Count = Annotated[int, Field(ge=0, le=MAX_TENSOR_BYTES), BeforeValidator(whole_number)]
 Positive = Annotated[int, Field(ge=1, le=MAX_TENSOR_BYTES), BeforeValidator(whole_number)]
 Flag = Annotated[bool, BeforeValidator(flag)]
-Ints = Annotated[tuple[Int, ...], Field(max_length=MAX_RANK), BeforeValidator(ordered)]
-Shape = Annotated[tuple[Count, ...], Field(max_length=MAX_RANK), BeforeValidator(ordered)]
+Ints = Annotated[tuple[Int, ...], listing(MAX_RANK), BeforeValidator(ordered)]
+Shape = Annotated[tuple[Count, ...], listing(MAX_RANK), BeforeValidator(ordered)]
 Number = Annotated[
     bool | int | float,
     PlainValidator(number),

@@ -31,7 +31,12 @@ class Model(BaseModel):
     def _refuse_unknown_keys(cls, data: Any) -> Any:
         if isinstance(data, dict) and not data.keys() <= cls.model_fields.keys():
             key = next(key for key in data if key not in cls.model_fields)
-            raise unknown("key", key, cls.model_fields, field=str(key)[:80])
+            raise unknown(
+                "key",
+                key,
+                [name for name in cls.model_fields if name != "kind"],
+                field=str(key)[:80],
+            )
         return data
 
     def _given(self) -> dict[str, Any]:

@@ -63,14 +63,19 @@ def overlaps_itself(shape: Sequence[int], strides: Sequence[int], itemsize: int)
         return False
     # Never read: NumPy only solves for a shared address.
     phantom = np.lib.stride_tricks.as_strided(np.empty(1, f"u{itemsize}"), extents, steps)
+    for _ in extents:
+        if may_share(phantom[:1], phantom[1:]):
+            return True
+        phantom = phantom[0, ...]
+    return False
+
+
+def may_share(first: Any, second: Any) -> bool:
+    """Whether two arrays share a byte, unless ruling that out is too much work."""
     try:
-        for _ in extents:
-            if np.shares_memory(phantom[:1], phantom[1:], 100_000):  # type: ignore[arg-type]
-                return True
-            phantom = phantom[0, ...]
+        return np.shares_memory(first, second, 100_000)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
-    return False
 
 
 def round_up(value: Any, multiple: int) -> Any:

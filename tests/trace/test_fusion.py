@@ -213,3 +213,13 @@ def test_a_traced_scale_may_change_sign_between_calls():
     q = many_codes("int8")
     assert_same_bits(function(q, np.array(0.5, np.float32)), q.argmax(1))
     assert_same_bits(function(q, np.array(-0.5, np.float32)), q.argmin(1))
+
+
+def test_a_long_chain_of_channel_shuffles_is_planned():
+    def shuffled(x):
+        for _ in range(24):
+            x = x.transpose(1, 0).reshape(4, 6)
+        return x
+
+    values = np.arange(24, dtype=np.int8).reshape(4, 6)
+    assert np.array_equal(sk.jit(shuffled)(values), shuffled(values))
