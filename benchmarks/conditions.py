@@ -1,13 +1,16 @@
 """Time the executor as programs meet it: idle between frames, on a busy machine, at size."""
 
 import argparse
+import math
 import os
 import statistics
 import subprocess
 import sys
 import time
 import tracemalloc
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from multiprocessing import get_context
 
 import numpy as np
 
@@ -16,12 +19,16 @@ from sima_kernels.ops import dequant
 
 from . import cases, interfaces
 from .floor import floor_seconds
-from .measure import check
+from .harness import pinned
+from .measure import check, time_peers
 from .peers import thread_count
-from .report import duration, megabytes, print_table, ratio
-from .result import THREADS_GOAL
+from .report import duration, fastest_peer, megabytes, print_dropped, print_table, ratio, verdict
+from .result import FLOOR_GOAL, THREADS_GOAL, Result
 from .timing import median_seconds, seconds, settle
 
+GROWTH_GOAL = 1.25
+MEMORY_GOAL = 0.01
+THREADS_HEADER = ["Threads goal", "All over one", "All threads", "One thread"]
 FRAME_CASES = [
     "dequant shape=100000",
     "dequant shape=705600",
@@ -45,26 +52,60 @@ def _checked(job, threads=None):
     return contender.call
 
 
-def _compare_threads(title, measure, rounds):
-    """`measure(call)` gives one time. All threads and one take turns, so that drift is shared."""
-    rows = []
-    for name in FRAME_CASES:
-        job, _ = cases.build(name)
-        calls = [_checked(job), _checked(job, threads=1)]
-        times = [[measure(call) for call in calls] for _ in range(rounds)]
-        together, alone = map(statistics.median, zip(*times))
-        goal = "met" if together <= THREADS_GOAL * alone else "MISS"
-        rows.append([goal, ratio(together / alone), duration(together), duration(alone), name])
-    print(f"## {title}\n")
-    print_table(["Goal", "All over one", "All threads", "One thread", "Case"], rows)
+def _compare_threads(name, measure, rounds):
+    """The cells under `THREADS_HEADER`.
+
+    `measure(call)` gives one time. All threads and one take turns, so that drift is shared.
+    """
+    job, _ = cases.build(name)
+    calls = [_checked(job), _checked(job, threads=1)]
+    times = [[measure(call) for call in calls] for _ in range(rounds)]
+    together, alone = map(statistics.median, zip(*times))
+    goal = verdict(together <= THREADS_GOAL * alone)
+    return [goal, ratio(together / alone), duration(together), duration(alone)]
+
+
+def _after_a_nap(call):
+    time.sleep(0.02)
+    return seconds(call)
+
+
+def _frame_loop(call, give_up_above=math.inf):
+    settle()
+    times = [_after_a_nap(call) for _ in range(5)]
+    if min(times) <= give_up_above:
+        times += [_after_a_nap(call) for _ in range(35)]
+    return statistics.median(times)
+
+
+def _sleeping_peers(name):
+    result, (job, _) = Result(name, thread_count()), cases.build(name)
+    time_peers(result, job, job.peers, _frame_loop)
+    return result
+
+
+def _sleeping_peers_on(threads):
+    """In a process of their own, so that their spinning threads cannot disturb the product."""
+    with pinned(threads), ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return list(pool.map(_sleeping_peers, FRAME_CASES))
 
 
 def sleeping():
-    def after_a_nap(call):
-        time.sleep(0.02)
-        return seconds(call)
-
-    _compare_threads("20 ms of sleep between calls", after_a_nap, rounds=40)
+    """Every peer runs the same loop, with all threads and with one, and the fastest is shown."""
+    results = _sleeping_peers_on(thread_count())
+    if thread_count() > 1:
+        for result, alone in zip(results, _sleeping_peers_on(1)):
+            result.add_peers_of(alone)
+    rows = []
+    for result in results:
+        # Alone, as the peers ran: taking turns doubles the time for which a buffer cools.
+        result.seconds = _frame_loop(_checked(cases.build(result.name)[0]))
+        cells = _compare_threads(result.name, _after_a_nap, rounds=40)
+        rows.append([*cells, ratio(result.speedup), fastest_peer(result), result.name])
+    print("## 20 ms of sleep between calls\n")
+    print_table([*THREADS_HEADER, "Speed-up", "Fastest peer", "Case"], rows)
+    print("The speed-up is from a separate loop on all threads. A peer marked * is not exact.\n")
+    print_dropped(results)
 
 
 @contextmanager
@@ -92,13 +133,17 @@ def busy():
         return elapsed / count
 
     with _other_cores_busy():
-        _compare_threads("Every core but one is busy", mean_over_many_time_slices, rounds=5)
+        rows = [
+            [*_compare_threads(name, mean_over_many_time_slices, rounds=5), name]
+            for name in FRAME_CASES
+        ]
+    print("## Every core but one is busy\n")
+    print_table([*THREADS_HEADER, "Case"], rows)
 
 
-def growth():
-    """Past the caches, ten times the size should take ten times as long, and no more memory."""
-    rows = []
-    for name in (pattern.format(batch) for pattern in GROWING_CASES for batch in (1, 10, 100)):
+def _growth_rows(pattern):
+    before = None
+    for name in map(pattern.format, (1, 10, 100)):
         job, _ = cases.build(name)
         call = _checked(job)
         tracemalloc.start()
@@ -109,11 +154,27 @@ def growth():
         settle()
         floor = floor_seconds(job.read_bytes, job.written_bytes, thread_count())
         workspace = interfaces.plan_of(job).workspace_bytes
-        speed = f"{moved / taken / 1e9:.0f} GB/s"
-        memory = [f"{allocated:,} B", f"{workspace:,} B"]
-        rows.append([megabytes(moved), duration(taken), speed, ratio(taken / floor), *memory, name])
+        # Leaving a cache slows the floor too, and is not the kernel's fault.
+        costs = (taken / moved, taken / floor)
+        linear = not before or any(now <= GROWTH_GOAL * then for now, then in zip(costs, before))
+        linear = linear or taken <= FLOOR_GOAL * floor
+        before = costs
+        goal = verdict(linear and allocated + workspace <= MEMORY_GOAL * moved)
+        speed = [duration(taken), f"{moved / taken / 1e9:.0f} GB/s", ratio(taken / floor)]
+        yield [goal, megabytes(moved), *speed, f"{allocated:,} B", f"{workspace:,} B", name]
+
+
+def growth():
+    rows = [row for pattern in GROWING_CASES for row in _growth_rows(pattern)]
     print("## Growth with size\n")
-    print_table(["Moved", "Time", "Rate", "Over floor", "Allocated", "Workspace", "Case"], rows)
+    header = ["Goal", "Moved", "Time", "Rate", "Over floor", "Allocated", "Workspace", "Case"]
+    print_table(header, rows)
+    print(
+        f"The goal: at ten times the size, at most {GROWTH_GOAL}x the time for each byte or "
+        f"{GROWTH_GOAL}x the ratio to the floor, or within {FLOOR_GOAL}x of the floor; and "
+        f"allocation and workspace within {MEMORY_GOAL:.0%} of the bytes moved. "
+        "Only Python's and NumPy's allocations are seen.\n"
+    )
 
 
 def huge():

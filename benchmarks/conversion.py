@@ -1,4 +1,4 @@
-"""Dequantize, quantize and cast, as they are best written in each array library."""
+"""Dequantize, quantize and cast, written for each array library, in place where it can."""
 
 from dataclasses import dataclass
 from functools import partial

@@ -13,6 +13,8 @@ import sima_kernels as sk
 from .conversion import Conversion
 from .storage import Storage, Strided
 
+RANDOM_PERIOD = 100_003
+
 
 class Contender(NamedTuple):
     call: Callable[[], object]  # what is timed
@@ -84,7 +86,7 @@ def integer_range(dtype):
 def random_values(shape, dtype, seed=0):
     """Finite values that no conversion overflows. A long tensor repeats, to save time."""
     rng = np.random.default_rng(seed)
-    count = min(math.prod(shape), 100_003)
+    count = min(math.prod(shape), RANDOM_PERIOD)
     if "int" in dtype:
         low, high = integer_range(dtype)
         values = rng.integers(max(low, -30_000), min(high, 30_000), count, endpoint=True)

@@ -66,7 +66,7 @@ def _reason(error):
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
 
 
-def _time_peers(result, job, peers):
+def time_peers(result, job, peers, timer=_time):
     """Fill in the peers' times and return the call of the fastest."""
     fastest = None
     for peer in peers:
@@ -82,7 +82,7 @@ def _time_peers(result, job, peers):
         if verdict == "inexact":
             result.inexact.append(peer.label)
         best = min(result.peers.values(), default=math.inf)
-        result.peers[peer.label] = _time(contender.call, 2 * best)
+        result.peers[peer.label] = timer(contender.call, 2 * best)
         if result.peers[peer.label] < best:
             fastest = contender.call
     return fastest
@@ -103,7 +103,7 @@ def _measure(result, folder, libraries, compare_threads):
     ours, peers = interfaces.start(job, interface, folder)
     check(ours, job)
     result.seconds = _time(ours.call)
-    fastest = _time_peers(result, job, [peer for peer in peers if peer.library in libraries])
+    fastest = time_peers(result, job, [peer for peer in peers if peer.library in libraries])
     if interface == "cli":
         return
     # The two that decide the ratio run again, since one burst of noise can spoil a whole median.

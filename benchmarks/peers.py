@@ -1,12 +1,16 @@
-"""Each peer library at its best settings. A library is imported only when its peer starts.
+"""The peer libraries, with reused outputs, donation or I/O binding where they have them.
+
+Each case lists the recipes that are tried; a library may have a faster one. A library is imported
+only when its peer starts.
 
 A NumPy, OpenCV or PyTorch recipe takes the library, the inputs and the outputs, and returns the
 call to time. A JAX or MLX recipe takes the array namespace and the inputs, and returns the results.
 """
 
+import ctypes
 import os
 import warnings
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,17 +25,42 @@ def thread_count():
     return len(os.sched_getaffinity(0))
 
 
+def _array_at(target, address):
+    """The stored array at `address`, which does not keep that memory alive."""
+    memory = (ctypes.c_char * target.nbytes).from_address(address)
+    return target.as_stored(np.frombuffer(memory, np.uint8))
+
+
+def _into_new_arrays(job, bind):
+    """A call that allocates its results and returns them, as the product's does.
+
+    The allocator hands back the block that was just freed, so binding once for each address keeps
+    the set-up out of the time.
+    """
+    makers = [
+        partial(np.empty if t.dense else np.zeros, t.stored_shape, t.stored_dtype)
+        for t in job.targets
+    ]
+
+    @lru_cache(maxsize=4)
+    def bound_to(*addresses):
+        return bind(list(map(_array_at, job.targets, addresses)))
+
+    def call():
+        outs = [make() for make in makers]
+        bound_to(*[out.ctypes.data for out in outs])()
+        return outs
+
+    return call
+
+
 def _in_place(job, bind):
     """A contender from `bind(outputs)`, which returns a call that fills those stored arrays."""
+    if job.peers_allocate:
+        allocating = _into_new_arrays(job, bind)
+        return Contender(allocating, lambda: job.logical(allocating()))
     outs = [target.allocate(job.shift) for target in job.targets]
-
-    def into_new_arrays():
-        outs[:] = [
-            (np.empty if t.dense else np.zeros)(t.stored_shape, t.stored_dtype) for t in job.targets
-        ]
-        bind(outs)()
-
-    call = into_new_arrays if job.peers_allocate else bind(outs)
+    call = bind(outs)
 
     def results():
         call()
@@ -124,17 +153,23 @@ def jax(recipe, arrays=(), variant=""):
         inputs = [jax.device_put(x) for x in (*job.inputs, *arrays)]
         function = partial(_on_views, job, recipe, jax.numpy)
         donated = jax.jit(lambda _, *xs: function(*xs), donate_argnums=0, keep_unused=True)
-        plain, allocates, outs = jax.jit(function), job.peers_allocate, None
-        if not allocates:
-            shapes = jax.eval_shape(function, *inputs)
-            outs = [jax.device_put(np.zeros(x.shape, x.dtype)) for x in shapes]
+        plain = jax.jit(function)
 
-        def call():
+        def into_new_arrays():
+            results = plain(*inputs)
+            results[0].block_until_ready()
+            return results
+
+        def into_donated():
             nonlocal outs
-            outs = plain(*inputs) if allocates else donated(outs, *inputs)
+            outs = donated(outs, *inputs)
             outs[0].block_until_ready()
             return outs
 
+        call = into_new_arrays
+        if not job.peers_allocate:
+            shapes = jax.eval_shape(function, *inputs)
+            call, outs = into_donated, [jax.device_put(np.zeros(x.shape, x.dtype)) for x in shapes]
         # np.array copies: an array that NumPy still sees cannot be donated.
         return Contender(call, lambda: job.logical([np.array(x) for x in call()]))
 
@@ -142,7 +177,9 @@ def jax(recipe, arrays=(), variant=""):
 
 
 def mlx(recipe, arrays=(), variant=""):
-    def start(job):
+    """Two peers: the recipe as it is and under `mx.compile`, which needs a C++ compiler."""
+
+    def start(job, compiled=False):
         import mlx.core as mx
 
         def load(array):
@@ -158,15 +195,21 @@ def mlx(recipe, arrays=(), variant=""):
 
         mx.clear_cache()
         inputs = [load(x) for x in (*job.inputs, *arrays)]
+        function = partial(_on_views, job, recipe, mx)
+        if compiled:
+            function = mx.compile(function)
 
         def call():
-            results = _on_views(job, recipe, mx, *inputs)
+            results = function(*inputs)
             mx.eval(results)
             return results
 
         return Contender(call, lambda: list(map(fetch, call(), job.targets)))
 
-    return Peer("mlx", start, variant)
+    return [
+        Peer("mlx", start, variant),
+        Peer("mlx", partial(start, compiled=True), f"{variant} compiled".strip()),
+    ]
 
 
 class Node(NamedTuple):
@@ -215,21 +258,23 @@ def _onnx_model(nodes, inputs, outputs):
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 25)], ir_version=13)
 
 
-def onnxruntime(*nodes):
+def onnxruntime(*nodes, reads=None, variant=""):
+    """The first node reads the first `reads` inputs, by default all."""
+
     def start(job):
         import onnxruntime as ort
 
-        inputs = {f"x{number}": source for number, source in enumerate(job.sources)}
+        inputs = {f"x{number}": source for number, source in enumerate(job.sources[:reads])}
         outputs = {f"y{number}": target for number, target in enumerate(job.targets)}
         model = _onnx_model([*_view_nodes(job.sources[0]), *nodes], inputs, outputs)
         options = ort.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = thread_count(), 4
         session = ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-        binding = session.io_binding()
-        for (name, source), array in zip(inputs.items(), job.inputs):
-            binding.bind_input(name, "cpu", 0, *_onnx_type(source), array.ctypes.data)
 
         def bind(outs):
+            binding = session.io_binding()
+            for (name, source), array in zip(inputs.items(), job.inputs):
+                binding.bind_input(name, "cpu", 0, *_onnx_type(source), array.ctypes.data)
             for (name, target), array in zip(outputs.items(), outs):
                 binding.bind_output(name, "cpu", 0, *_onnx_type(target), array.ctypes.data)
             call = partial(session.run_with_iobinding, binding)
@@ -238,4 +283,4 @@ def onnxruntime(*nodes):
 
         return _in_place(job, bind)
 
-    return Peer("onnxruntime", start)
+    return Peer("onnxruntime", start, variant)

@@ -1,6 +1,9 @@
 """Results as Markdown, which reads well in a terminal too."""
 
+from .cases import GROUPS
 from .result import FLOOR_GOAL, PEER_GOAL, THREADS_GOAL, mean_speedup
+
+LONG_SECONDS = 10e-6  # below this, the overhead of a call is much of its time
 
 
 def duration(seconds):
@@ -17,6 +20,10 @@ def ratio(number):
     return "-" if number is None else f"{number:.2f}x"
 
 
+def verdict(met):
+    return "met" if met else "MISS"
+
+
 def print_table(header, rows):
     """The last column, often long, is not padded."""
     widths = [max(3, *map(len, column)) for column in zip(header, *rows)]
@@ -31,16 +38,45 @@ def _print_list(title, lines):
         print(f"{title}:", *(f"- {line}" for line in lines), "", sep="\n")
 
 
+def print_dropped(results):
+    dropped = [f"{r.name}: {peer}: {why}" for r in results for peer, why in r.dropped.items()]
+    _print_list("Peers dropped", dropped)
+
+
+def fastest_peer(result):
+    peer = result.fastest
+    return f"{duration(result.peers[peer])} {peer}{'*' * (peer in result.inexact)}"
+
+
 def _row(result):
-    peer = result.fastest + "*" * (result.fastest in result.inexact)
     return [
-        "met" if result.met else "MISS",
+        verdict(result.met) + "?" * result.disturbed,
         ratio(result.speedup),
         ratio(result.over_floor),
         duration(result.seconds),
-        f"{duration(result.peers[result.fastest])} {peer}",
+        fastest_peer(result),
         result.name,
     ]
+
+
+def _print_groups(results):
+    """A case that was not timed misses the goal of its group."""
+    groups = {
+        title: [r for r in results if r.name.split()[0] in builders]
+        for title, builders in GROUPS.items()
+    }
+    groups[f"fastest peer takes over {duration(LONG_SECONDS)}"] = [
+        r for r in results if r.timed and r.peers[r.fastest] > LONG_SECONDS
+    ]
+    if any(r.disturbed for r in results):
+        groups["not disturbed"] = [r for r in results if not r.disturbed]
+    rows = []
+    for title, members in groups.items():
+        timed = [r for r in members if r.timed]
+        if members:
+            mean = ratio(mean_speedup(timed) if timed else None)
+            rows.append([mean, f"{sum(r.met for r in timed)} of {len(members)}", title])
+    print_table(["Geometric mean", "Meet the goal", "Cases"], rows)
 
 
 def print_report(results, every_peer=False):
@@ -57,9 +93,14 @@ def print_report(results, every_peer=False):
             f"fastest peer, or within {FLOOR_GOAL}x of the floor and no slower than a peer. "
             "A peer marked * is not exact.\n"
         )
+        _print_groups(results)
     if disturbed := sum(result.disturbed for result in results):
-        print(f"Other processes were busy during {disturbed} cases: do not trust their times.\n")
-    slower = [r for r in timed if (r.numpy_speedup or 1) < 1]
+        print(
+            f"Other processes were busy during {disturbed} cases, marked ?: "
+            "do not trust their times.\n"
+        )
+    _print_list("Not compared with NumPy", [r.name for r in timed if r.numpy_speedup is None])
+    slower = [r for r in timed if r.numpy_speedup is not None and r.numpy_speedup < 1]
     _print_list("Slower than NumPy", [f"{ratio(r.numpy_speedup)} {r.name}" for r in slower])
     costly = [r for r in timed if (r.threads_cost or 0) > THREADS_GOAL]
     _print_list(
@@ -68,8 +109,7 @@ def print_report(results, every_peer=False):
     )
     if every_peer:
         _print_list("Every peer", [f"{r.name}: {_peer_times(r)}" for r in timed])
-    dropped = [f"{r.name}: {peer}: {why}" for r in results for peer, why in r.dropped.items()]
-    _print_list("Peers dropped", dropped)
+    print_dropped(results)
     failed = [f"{r.name}: {r.error or 'no peer ran'}" for r in results if not r.timed]
     _print_list("Not timed", failed)
 

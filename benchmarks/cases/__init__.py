@@ -13,30 +13,39 @@ from functools import partial
 from ..storage import zeros
 from . import applications, conversions, folds, movement, stages
 
-BUILDERS = {
-    **{op: partial(conversions.job, op) for op in ("dequant", "quant", "cast")},
-    **{op: partial(folds.reduction, op) for op in folds.REDUCTIONS},
-    **{op: partial(folds.scan, op) for op in folds.SCANS},
-    "softmax": folds.softmax,
-    "dynamic_quantize": folds.dynamic_quantize,
-    "dot": folds.dot,
-    "sigmoid": movement.sigmoid,
-    "clip": movement.clip,
-    "where": movement.where,
-    "broadcast": movement.broadcast,
-    "concat": movement.concat,
-    "pad": movement.pad,
-    "gather": movement.gather,
-    "scatter": movement.scatter,
-    "take": movement.take,
-    "pre": stages.pre,
-    "post": stages.post,
-    "camera": applications.camera_job,
-    "segmentation": applications.segmentation_job,
-    "detector": applications.detector_job,
-    "pooling": applications.pooling_job,
-    "int8_convolution": applications.convolution_job,
+GROUPS = {
+    "conversions and model stages": {
+        **{op: partial(conversions.job, op) for op in ("dequant", "quant", "cast")},
+        "pre": stages.pre,
+        "post": stages.post,
+    },
+    "reductions and scans": {
+        **{op: partial(folds.reduction, op) for op in folds.REDUCTIONS},
+        **{op: partial(folds.scan, op) for op in folds.SCANS},
+        "softmax": folds.softmax,
+        "dynamic_quantize": folds.dynamic_quantize,
+    },
+    "data movement": {
+        "broadcast": movement.broadcast,
+        "concat": movement.concat,
+        "pad": movement.pad,
+        "gather": movement.gather,
+        "scatter": movement.scatter,
+        "take": movement.take,
+    },
+    "other": {
+        "dot": folds.dot,
+        "sigmoid": movement.sigmoid,
+        "clip": movement.clip,
+        "where": movement.where,
+        "camera": applications.camera_job,
+        "segmentation": applications.segmentation_job,
+        "detector": applications.detector_job,
+        "pooling": applications.pooling_job,
+        "int8_convolution": applications.convolution_job,
+    },
 }
+BUILDERS = {name: builder for group in GROUPS.values() for name, builder in group.items()}
 
 
 def _value(key, text):

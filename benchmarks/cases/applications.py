@@ -1,4 +1,4 @@
-"""The examples, beside the best that each peer can do for the same result."""
+"""The examples, beside recipes for the same result in some of the peers."""
 
 from functools import partial
 
@@ -9,11 +9,18 @@ from examples import camera, detector, int8_convolution, pooling, segmentation
 
 from .. import peers
 from ..job import Contender, Job, Peer, random_values
+from ..peers import node
 from ..storage import Strided, run, storage
 
 
 def _dense(arrays):
     return [Strided(array.shape, array.dtype.name) for array in arrays]
+
+
+def _onnx_on_channels_first(*nodes):
+    """ONNX pools and convolves (N, C, H, W) tensors, and these images are (H, W, C)."""
+    before = [node("Unsqueeze", [0]), node("Transpose", perm=(0, 3, 1, 2))]
+    return [*before, *nodes, node("Transpose", perm=(0, 2, 3, 1)), node("Squeeze", [0])]
 
 
 def camera_job():
@@ -140,13 +147,18 @@ def pooling_job(shape):
         return lax.reduce_window(image, -np.inf, lax.max, (3, 3, 1), (2, 2, 1), "VALID")
 
     expected = windows(image)[::2, ::2].max((-2, -1))
-    rivals = [peers.numpy(numpy), peers.torch(torch), peers.jax(jax)]
+    onnx = _onnx_on_channels_first(node("MaxPool", kernel_shape=(3, 3), strides=(2, 2)))
+    rivals = [peers.numpy(numpy), peers.torch(torch), peers.jax(jax), peers.onnxruntime(*onnx)]
     return Job(_dense([image]), [image], [expected], rivals, pooling.max_pool)
 
 
 def convolution_job():
-    """The peers convolve in float32, which holds these sums exactly and is their fastest way."""
+    """The peers convolve in float32, which holds these sums exactly; ONNX Runtime in int8 too.
+
+    PyTorch and ONNX Runtime prepare the weights once, outside the time.
+    """
     layer = int8_convolution.made_up_layer()
+    filters = np.ascontiguousarray(layer[1].transpose(3, 2, 0, 1))
 
     def formula(image, weights, scales, biases):
         patches = sliding_window_view(image.astype(np.float32), weights.shape[:3])[:, :, 0]
@@ -162,5 +174,27 @@ def convolution_job():
         )
         return sums[0] * scales + biases
 
-    rivals = [peers.numpy(numpy), peers.jax(jax)]
+    def torch(torch, image, _, scales, biases, out):
+        weights = torch.from_numpy(filters).float().contiguous(memory_format=torch.channels_last)
+        channels_last, into = (x[None].permute(0, 3, 1, 2) for x in (image, out))
+        scales = scales[:, None, None]
+
+        def call():
+            torch.mul(torch.conv2d(channels_last.float(), weights), scales, out=into)
+            out.add_(biases)
+
+        return call
+
+    def onnx(variant, *convolve):
+        nodes = [*_onnx_on_channels_first(*convolve), node("Mul", layer[2]), node("Add", layer[3])]
+        return peers.onnxruntime(*nodes, reads=1, variant=variant)
+
+    to_float = node("Cast", to=np.dtype("float32"))
+    rivals = [
+        peers.numpy(numpy),
+        peers.torch(torch),
+        peers.jax(jax),
+        onnx("float32", to_float, node("Conv", filters.astype(np.float32))),
+        onnx("int8", node("ConvInteger", filters), to_float),
+    ]
     return Job(_dense(layer), list(layer), [formula(*layer)], rivals, int8_convolution.convolve)

@@ -150,7 +150,7 @@ def _mlx_blocks(source, params):
         options = {"group_size": block, "bits": source.bits, "mode": mode, "dtype": mx.float32}
         return mx.dequantize(words, *arrays, **options)
 
-    return [peers.mlx(recipe, arrays, "quantized")]
+    return peers.mlx(recipe, arrays, "quantized")
 
 
 def _peers(op, work, params):
@@ -163,7 +163,7 @@ def _peers(op, work, params):
     if not packed and source.planes == target.planes == 1:
         found.append(peers.torch(work.torch))
     if source.strided and target.dense and "float8_e5m2" not in names:
-        found.append(peers.mlx(work.mlx, work.arrays))
+        found += peers.mlx(work.mlx, work.arrays)
     if op == "dequant" and target.dense and target.name == "float32":
         found += _mlx_blocks(source, params)
 

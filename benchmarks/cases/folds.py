@@ -8,7 +8,7 @@ import numpy as np
 import sima_kernels as sk
 
 from .. import peers
-from ..job import Job, random_values
+from ..job import RANDOM_PERIOD, Job, random_values
 from ..peers import node
 from ..storage import Strided, storage
 
@@ -30,12 +30,23 @@ SCANS = {
 }
 
 
+def _with_late_extreme(op, values, axis):
+    """Random values repeat and small integers tie, so a fold that stops early could look right."""
+    values = values.clip(values.min() + 1, values.max() - 1)
+    lanes = values.reshape(-1) if axis is None else np.moveaxis(values, axis, 0)
+    lanes[-min(3, len(lanes))] = values.max() + 1 if op.endswith("max") else values.min() - 1
+    return values
+
+
 def _values(op, shape, dtype, axis):
-    if not op.endswith("prod") or "int" in dtype:
-        return random_values(shape, dtype)
-    # Factors so near to 1 that no product overflows or turns subnormal.
     length = math.prod(shape) if axis is None else shape[axis]
-    return np.exp(random_values(shape, "float32") / length).astype(dtype)
+    if op.endswith("prod") and "int" not in dtype:
+        # Factors so near to 1 that no product overflows or turns subnormal.
+        return np.exp(random_values(shape, "float32") / length).astype(dtype)
+    values = random_values(shape, dtype)
+    if op.endswith(("max", "min")) and (length == values.size or length > RANDOM_PERIOD):
+        return _with_late_extreme(op, values, axis)
+    return values
 
 
 def _job(values, source, expected, function, rivals, tolerance=0):
@@ -65,7 +76,7 @@ def reduction(op, shape, dtype="float32", axis=None, source="dense"):
         peers.numpy(lambda np, x, out: partial(getattr(x, op), axis, out=out)),
         peers.torch(torch),
         peers.jax(traced),
-        peers.mlx(traced),
+        *peers.mlx(traced),
     ]
     flatten = [node("Reshape", [-1])] if axis is None else []
     if dtype in ("float32", "float64", "int8", "uint8", "int32"):
@@ -112,7 +123,7 @@ def scan(op, shape, dtype="float32", axis=-1, source="dense"):
         peers.numpy(lambda np, x, out: partial(accumulate, x, axis, out=out)),
         peers.torch(torch),
         peers.jax(jax),
-        peers.mlx(mlx),
+        *peers.mlx(mlx),
     ]
     if values.size >= 256 * shape[axis]:
         rivals.append(peers.numpy(by_rows, "by rows"))
@@ -139,7 +150,7 @@ def softmax(shape, dtype="float32", axis=-1, source="dense"):
         peers.numpy(numpy),
         peers.torch(lambda torch, x, out: partial(torch.softmax, x, axis, out=out)),
         peers.jax(lambda _, x: peers.load_jax().nn.softmax(x, axis)),
-        peers.mlx(lambda mx, x: mx.softmax(x, axis)),
+        *peers.mlx(lambda mx, x: mx.softmax(x, axis)),
         peers.onnxruntime(node("Softmax", axis=axis)),
     ]
     return _job(values, source, [expected], partial(sk.softmax, axis=axis), rivals, 1e-5)
@@ -203,6 +214,6 @@ def dot(shape, ring="int8"):
         sums = np.empty((rows, inner, columns), dtype)
         return lambda: np.add(a[:, :, None], b, out=sums).max(1, out=out)
 
-    rivals = [peers.numpy(numpy_max_plus), peers.jax(max_plus), peers.mlx(max_plus)]
+    rivals = [peers.numpy(numpy_max_plus), peers.jax(max_plus), *peers.mlx(max_plus)]
     function = partial(sk.dot, ring=sk.Ring(-np.inf, np.maximum, np.add))
     return Job(sources, [a, b], [max_plus(np, a, b)], rivals, function)

@@ -15,7 +15,7 @@ from ..storage import CACHE_LINE, Strided
 def _job(inputs, formula, function, numpy, torch, nodes, traced=None, **more):
     """`formula(xp, *inputs)` is the reference in NumPy and, unless `traced` is, JAX's and MLX's."""
     jax, mlx = traced or (formula, formula)
-    rivals = [peers.numpy(numpy), peers.torch(torch), peers.jax(jax), peers.mlx(mlx)]
+    rivals = [peers.numpy(numpy), peers.torch(torch), peers.jax(jax), *peers.mlx(mlx)]
     sources = [Strided(x.shape, x.dtype.name) for x in inputs]
     expected = [formula(np, *inputs)]
     return Job(sources, inputs, expected, [*rivals, peers.onnxruntime(*nodes)], function, **more)
