@@ -19,12 +19,11 @@ from sima_kernels.diagnose.lineage import (
     with_inputs,
     written_sites,
 )
+from sima_kernels.ir.rounding import ROUNDINGS
 from sima_kernels.pipeline import Pipeline, Step
 from sima_kernels.spec.arrays import Array
 from sima_kernels.spec.layouts import Layout
 from sima_kernels.spec.tensor import TensorSpec
-
-ROUNDINGS = ("nearest_even", "nearest_away", "toward_zero", "toward_positive", "toward_negative")
 
 # New `Params` fields, by the tensor that their step writes.
 ParamChanges = Mapping[object, Mapping[str, Any]]

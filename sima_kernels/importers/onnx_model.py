@@ -12,6 +12,7 @@ import numpy as np
 from sima_kernels.errors import KernelError, invalid, translated
 from sima_kernels.ops import dequant, quant
 from sima_kernels.plan import Plan
+from sima_kernels.spec.arrays import Array
 from sima_kernels.spec.tensor import TensorSpec
 
 try:
@@ -20,7 +21,6 @@ try:
 except ImportError as missing:
     raise ImportError("from_onnx needs onnx: pip install 'sima-kernels[onnx]'") from missing
 
-Array = np.ndarray[Any, Any]
 _DOMAINS = ("", "ai.onnx", "com.microsoft")
 
 

@@ -81,12 +81,12 @@ def serve(slot: int) -> int:
 def _run_shared(pool: int, stage: int, bases: int, sharing: int) -> int:
     """A stage on the pool. The caller works too, and waits only for workers that have started."""
     first_slot = pool + 8 * t.POOL_HEADER
-    # A short stage wakes workers only if calls are following each other closely.
-    if (
-        get(first_slot + 8 * t.SLOT, t.STATE) == t.PARKED
-        and get(stage, t.NANOSECONDS) < WAKE_NANOSECONDS
-        and _now(pool) - get(pool, t.LAST_END) > SPIN_NANOSECONDS
-    ):
+    parked = get(first_slot + 8 * t.SLOT, t.STATE) == t.PARKED
+    if parked and _now(pool) - get(pool, t.LAST_END) > SPIN_NANOSECONDS:
+        # Unless calls follow each other closely, wake only the workers that the stage repays.
+        repaid = 1 + get(stage, t.NANOSECONDS) // WAKE_NANOSECONDS
+        sharing = sharing if sharing < repaid else repaid
+    if sharing == 1:
         failure = _run(stage, bases, 0, get(stage, t.ROUNDS))
         put(pool, t.LAST_END, _now(pool))
         return failure

@@ -28,9 +28,20 @@ def test_checking_and_explaining_import_no_compiler(cli):
 def test_a_warmed_cache_serves_the_next_process(cli, monkeypatch, tmp_path):
     monkeypatch.setenv("SIMA_KERNELS_CACHE_DIR", str(tmp_path / "cache"))
     write_plan(shape=(3, 37), dtype="uint16")
-    assert "(0 kernels" not in cli("warm spec.json").out
-    later = subprocess.run([*COMMAND, "warm", "spec.json"], capture_output=True, text=True)
+    first, later = (
+        subprocess.run([*COMMAND, "warm", "spec.json"], capture_output=True, text=True)
+        for _ in range(2)
+    )
+    assert first.stdout == "spec.json: warm (1 kernel compiled)\n"
     assert later.stdout == "spec.json: warm (0 kernels compiled)\n"
+
+
+def test_warm_fails_if_it_cannot_write_the_cache(cli, monkeypatch, tmp_path):
+    write_plan(shape=(3, 37), dtype="uint16")
+    monkeypatch.setenv("SIMA_KERNELS_CACHE_DIR", str(Path("spec.json", "cache").absolute()))
+    result = subprocess.run([*COMMAND, "warm", "spec.json"], capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "cannot write" in result.stderr
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

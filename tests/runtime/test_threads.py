@@ -114,6 +114,36 @@ print(statuses)
     assert run_python(PRELUDE + source) == str([0] * 6)
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_children_forked_while_another_thread_plans_keep_working():
+    source = """
+import itertools, signal, threading
+
+def convert(count):
+    return sk.ops.dequant.Plan(input=sk.TensorSpec.of(q[:count]), params=plan.params).run(q[:count])
+
+def keep_planning():
+    counts = itertools.cycle(range(999, 9999))
+    while not stop.is_set():
+        convert(next(counts))
+
+convert(999)
+stop, statuses = threading.Event(), []
+busy = threading.Thread(target=keep_planning)
+busy.start()
+for child in range(6):
+    time.sleep(0.02)
+    if (pid := os.fork()) == 0:
+        signal.alarm(60)
+        os._exit(int(not np.array_equal(convert(555), expected[:555])))
+    statuses.append(os.waitpid(pid, 0)[1])
+stop.set()
+busy.join()
+print(statuses)
+"""
+    assert run_python(PRELUDE + source) == str([0] * 6)
+
+
 def test_idle_workers_use_no_cpu():
     source = """
 run(4)
