@@ -23,7 +23,7 @@ from sima_kernels.spec.tensor import TensorSpec
 
 ALIGNMENT = 64
 # A thread must have this much to do before handing it over pays.
-THREAD_NANOSECONDS = 2000
+THREAD_NANOSECONDS = 3500
 ROUNDS_PER_THREAD = 8
 MIN_ROUND_NANOSECONDS = 700
 MAX_ROUND_NANOSECONDS = 20_000
