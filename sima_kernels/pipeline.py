@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
+from numpy import ndarray
 from pydantic import (
     BeforeValidator,
     Field,
@@ -244,7 +245,7 @@ class Pipeline(Runnable):
         if named or (inputs and type(inputs[0]) is dict):
             inputs = arrange(tuple(self.inputs), inputs, named)
         for value in inputs:
-            if hasattr(value, "trace_run"):
+            if type(value) is not ndarray and hasattr(value, "trace_run"):
                 return value.trace_run(self, inputs, out)  # type: ignore[no-any-return]
         return self._executor(*inputs, out=out)  # type: ignore[no-any-return]
 

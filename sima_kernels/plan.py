@@ -77,11 +77,11 @@ class Plan(Runnable):
 
     def run(self, *inputs: Any, out: Any = None) -> Any:
         """Run on buffers, compiling the first time. On traced values, become part of the trace."""
+        if len(inputs) == 1 and type(inputs[0]) is ndarray:
+            return self._executor.call_one(inputs[0], out)
         for value in inputs:
-            if type(value) is not ndarray and hasattr(value, "trace_run"):
+            if hasattr(value, "trace_run"):
                 return value.trace_run(self, inputs, out)
-        if len(inputs) == 1:
-            return self._executor(inputs[0], out=out)
         require_count(len(self.input_specs), len(inputs))
         return self._executor(*inputs, out=out)
 

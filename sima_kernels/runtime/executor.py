@@ -109,6 +109,10 @@ class Executor:
             )
         return self._packaged(self.run(inputs, outputs))
 
+    def call_one(self, x: Any, out: Any = None) -> Any:
+        """A call with one input. Python reaches a method sooner than `__call__`."""
+        return self(x, out=out)
+
     def run(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Array]:
         """Write into `outputs`, and return them as results."""
         table, returns_out, _ = self._binding
@@ -210,12 +214,14 @@ def _result(port: Port, out: Any) -> Array:
 class UnaryExecutor(Executor):
     """The executor of a plan with one input and one output: `executor(x, out=None)`."""
 
-    def __call__(self, x: Any, out: Any = None) -> Any:  # type: ignore[override]
+    def call_one(self, x: Any, out: Any = None) -> Any:
         if out is None:
             out = self._allocators[0]()
         table, returns_out, _ = self._binding
         status = self._launch(table, x, out)
         return out if returns_out and not status else self._recover(status, (x,), (out,))[0]
+
+    __call__ = call_one  # type: ignore[assignment]
 
 
 class PipelineExecutor(Executor):
