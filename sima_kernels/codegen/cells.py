@@ -41,12 +41,11 @@ class Cells:
         origin: Value,
         counts: Sequence[int],
         strides: Sequence[int | Value],
-        traffic: str,
     ) -> None:
         self.b, self.target, self.operand, self.origin = b, target, operand, origin
         self.counts, self.strides = counts, strides
         # Arm cores detect streams by themselves, and hints have not been measured there.
-        self.traffic = "cached" if target.is_arm else traffic
+        self.traffic = "cached" if target.is_arm else operand.traffic
         planar = operand.plane != 1
         # Keys count units: whole elements, or bytes where elements are split or packed.
         self.unit = 1 if planar else operand.type.itemsize

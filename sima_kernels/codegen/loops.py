@@ -81,7 +81,9 @@ class _Writer:
                 for each in reversed(ranges):
                     offsets, _ = stack.enter_context(self._parallel(offsets, each))
                 self._body(offsets, row)
-        if self.kernel.traffic == "streamed":  # Other threads must see these stores too.
+        if (
+            self.kernel.operands[0].traffic == "streamed"
+        ):  # Other threads must see these stores too.
             b.line("fence seq_cst")
         b.line("ret i64 0")
 

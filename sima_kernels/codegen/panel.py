@@ -206,7 +206,6 @@ class Panel:
             self.b.offset(self._origin(operand), run_time_offset or 0),
             [side.count for side in self.sides],
             [side.strides[operand] for side in self.sides],
-            self.context.kernel.traffic,
         )
 
     def _loader(self, operand: int, run_time_offset: Value | None = None) -> Loader:

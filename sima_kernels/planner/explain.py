@@ -33,7 +33,7 @@ def _describe_job(job: Job) -> dict[str, Any]:
         "merges lanes": schedule.merges,
         "zeroes padding": schedule.zeros_after,
         "has a 256-entry table": job.tables,
-        "stores around the cache": job.kernel.traffic == "streamed",
+        "stores around the cache": job.kernel.operands[0].traffic == "streamed",
     }
     return {
         "loops": [dim.extent for dim in reversed(job.box.dims)],

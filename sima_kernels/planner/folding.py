@@ -61,9 +61,11 @@ def _lanes_along(box: Box, dims: Sequence[Dim], small: bool) -> int:
     nearest = all(abs(longest.strides[main]) <= abs(dim.strides[main] or inf) for dim in dims)
     if small or not possible or longest.extent < enough or not (few or nearest):
         return 0
+    # More lanes hide the wait for each step, if the row is long enough to repay merging them.
+    wide = not dims or (len(fold.state) > 1 and longest.extent >= 512)
     widest = max(size, max(state.type.itemsize for state in fold.state) // 2)
     return min(
-        MAX_LANES // widest * (1 if dims else 2), MAX_LANES, 1 << longest.extent.bit_length() - 1
+        MAX_LANES // widest * (2 if wide else 1), MAX_LANES, 1 << longest.extent.bit_length() - 1
     )
 
 

@@ -96,8 +96,14 @@ class Job:
             run, count = schedule.zeros_after
             zeros_after = (run and [span.dim for span in schedule.panel].index(run), count)
         operands = [
-            Operand(access.type, access.buffer is not None, access.packed, access.plane)
-            for access in box.operands
+            Operand(
+                each.type,
+                each.buffer is not None,
+                each.packed,
+                each.plane,
+                tuning.traffic(schedule, k),
+            )
+            for k, each in enumerate(box.operands)
         ]
         return Kernel(
             tuple(code.instructions),
@@ -119,7 +125,6 @@ class Job:
             schedule.keeps_row,
             schedule.in_bulk,
             zeros_after,
-            tuning.traffic(schedule),
         )
 
     def words(

@@ -48,6 +48,7 @@ class Operand(NamedTuple):
     in_memory: bool
     packed: bool
     plane: int
+    traffic: Traffic = "cached"
 
 
 class Axis(NamedTuple):
@@ -104,7 +105,6 @@ class Kernel(NamedTuple):
     in_bulk: bool
     # The panel axis (None: every element) after whose end operand 0 gets this many zeros.
     zeros_after: tuple[int | None, int] | None
-    traffic: Traffic
 
     def axes(self) -> list[Axis]:
         axes = [*self.lanes, *self.unrolled, *self.loops]

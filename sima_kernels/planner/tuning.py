@@ -36,12 +36,20 @@ def nanoseconds(schedule: Schedule) -> float:
     return max(box.bytes_moved / BYTES_PER_NANOSECOND, instructions / INSTRUCTIONS_PER_NANOSECOND)
 
 
-def traffic(schedule: Schedule) -> Traffic:
+def traffic(schedule: Schedule, operand: int) -> Traffic:
     box, output = schedule.box, schedule.box.operands[0]
     if box.bytes_moved < PREFETCH_BYTES or box.has_run_time_offsets() or schedule.in_bulk:
         return "cached"
+    # Hints are for the operands that carry the load, and only where what lies ahead comes next.
+    if schedule.keeps_row or 3 * box.traffic(operand) < box.bytes_moved:
+        return "cached"
+    if (
+        box.fold
+        and sum(abs(each.dim.strides[operand]) * each.count for each in schedule.panel) > 2048
+    ):
+        return "cached"
     plain = schedule.lanes and not box.fold and not output.packed and output.plane == 1
-    if box.bytes_moved < STREAM_BYTES or not plain:
+    if operand or box.bytes_moved < STREAM_BYTES or not plain:
         return "prefetched"
     # Streaming pays only if whole cache lines are written, in aligned pieces.
     run = merged(Dim(dim.extent, dim.strides[:1]) for dim in box.dims)[0]
