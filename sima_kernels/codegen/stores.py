@@ -57,15 +57,29 @@ class Storer(Cells):
     def _put(self, value: Value, key: Key) -> None:
         b, address, size = self.b, self.address(*key), value.lanes * value.bits // 8
         if self.traffic == "streamed" and size >= BLOCK_BYTES:
-            spare = b.binary("and", b.convert("ptrtoint", address, "i64"), BLOCK_BYTES - 1)
-            with b.when(b.binary("icmp eq", spare, 0)):
-                b.line(f"store {value}, {address}, align {BLOCK_BYTES}, !nontemporal !{{i32 1}}")
-            with b.when(b.binary("icmp ne", spare, 0)):
-                b.store(value, address)
-            return
+            return self._stream(value, address, size)
         if self.traffic != "cached" and size >= 32:
             self.prefetch(address, size, PREFETCH_DISTANCE, writes=True)
         b.store(value, address)
+
+    def _stream(self, value: Value, address: Value, size: int) -> None:
+        """A store around the cache needs alignment: to a register if possible, or to a block."""
+        b = self.b
+        # The fence keeps the type, since LLVM drops the hint from a store of halves.
+        value = b.intrinsic("arithmetic.fence", b.bitcast(value, "float"))
+        bits, done = b.convert("ptrtoint", address, "i64"), b.fresh()
+        for alignment in dict.fromkeys((min(size, self.target.register_bytes), BLOCK_BYTES)):
+            aligned, otherwise = b.fresh(), b.fresh()
+            b.branch(
+                b.binary("icmp eq", b.binary("and", bits, alignment - 1), 0), aligned, otherwise
+            )
+            b.label(aligned)
+            b.line(f"store {value}, {address}, align {alignment}, !nontemporal !{{i32 1}}")
+            b.jump(done)
+            b.label(otherwise)
+        b.line(f"store volatile {value}, {address}, align 1")  # Or LLVM merges the stores.
+        b.jump(done)
+        b.label(done)
 
     def _store_blocks(self, sources: Sequence[Source]) -> None:
         """Transposed rows, a block at a time and in the order of their addresses."""
