@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from sima_kernels.caching import cached_property
 from sima_kernels.ir.nest import Nest
+from sima_kernels.limits import MAX_TENSOR_BYTES, require_within
 from sima_kernels.planner import explain
 from sima_kernels.planner.program import Program
 from sima_kernels.runtime.buffers import Port
@@ -55,6 +56,7 @@ class Runnable(Model):
     def compile(self, threads: int | None = None) -> "Executor":
         """An executor; all compiling happens here."""
         most = thread_count(threads)
+        require_within(self.workspace_bytes, MAX_TENSOR_BYTES, "bytes of workspace")
         return self._executor_class()(self, threads, self.program, most, *self.ports())
 
     @cached_property

@@ -11,7 +11,7 @@ from math import prod
 from typing import Any, NamedTuple, Protocol
 
 from sima_kernels.ir.expr import Expr, cost, ordered_after, placeholder
-from sima_kernels.ir.index import Index, Loop, Position, boxes
+from sima_kernels.ir.index import Index, Loop, boxes
 from sima_kernels.spec.arrays import Array
 from sima_kernels.spec.dtypes import DType, lookup
 
@@ -84,8 +84,8 @@ class Fold:
     start: tuple[Expr, ...]
     state: tuple[Expr, ...]
     segments: list[Segment]
-    # A user's Sched: the position to vectorise, and how many trailing loops to expand.
-    lanes: Position = 0
+    # A user's Sched: the loop to vectorise, and how many trailing loops to expand.
+    lanes: Loop | None = None
     unroll: int | None = None
     # If the steps may be shared among accumulators: a second state, and both merged.
     other: tuple[Expr, ...] = ()

@@ -7,7 +7,7 @@ from sima_kernels.errors import invalid, translated
 from sima_kernels.ir.casts import argument, cast
 from sima_kernels.ir.expr import Expr, placeholder
 from sima_kernels.ir.function import Function
-from sima_kernels.ir.index import Index
+from sima_kernels.ir.index import Index, resolve
 from sima_kernels.ir.monoids import held_value
 from sima_kernels.ir.nest import Nest, Pass, Read, Store, Update, Use, Write, fold
 from sima_kernels.limits import MAX_OPERANDS, MAX_TENSOR_BYTES, require_within
@@ -100,7 +100,8 @@ class Plan(NaryPlan):
 
             folded = fold(params.loops[split:], [start], step)
             if params.sched:
-                folded.lanes = at[params.sched.vdim] if params.sched.vdim < split else 0
+                strides = resolve(at[params.sched.vdim])[1] if params.sched.vdim < split else {}
+                folded.lanes = min(strides, key=lambda loop: abs(strides[loop]), default=None)
                 folded.unroll = params.sched.unroll
             written = params.out_map(at) if params.out_map else at
             extras = (read(each(written)) for read, each in zip(reads[count:], params.post_maps))

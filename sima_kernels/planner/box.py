@@ -6,7 +6,7 @@ from math import prod
 
 from sima_kernels.caching import cached_property
 from sima_kernels.ir.expr import Expr, walk
-from sima_kernels.ir.index import Loop, resolve
+from sima_kernels.ir.index import Loop
 from sima_kernels.ir.nest import Access, Fold, Store
 from sima_kernels.spec.strides import Dim, merged, reach
 
@@ -108,7 +108,6 @@ def make_box(loops: Sequence[Loop], effects: Sequence[Store | Fold]) -> Box:
     def dim(loop: Loop) -> Dim:
         return Dim(loop.extent, tuple(access.strides.get(loop, 0) for access in operands))
 
-    hinted = resolve(fold.lanes)[1] if fold else {}
     return Box(
         operands,
         {key: number for number, key in enumerate(accesses)},
@@ -118,5 +117,5 @@ def make_box(loops: Sequence[Loop], effects: Sequence[Store | Fold]) -> Box:
         stores,
         fold,
         roots,
-        dim(min(hinted, key=lambda loop: abs(hinted[loop]))).strides if hinted else None,
+        dim(fold.lanes).strides if fold and fold.lanes else None,
     )

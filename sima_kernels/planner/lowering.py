@@ -39,10 +39,16 @@ class Home(NamedTuple):
         return storage.store(self.buffer, storage.past(storage.locate(self.spec, at), cell), value)
 
 
+class _Temporary(TensorSpec):
+    """The limits on users' tensors, such as their rank, do not apply to it."""
+
+    def model_post_init(self, context: Any) -> None:
+        pass
+
+
 def _plain_home(nest: Nest) -> Home:
-    # Unvalidated, because a temporary may have more axes than users' tensors.
     layout = Strided.model_construct(strides_bytes=row_major(nest.shape, nest.type.itemsize))
-    spec = TensorSpec.model_construct(shape=nest.shape, dtype=nest.type.name, layout=layout)
+    spec = _Temporary.model_construct(shape=nest.shape, dtype=nest.type.name, layout=layout)
     return Home(Buffer(nest.elements * nest.type.itemsize, constant=nest.constant), spec)
 
 

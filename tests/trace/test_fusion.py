@@ -223,3 +223,20 @@ def test_a_long_chain_of_channel_shuffles_is_planned():
 
     values = np.arange(24, dtype=np.int8).reshape(4, 6)
     assert np.array_equal(sk.jit(shuffled)(values), shuffled(values))
+
+
+def test_a_scheduled_fold_under_a_reshape():
+    def pair_sums(x):
+        pairs = [lambda i, j, k: (i, 2 * j + k)]
+        options = {"loops": (85, 13, 2), "reduced": 1, "maps": pairs, "sched": sk.Sched(1, 1)}
+        return sk.map_reduce_post(np.add, 0, [x], **options).reshape(-1)
+
+    values = np.arange(85 * 26, dtype=np.int32).reshape(85, 26)
+    assert np.array_equal(sk.jit(pair_sums)(values), values.reshape(-1, 2).sum(axis=1))
+
+
+def test_a_workspace_over_the_limit_is_explained_but_not_compiled():
+    plan = sk.ops.softmax.Plan(input=sk.TensorSpec((1 << 20, (1 << 18) + 1), "int8"))
+    assert f"workspace {plan.workspace_bytes:,} bytes" in plan.explain()
+    with pytest.raises(sk.KernelError, match="workspace"):
+        plan.compile()
