@@ -15,7 +15,7 @@ def pays(target: Target, size: int, cost: int, lanes: int) -> bool:
     if _permutes(target, size, lanes):
         return cost * lanes >= table_cost(size) * 64
     # One lane at a time costs as much as this many instructions on whole registers.
-    return cost >= 3 * target.register_bytes // 2
+    return cost >= max(target.register_bytes, 24)
 
 
 def look_up(b: Builder, target: Target, table: Value, codes: Value, size: int) -> Value:
