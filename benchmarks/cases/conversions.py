@@ -162,7 +162,8 @@ def _peers(op, work, params):
         found.append(peers.numpy(partial(work.numpy, staged=True), "staged"))
     if not packed and source.planes == target.planes == 1:
         found.append(peers.torch(work.torch))
-    if source.strided and target.dense and "float8_e5m2" not in names:
+    # Between equal types MLX returns a view and writes nothing.
+    if source.strided and target.dense and "float8_e5m2" not in names and len(names) > 1:
         found += peers.mlx(work.mlx, work.arrays)
     if op == "dequant" and target.dense and target.name == "float32":
         found += _mlx_blocks(source, params)

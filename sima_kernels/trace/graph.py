@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -75,6 +74,13 @@ def _fresh(name: str, taken: set[str]) -> str:
     return unique
 
 
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(function).parameters
+    except (TypeError, ValueError):  # Some builtins do not say.
+        return {}
+
+
 def trace(
     function: Callable[..., Any],
     args: Sequence[Any],
@@ -106,10 +112,9 @@ def trace(
         return RESULT
 
     names = [f"input_{k}" for k in range(len(args))]
-    with suppress(TypeError, ValueError):
-        parameters = inspect.signature(function).parameters.values()
-        named = [each.name for each in parameters if each.kind < each.VAR_POSITIONAL]
-        names[: len(named)] = named
+    parameters = parameters_of(function).values()
+    named = [each.name for each in parameters if each.kind < each.VAR_POSITIONAL]
+    names[: len(named)] = named
     traced_args = [map_leaves(stand_in, arg, name) for arg, name in zip(args, names)]
     traced_options = map_leaves(stand_in, dict(options))
     with InTracing(dynamic):

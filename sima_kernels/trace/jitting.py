@@ -1,6 +1,5 @@
 """Tracing a function once for each kind of arguments, and running the fused pipeline."""
 
-import inspect
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial, update_wrapper
@@ -13,7 +12,7 @@ from sima_kernels.pipeline import Pipeline
 from sima_kernels.spec.tensor import TensorSpec
 from sima_kernels.trace.compiled import MAX_CACHED, Cache, Compiled, Shortcut
 from sima_kernels.trace.flags import state
-from sima_kernels.trace.graph import Graph, trace
+from sima_kernels.trace.graph import Graph, parameters_of, trace
 from sima_kernels.trace.tensor import lift, refuse_out
 from sima_kernels.trace.trees import as_leaf, flatten, is_static, map_leaves
 
@@ -35,11 +34,9 @@ class Jitted:
         self._compiled: Cache[Compiled] = Cache()
         self._shortcuts: dict[Any, Shortcut | None] = {}
         self._graphs: Cache[Graph] = Cache()
-        code = getattr(inspect.unwrap(function), "__code__", None)
-        self._has_own_out = (
-            code is not None
-            and "out" in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-        )
+        # `out=` is where the results go, unless the function cannot do without one of its own.
+        own = parameters_of(function).get("out")
+        self._has_own_out = own is not None and own.default is own.empty
 
     def __reduce__(self) -> Any:
         module = sys.modules.get(self.__module__)

@@ -82,3 +82,9 @@ def test_a_replay_uses_the_parameters_that_were_traced():
 def test_a_fold_that_computes_in_floats_accumulates_in_floats():
     ones = np.ones(4, np.int32)
     assert sk.map_reduce(lambda total, v: total + v * 0.5, 0, [ones], loops=(4,), reduced=1) == 2
+
+
+def test_out_is_the_destination_even_if_the_function_offers_one():
+    out = np.empty_like(X)
+    assert sk.jit(sk.where)(X > 2, X, -X, out=out) is out
+    assert np.array_equal(out, np.where(X > 2, X, -X))
