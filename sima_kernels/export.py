@@ -9,8 +9,8 @@ from sima_kernels.codegen.standalone import program_source
 from sima_kernels.codegen.target import Target, named_target
 from sima_kernels.errors import KernelError, invalid
 from sima_kernels.files import replacing
-from sima_kernels.planner.program import ALIGNMENT
 from sima_kernels.runnable import Runnable
+from sima_kernels.spec.memory import ALIGNMENT
 
 
 def export(

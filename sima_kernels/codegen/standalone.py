@@ -3,7 +3,8 @@
 from sima_kernels.codegen.builder import Builder, Value, word
 from sima_kernels.codegen.loops import kernel_source
 from sima_kernels.codegen.target import Target
-from sima_kernels.planner.program import ALIGNMENT, Program
+from sima_kernels.planner.program import Program
+from sima_kernels.spec.memory import ALIGNMENT
 
 
 def program_source(program: Program, name: str, target: Target) -> str:

@@ -4,7 +4,6 @@ Its bases are the inputs, the outputs, the workspace and the constants, in that 
 """
 
 from collections.abc import Sequence
-from ctypes import addressof, c_char
 from itertools import groupby
 from math import inf
 from typing import NamedTuple
@@ -18,10 +17,10 @@ from sima_kernels.planner.job import Buffer, Job
 from sima_kernels.planner.kernel import Kernel
 from sima_kernels.planner.lowering import Lowering
 from sima_kernels.spec.arrays import Array
+from sima_kernels.spec.memory import ALIGNMENT, aligned_bytes
 from sima_kernels.spec.strides import round_up
 from sima_kernels.spec.tensor import TensorSpec
 
-ALIGNMENT = 64
 # A thread must have this much to do before handing it over pays.
 THREAD_NANOSECONDS = 3500
 ROUNDS_PER_THREAD = 8
@@ -141,14 +140,3 @@ def _place(lifetimes: dict[Buffer, tuple[int, int]], base: int) -> int:
         live.append(buffer)
         total = max(total, buffer.offset + buffer.size)
     return total
-
-
-def alignment_gap(memory: Array) -> int:
-    """The bytes from the start of writable memory to its first aligned address."""
-    return -addressof(c_char.from_buffer(memory)) % ALIGNMENT  # type: ignore[arg-type]
-
-
-def aligned_bytes(size: int, *, zeroed: bool = False) -> Array:
-    memory = (np.zeros if zeroed else np.empty)(size + ALIGNMENT, np.uint8)
-    start = alignment_gap(memory)
-    return memory[start : start + size]

@@ -10,8 +10,8 @@ import numpy as np
 
 from sima_kernels.errors import KernelError
 from sima_kernels.limits import MAX_RANK
-from sima_kernels.planner.program import ALIGNMENT, alignment_gap
 from sima_kernels.spec.arrays import Array, as_array, is_array
+from sima_kernels.spec.memory import ALIGNMENT, alignment_gap
 from sima_kernels.spec.strides import reach, same_strides
 from sima_kernels.spec.tensor import TensorSpec
 

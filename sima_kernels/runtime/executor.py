@@ -14,12 +14,13 @@ import numpy as np
 from sima_kernels.errors import KernelError
 from sima_kernels.limits import MAX_RANK
 from sima_kernels.planner.kernel import CHECK_BITS
-from sima_kernels.planner.program import Program, aligned_bytes
+from sima_kernels.planner.program import Program
 from sima_kernels.runtime import buffers, kernels, pool
 from sima_kernels.runtime import tables as t
 from sima_kernels.runtime.buffers import Accepted, Port
 from sima_kernels.runtime.overlap import separated
 from sima_kernels.spec.arrays import Array, as_array, is_array
+from sima_kernels.spec.memory import aligned_bytes
 
 # Shorter calls keep the GIL: handing it over would cost more than they take.
 HOLDS_GIL_NANOSECONDS = 2000

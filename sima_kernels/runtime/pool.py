@@ -11,9 +11,9 @@ from functools import cache
 import numpy as np
 
 from sima_kernels.limits import MAX_THREADS
-from sima_kernels.planner.program import aligned_bytes
 from sima_kernels.runtime import kernels
 from sima_kernels.runtime import tables as t
+from sima_kernels.spec.memory import aligned_bytes
 
 _METH_FASTCALL = 0x80
 _FUNCTIONS = {
