@@ -5,8 +5,9 @@ import os
 import re
 from pathlib import Path
 
+from sima_kernels.codegen.host import named_target
 from sima_kernels.codegen.standalone import program_source
-from sima_kernels.codegen.target import Target, named_target
+from sima_kernels.codegen.target import Target
 from sima_kernels.errors import KernelError, invalid
 from sima_kernels.files import replacing
 from sima_kernels.runnable import Runnable
@@ -20,7 +21,11 @@ def export(
     target: str | None = None,
     cpu: str | None = None,
 ) -> tuple[Path, Path]:
-    """Write `NAME.o` and `NAME.h`, for this machine unless a target triple or a CPU is given."""
+    """Write `NAME.o` and `NAME.h`.
+
+    The code runs on any CPU of the target's architecture, by default this machine's. Naming a
+    `cpu`, or "native" for this machine's own, gives faster code that needs that CPU.
+    """
     if not re.fullmatch("[A-Za-z][A-Za-z0-9_]{0,199}", name):
         rule = "start with a letter and have only letters, digits and underscores"
         raise invalid("name", f"{name[:200]!r} names C symbols, so it must {rule}")

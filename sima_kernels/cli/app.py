@@ -204,7 +204,9 @@ def export(
     target: Annotated[
         str | None, Option(metavar="TRIPLE", help="Such as aarch64-linux-gnu; by default the host.")
     ] = None,
-    cpu: Annotated[str | None, Option(help="Such as cortex-a65.")] = None,
+    cpu: Annotated[
+        str | None, Option(help="Such as cortex-a65, or native; by default any of the target's.")
+    ] = None,
     stage: Stage = None,
     unpacked: Unpacked = False,
     channel_tiles: Tiles = ChannelTiles.outermost,

@@ -1,20 +1,12 @@
 """The CPU that code is generated for, and LLVM's work on it."""
 
 import re
-import subprocess
-import sys
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
 
 from sima_kernels.caching import cached_property
-from sima_kernels.errors import invalid
-
-_EXAMPLES = ("x86-64-v3, or the target aarch64-linux-gnu for an Arm CPU", "cortex-a65")
-_SYSTEMS = "linux|linux-gnu|linux-musl|linux-android|none-elf"
-_BASELINES = {"aarch64": "generic", "x86_64": "x86-64"}
 
 
 @dataclass(frozen=True)
@@ -102,53 +94,3 @@ _SIGNS = {
     "avx512vbmi": r"vpermb",
     "f16c": r"vcvtph2ps",
 }
-
-
-@cache
-def host() -> Target:
-    try:
-        features = llvm.get_host_cpu_features().flatten()
-    except RuntimeError:  # LLVM cannot tell on every system; the CPU's name then decides.
-        features = ""
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
-
-
-def named_target(triple: str | None, cpu: str | None) -> Target:
-    """The host by default; with a triple alone, any CPU of that architecture."""
-    if triple is None and cpu is None:
-        return host()
-    given = (triple or host().triple).lower().replace("arm64", "aarch64")
-    parts = re.fullmatch(
-        rf"({'|'.join(_BASELINES)})(?:(?:-unknown|-pc|-none|-poky)??-({_SYSTEMS}))?", given
-    )
-    if parts is None:
-        problem = f"{given[:80]!r} is not a supported triple"
-        raise invalid(
-            "target", f"{problem}; use aarch64 or x86_64, and -linux-gnu, -linux-musl or -none-elf"
-        )
-    system = parts[2] or "linux-gnu"
-    target = Target(f"{parts[1]}-unknown-{system}", (cpu or _BASELINES[parts[1]]).lower())
-    if cpu is not None:
-        _require_known_cpu(target)
-    return target
-
-
-@cache
-def _require_known_cpu(target: Target) -> None:
-    """LLVM only warns of an unknown CPU, or aborts, so another process asks it."""
-    probe = (
-        "import sys, llvmlite.binding as b;"
-        "b.initialize_all_targets(); b.initialize_all_asmprinters();"
-        "b.Target.from_triple(sys.argv[1]).create_target_machine(cpu=sys.argv[2])"
-        ".emit_object(b.parse_assembly('define void @f() { ret void }'))"
-    )
-    if re.fullmatch("[a-z0-9][a-z0-9_.-]{0,40}", target.cpu) and target.cpu != "help":
-        asked = subprocess.run(
-            [sys.executable, "-c", probe, target.triple, target.cpu], capture_output=True
-        )
-        if asked.returncode == 0 and b"not a recognized" not in asked.stderr:
-            return
-    raise invalid(
-        "cpu",
-        f"LLVM knows no {target.cpu[:80]!r} for {target.triple}; try {_EXAMPLES[target.is_arm]}",
-    )

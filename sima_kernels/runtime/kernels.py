@@ -13,7 +13,7 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
-from sima_kernels.codegen.target import host
+from sima_kernels.codegen.host import host
 from sima_kernels.planner.kernel import Kernel
 from sima_kernels.runtime import cache as disk
 

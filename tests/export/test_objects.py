@@ -25,8 +25,8 @@ class Target(NamedTuple):
 
 
 TARGETS = {
-    "host": Target(),
-    "x86-64": Target("x86_64-unknown-linux-gnu", "x86-64"),
+    "host": Target(cpu="native"),
+    "baseline": Target(),
     "haswell": Target("x86_64-unknown-linux-gnu", "haswell"),
     # qemu has no Cortex-A65; the A76 implements the same Armv8.2 instructions.
     "cortex-a65": Target(
@@ -44,7 +44,7 @@ def require(target):
             pytest.skip(f"needs {tool}")
     if platform.system() != "Linux":
         pytest.skip("needs Linux")
-    if target.cpu in ("x86-64", "haswell") and platform.machine() != "x86_64":
+    if target.cpu == "haswell" and platform.machine() != "x86_64":
         pytest.skip("needs an x86-64 host")
     if target.cpu == "haswell" and "avx2" not in Path("/proc/cpuinfo").read_text():
         pytest.skip("needs AVX2")
