@@ -5,8 +5,10 @@ Each reduces its argument to a small interval and evaluates a polynomial there.
 
 import math
 from collections.abc import Sequence
+from fractions import Fraction
 
 from sima_kernels.ir.expr import Expr, copysign, either, select
+from sima_kernels.ir.pairs import Pair, exact_product, exact_sum
 from sima_kernels.ir.rounding import anchor, rint
 from sima_kernels.spec.dtypes import FLOAT32, FLOAT64
 
@@ -21,6 +23,7 @@ _EXP_TERMS = {
     FLOAT64: [1 / math.factorial(k) for k in range(2, 14)],
 }
 _LOG_TERMS = {FLOAT32: 4, FLOAT64: 10}
+_LOG10_OF_E = Fraction("0.4342944819032518276511289189166050822944")
 
 
 def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
@@ -52,13 +55,19 @@ def _scaled(value: Expr, anchored_exponent: Expr) -> Expr:
     return either("scale", value * first * second, value, anchored_exponent - anchor(type))
 
 
-def _reduced(x: Expr) -> tuple[Expr, Expr]:
-    """Anchored k, and `exp(x) / 2**k - 1`."""
+def _less_whole_ln2s(x: Expr) -> tuple[Expr, Expr, Expr]:
+    """Anchored k, an exact number near `x - k ln 2`, and how far above that it is."""
     x = _clamped(x, math.log(2))
     anchored = x * (1 / math.log(2)) + anchor(x.type)
     k = anchored - anchor(x.type)
     high, low = _LN2[x.type]
-    return anchored, _expm1_near_zero((x - k * high) - k * low)
+    return anchored, x - k * high, k * low
+
+
+def _reduced(x: Expr) -> tuple[Expr, Expr]:
+    """Anchored k, and `exp(x) / 2**k - 1`."""
+    anchored, near, excess = _less_whole_ln2s(x)
+    return anchored, _expm1_near_zero(near - excess)
 
 
 def exp(x: Expr) -> Expr:
@@ -84,8 +93,8 @@ def _atanh_tail(s: Expr, terms: int) -> Expr:
     return square * _polynomial(square, [2 / (2 * n + 3) for n in range(terms)])
 
 
-def _log_parts(x: Expr) -> tuple[Expr, Expr]:
-    """k and `log(x / 2**k)`, for positive finite x."""
+def _exponent_and_fraction(x: Expr) -> tuple[Expr, Expr]:
+    """k and f of `x = 2**k * (1 + f)`, with `1 + f` near 1, for positive finite x."""
     type = x.type
     tiny = x < 2.0 ** (1 - type.bias)
     bits = select(tiny, x * 2.0**type.mantissa, x).bits(signed=True)
@@ -93,9 +102,15 @@ def _log_parts(x: Expr) -> tuple[Expr, Expr]:
     f = (bits - (exponent << type.mantissa)).bitcast(type) - 1
     base = x.like(anchor(type))
     k = (exponent + base.bits(signed=True)).bitcast(type) - select(tiny, base + type.mantissa, base)
+    return k, f
+
+
+def _log_parts(x: Expr) -> tuple[Expr, Expr]:
+    """k and `log(x / 2**k)`, for positive finite x."""
+    k, f = _exponent_and_fraction(x)
     # log(1 + f) = 2 atanh(s), arranged so that f, which is exact, carries most of the result.
     s = f / (f + 2)
-    return k, f - s * (f - _atanh_tail(s, _LOG_TERMS[type]))
+    return k, f - s * (f - _atanh_tail(s, _LOG_TERMS[x.type]))
 
 
 def _log_edges(x: Expr, result: Expr) -> Expr:
@@ -114,8 +129,45 @@ def log2(x: Expr) -> Expr:
     return _log_edges(x, k + rest * (1 / math.log(2)))
 
 
+def _constant_pair(value: Fraction, like: Expr) -> Pair:
+    return Pair(like.like(float(value)), like.like(float(value - Fraction(float(value)))))
+
+
+def _precise_log(x: Expr) -> Pair:
+    """The logarithm of a positive finite float64, to about 68 bits."""
+    k, f = _exponent_and_fraction(x)
+    # s = f / (f + 2), with the remainder of that division as its low part.
+    divisor = exact_sum(f, f.like(2))
+    quotient = f / divisor.high
+    back = exact_product(quotient, divisor.high)
+    s = Pair(quotient, ((f - back.high) - back.low - quotient * divisor.low) / divisor.high)
+    # 2 atanh(s) = 2 s + 2 s**3 / 3 + 2 s**5 / 5 + ..., whose later terms need no low part.
+    square = s.times(s)
+    later = square.high * _polynomial(square.high, [2 / n for n in range(7, 29, 2)])
+    series = _constant_pair(Fraction(2, 5), x).plus(Pair(later, x.like(0)))
+    series = _constant_pair(Fraction(2, 3), x).plus(series.times(square))
+    near_one = Pair(s.high * 2, s.low * 2).plus(series.times(square).times(s))
+    high, low = _LN2[FLOAT64]
+    return exact_sum(*Pair(k * high, k * low).plus(near_one))
+
+
+def _precise_exp(x: Pair) -> Expr:
+    """The exponential of a float64 pair, wrong by little more than its last rounding."""
+    anchored, near, excess = _less_whole_ln2s(x.high)
+    # Far beyond the range of `exp` the low part may be large, or NaN.
+    r = exact_sum(near, select(abs(x.high) < 1000, x.low, 0) - excess)
+    square = exact_product(r.high, r.high)
+    later = _polynomial(r.high, [1 / math.factorial(k) for k in range(3, 16)])
+    linear = exact_sum(r.high.like(1), r.high)
+    rest = square.low * 0.5 + r.low * linear.high + square.high * r.high * later
+    return _scaled(linear.plus(Pair(square.high * 0.5, rest)).rounded(), anchored)
+
+
 def log10(x: Expr) -> Expr:
-    return (log(x.convert(FLOAT64)) / math.log(10)).convert(x.type)
+    """With bits to spare before the last rounding, so that a power of ten gives a whole number."""
+    if x.type is FLOAT32:
+        return (log(x.convert(FLOAT64)) / math.log(10)).convert(FLOAT32)
+    return _log_edges(x, _precise_log(x).times(_constant_pair(_LOG10_OF_E, x)).rounded())
 
 
 def log1p(x: Expr) -> Expr:
@@ -126,10 +178,12 @@ def log1p(x: Expr) -> Expr:
 
 
 def logaddexp(a: Expr, b: Expr) -> Expr:
+    gap = exact_sum(a, -b)
     # Equal infinities would make the difference NaN.
-    gap = select(a.equals(b), 0, -abs(a - b))
+    small = exp(select(a.equals(b), 0, -abs(gap.high)))
+    # `exp` magnifies what rounding the difference lost, so that is put back.
+    small -= select(abs(gap.high) < math.inf, small * select(a < b, -gap.low, gap.low), 0)
     # log(1 + e) = 2 atanh(s). With e at most 1, the series needs no reduction first.
-    small = exp(gap)
     s = small / (small + 2)
     return a.maximum(b) + (small - s * (small - _atanh_tail(s, 2 * _LOG_TERMS[a.type])))
 
@@ -144,11 +198,19 @@ def tanh(x: Expr) -> Expr:
     return copysign(shrunk / (shrunk + 2), x)
 
 
+def _unsigned_power(size: Expr, exponent: Expr) -> Expr:
+    """`exp(log(size) * exponent)` in a wider precision, so that exact powers come out exact."""
+    if size.type is FLOAT32:
+        return exp(log(size.convert(FLOAT64)) * exponent.convert(FLOAT64)).convert(FLOAT32)
+    logarithm = _precise_log(size)
+    product = exact_product(_log_edges(size, logarithm.high), exponent)
+    return _precise_exp(Pair(product.high, product.low + logarithm.low * exponent))
+
+
 def power(base: Expr, exponent: Expr) -> Expr:
-    """Through float64 logarithms, with C's rules for signs, zeros and infinities."""
+    """With C's rules for signs, zeros and infinities."""
     size = abs(base)
-    wide = exp(log(size.convert(FLOAT64)) * exponent.convert(FLOAT64)).convert(base.type)
-    magnitude = select(size.equals(1) & ~exponent.is_nan(), 1, wide)
+    magnitude = select(size.equals(1) & ~exponent.is_nan(), 1, _unsigned_power(size, exponent))
     whole = rint(exponent).equals(exponent)
     odd = whole & rint(exponent * 0.5).differs(exponent * 0.5)
     result = select(odd, copysign(magnitude, base), magnitude)

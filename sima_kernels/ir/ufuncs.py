@@ -84,12 +84,14 @@ def _repeated_product(base: Expr, exponent: int) -> Expr:
 
 
 def _constant_power(base: Expr, exponent: float) -> Expr | None:
-    """Powers that plain arithmetic gives faster and more exactly than logarithms."""
+    """Powers that plain arithmetic gives faster than logarithms, and about as exactly."""
     if not base.type.is_float:
         return _repeated_product(base, int(exponent)) if exponent >= 0 else None
     if exponent == 0.5:
         return base.sqrt()
-    if exponent not in range(-1, 17):
+    # Each product rounds. A float32 has bits to spare in float64, and a float64 has none.
+    highest = 4 if base.type is FLOAT64 else 16
+    if exponent not in range(-1, highest + 1):
         return None
     if exponent <= 2:
         return 1 / base if exponent == -1 else _repeated_product(base, int(exponent))

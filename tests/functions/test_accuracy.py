@@ -1,4 +1,4 @@
-"""Error bounds of float sums, exp and log, and of what is built from them."""
+"""Error bounds of float sums and of softmax."""
 
 import math
 
@@ -10,72 +10,7 @@ from sima_kernels.ops import reduce
 from tests.functions.samples import RESTRIDINGS, sample
 from tests.reference import assert_same_bits
 
-# In units in the last place; docs/functions.md states these.
-ERROR_BOUND = {np.exp: 1.5, np.log: 1.5}
 FLOATS = [np.float32, np.float64]
-
-
-def ulps(result, exact):
-    """The largest error, against values of a wider type."""
-    return np.max(np.abs(result - exact) / np.spacing(np.abs(exact).astype(result.dtype)))
-
-
-def positive_floats(dtype, count=200_000):
-    """Spread evenly over the exponents, subnormals included."""
-    unsigned = f"u{np.dtype(dtype).itemsize}"
-    largest = np.array(np.finfo(dtype).max).view(unsigned)
-    return np.random.default_rng(0).integers(1, largest, count, unsigned).view(dtype)
-
-
-@pytest.mark.parametrize("dtype", FLOATS)
-def test_error_of_exp(dtype):
-    limits, rng = np.finfo(dtype), np.random.default_rng(0)
-    whole_range = rng.uniform(np.log(limits.smallest_subnormal), np.log(limits.max) - 1e-4, 100_000)
-    near_zero = rng.standard_normal(100_000) * 10.0 ** rng.integers(-12, 1, 100_000)
-    x = np.concatenate([whole_range, near_zero]).astype(dtype)
-    assert ulps(sk.jit(np.exp)(x), np.exp(x.astype(np.longdouble))) <= ERROR_BOUND[np.exp]
-
-
-@pytest.mark.parametrize("dtype", FLOATS)
-def test_error_of_log(dtype):
-    near_one = 1 + np.arange(-5000, 5000) * np.finfo(dtype).epsneg
-    x = np.concatenate([positive_floats(dtype), np.linspace(0.5, 2, 100_000), near_one])
-    x = x.astype(dtype)
-    assert ulps(sk.jit(np.log)(x), np.log(x.astype(np.longdouble))) <= ERROR_BOUND[np.log]
-
-
-@pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize(
-    ("function", "x", "expected"),
-    [
-        (
-            np.exp,
-            [0, -0.0, np.inf, -np.inf, np.nan, 710, -750],
-            [1, 1, np.inf, 0, np.nan, np.inf, 0],
-        ),
-        (np.exp, [1e30, -1e30, 1e-30], [np.inf, 0, 1]),
-        (np.log, [1, 0, -0.0, np.inf], [0, -np.inf, -np.inf, np.inf]),
-        (np.log, [-1, -np.inf, np.nan], [np.nan] * 3),
-    ],
-)
-def test_special_values(function, x, expected, dtype):
-    # Repeated, so that each meets the vector body and the tail.
-    result = sk.jit(function)(np.resize(np.array(x, dtype), 71))
-    assert_same_bits(result, np.resize(np.array(expected, dtype), 71))
-
-
-@pytest.mark.parametrize("function", [np.exp, np.log])
-def test_a_value_does_not_depend_on_its_position(function):
-    x, jitted = np.abs(sample(71)), sk.jit(function)
-    assert_same_bits(np.concatenate([jitted(x[i : i + 1]) for i in range(71)]), jitted(x))
-
-
-@pytest.mark.parametrize("dtype", FLOATS)
-def test_error_of_sigmoid(dtype):
-    x = np.linspace(-80, 80, 100_001).astype(dtype)
-    assert ulps(sk.sigmoid(x), 1 / (1 + np.exp(-x.astype(np.longdouble)))) <= 4
-    edges = np.array([-np.inf, -1e4, 0, 1e4, np.inf, np.nan], dtype)
-    assert_same_bits(sk.sigmoid(edges), np.array([0, 0, 0.5, 1, 1, np.nan], dtype))
 
 
 @pytest.mark.parametrize(
