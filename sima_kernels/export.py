@@ -10,7 +10,10 @@ from sima_kernels.codegen.standalone import program_source
 from sima_kernels.codegen.target import Target
 from sima_kernels.errors import KernelError, invalid
 from sima_kernels.files import replacing
+from sima_kernels.planner.program import Program
 from sima_kernels.runnable import Runnable
+from sima_kernels.runtime import float_control
+from sima_kernels.runtime.kernels import llvm_lock
 from sima_kernels.spec.memory import ALIGNMENT
 
 
@@ -29,14 +32,18 @@ def export(
     if not re.fullmatch("[A-Za-z][A-Za-z0-9_]{0,199}", name):
         rule = "start with a letter and have only letters, digits and underscores"
         raise invalid("name", f"{name[:200]!r} names C symbols, so it must {rule}")
-    machine = named_target(target, cpu)
-    code = machine.object_code(program_source(plan.program, f"{name}_run", machine))
+    program = plan.program
+    with llvm_lock:
+        machine = named_target(target, cpu)
+        code = machine.object_code(_source(program, f"{name}_run", machine))
+        header = _header(plan, name, machine)
+        del machine  # Freeing it is work in LLVM too.
     paths = Path(directory, f"{name}.o"), Path(directory, f"{name}.h")
     try:
         Path(directory).mkdir(parents=True, exist_ok=True)
         with replacing(paths[0]) as object_file, replacing(paths[1]) as header_file:
             object_file.write(code)
-            header_file.write(_header(plan, name, machine).encode())
+            header_file.write(header.encode())
     except OSError as error:
         problem = f"cannot write to {directory}: {error.strerror}"
         raise KernelError("invalid_file", "directory", problem) from error
@@ -45,8 +52,18 @@ def export(
 
 def assembly(plan: Runnable, target: str | None = None, cpu: str | None = None) -> str:
     """The exported code as assembly text."""
-    machine = named_target(target, cpu)
-    return machine.assembly(program_source(plan.program, "plan_run", machine))
+    program = plan.program
+    with llvm_lock:
+        machine = named_target(target, cpu)
+        text = machine.assembly(_source(program, "plan_run", machine))
+        del machine
+    return text
+
+
+def _source(program: Program, function: str, machine: Target) -> str:
+    body = f"{function}.body"
+    source = program_source(program, body, machine)
+    return float_control.wrapped(source, body, function, machine.is_arm)
 
 
 def _comment(text: str) -> str:

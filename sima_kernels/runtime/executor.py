@@ -12,13 +12,12 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from sima_kernels.errors import KernelError
-from sima_kernels.limits import MAX_RANK
 from sima_kernels.planner.kernel import CHECK_BITS
-from sima_kernels.planner.program import Program
-from sima_kernels.runtime import buffers, kernels, pool
-from sima_kernels.runtime import tables as t
+from sima_kernels.planner.program import Program, Stage
+from sima_kernels.runtime import buffers, entry, kernels, pool, structs
 from sima_kernels.runtime.buffers import Accepted, Port
 from sima_kernels.runtime.overlap import separated
+from sima_kernels.runtime.structs import NO_MEMORY, OVERLAPPING, UNBOUND
 from sima_kernels.spec.arrays import Array, as_array, is_array
 from sima_kernels.spec.memory import aligned_bytes
 
@@ -32,10 +31,11 @@ class Compilable(Protocol):
 
 
 class _Binding(NamedTuple):
-    table: Array
-    # Whether each `out` is the result as it stands, and what keeps the table's addresses valid.
+    # The bytes of a `structs.Binding`.
+    struct: Array
+    # Whether each `out` is the result as it stands.
     returns_out: bool
-    keeps_alive: object
+    memory: structs.Memory
 
 
 class Executor:
@@ -53,37 +53,28 @@ class Executor:
         self.plan, self._asked_threads = source, threads
         self._inputs, self._outputs, self._checks = inputs, outputs, program.checks
         self._allocators = [buffers.allocator(port.spec, aligned=False) for port in outputs]
-        self._launch = pool.launcher()
-        self._memory: list[Array] = [program.constants, aligned_bytes(program.workspace_bytes)]
         stages = program.stages(most_threads)
         self.threads = max((stage.threads for stage in stages), default=1)
-        header = {
-            t.INPUTS: len(inputs),
-            t.THREADS: self.threads,
-            t.HOLDS_GIL: sum(stage.nanoseconds for stage in stages) < HOLDS_GIL_NANOSECONDS,
-            t.CONSTANTS: self._memory[0].ctypes.data,
-            t.WORKSPACE: self._memory[1].ctypes.data,
-            t.WORKSPACE_BYTES: program.workspace_bytes,
-            t.WORKSPACE_TAKEN: 0,
-            t.STAGES: len(stages),
-        }
-        table = [header[place] for place in range(t.PROGRAM_HEADER)]
-        for stage in stages:
-            jobs, first = [], 0
-            for launches, rounds in stage.weaves:
-                for kernel, words, units in launches:
-                    jobs += [kernels.address_of(kernel), self._keep(words), units, first, rounds]
-                first += rounds
-            fields = [stage.threads, int(stage.nanoseconds), first, len(jobs) // t.JOB]
-            table.append(self._keep(fields + jobs))
-        self._program = self._keep(table)
+        self._memory = structs.Memory()
+        self._constants, self._workspace = program.constants, aligned_bytes(program.workspace_bytes)
+        with entry.compiled_meanwhile():
+            native_stages = [_native_stage(stage, self._memory) for stage in stages]
+        native_program = structs.Program(
+            stages=self._memory.address_of_structs(native_stages),
+            stage_count=len(stages),
+            input_count=len(inputs),
+            threads=self.threads,
+            holds_gil=sum(stage.nanoseconds for stage in stages) < HOLDS_GIL_NANOSECONDS,
+            constants=self._constants.ctypes.data,
+            workspace=self._workspace.ctypes.data,
+            workspace_bytes=program.workspace_bytes,
+        )
+        self._program = self._memory.address_of_structs([native_program])
+        self._launch = pool.launcher()
         self._bindings: dict[object, _Binding] = {}
-        self._binding = _Binding(np.array([self._program, -1]), True, None)
+        matches_nothing = structs.Binding(program=self._program, count=-1)
+        self._binding = _Binding(_as_array(matches_nothing), True, self._memory)
         pool.start_workers(self.threads)
-
-    def _keep(self, words: Sequence[int]) -> int:
-        self._memory.append(np.array(words, np.int64))
-        return self._memory[-1].ctypes.data
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.plan.compile, (self._asked_threads,)
@@ -116,13 +107,13 @@ class Executor:
 
     def run(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Array]:
         """Write into `outputs`, and return them as results."""
-        table, returns_out, _ = self._binding
-        status = self._launch(table, *inputs, *outputs)
+        struct, returns_out, _ = self._binding
+        status = self._launch(struct, *inputs, *outputs)
         return outputs if returns_out and not status else self._recover(status, inputs, outputs)
 
     def bound(self) -> Callable[..., int]:
         """`f(*inputs, *outputs)`, which runs and gives 0 if they look like the last call's."""
-        launch = partial(self._launch, self._binding.table)
+        launch = partial(self._launch, self._binding.struct)
         launch.keeps_alive = self, self._binding  # type: ignore[attr-defined]
         return launch
 
@@ -131,14 +122,14 @@ class Executor:
     ) -> Sequence[Array]:
         """Finish a call that the native executor alone could not."""
         buffers.require_count(len(self._inputs), len(inputs))
-        if status in (t.UNBOUND, t.OVERLAPPING):
+        if status in (UNBOUND, OVERLAPPING):
             pool.start_workers(self.threads)
             inputs, outputs = (
                 _from_dlpack(self._inputs, inputs),
                 _from_dlpack(self._outputs, outputs),
             )
             status = self._bind_and_launch(inputs, outputs)
-        if status == t.NO_MEMORY:
+        if status == NO_MEMORY:
             raise MemoryError("no memory for the workspace")
         if status:
             value, number = divmod(status, 1 << CHECK_BITS)
@@ -153,8 +144,8 @@ class Executor:
             (id(v.dtype), v.shape, v.strides) if type(v) is np.ndarray else type(v) for v in values
         )
         if (known := self._bindings.get(form)) is not None:
-            status = self._launch(known.table, *values)
-            if status not in (t.UNBOUND, t.OVERLAPPING):
+            status = self._launch(known.struct, *values)
+            if status not in (UNBOUND, OVERLAPPING):
                 self._binding = known
                 return status
         read = [buffers.accept(port, v, writes=False) for port, v in zip(self._inputs, inputs)]
@@ -165,33 +156,75 @@ class Executor:
             for port, out in zip(self._outputs, outputs)
         )
         binding = self._bind(read + written, returns_out)
-        status = self._launch(binding.table, *arguments)
+        status = self._launch(binding.struct, *arguments)
         if all(argument is value for argument, value in zip(arguments, values)):
             if len(self._bindings) >= _MAX_BINDINGS:
                 self._bindings.clear()
             self._binding = self._bindings[form] = binding
-        if status == t.OVERLAPPING:
-            apart = separated([*self._inputs, *self._outputs], read, written)
-            binding = self._bind(apart, returns_out)
-            status = self._launch(binding.table, *(each.argument for each in apart))
-        if status == t.UNBOUND:
+        if status == OVERLAPPING:
+            status = self._launch_overlapping(read, written)
+        if status == UNBOUND:
             raise KernelError("invalid_buffer", "", "a buffer changed while the call was starting")
         return status
 
+    def _launch_overlapping(self, read: list[Accepted], written: list[Accepted]) -> int:
+        apart, overwritten = separated([*self._inputs, *self._outputs], read, written)
+        # A check may fail halfway, and a call that raises must leave its inputs as they were.
+        saved = [(memory, memory.copy()) for memory in overwritten if self._checks]
+        binding = self._bind(apart, returns_out=False)
+        status = self._launch(binding.struct, *(each.argument for each in apart))
+        if status:
+            for memory, before in saved:
+                memory[...] = before
+        return status
+
     def _bind(self, accepted: Sequence[Accepted], returns_out: bool) -> _Binding:
-        words, alive = [self._program, len(accepted)], []
-        for argument, shift, low, high in accepted:
-            if isinstance(argument, np.ndarray):
-                alive += [type(argument), argument.dtype]
-                unused = (0,) * (MAX_RANK - argument.ndim)
-                words += [id(type(argument)), id(argument.dtype), argument.ndim, shift, low, high]
-                words += [*argument.shape, *unused, *argument.strides, *unused]
-            else:
-                alive.append(type(argument))
-                with memoryview(argument) as view:
-                    words += [id(type(argument)), 0, view.itemsize, shift, low, high, view.nbytes]
-                words += [0] * (t.SIGNATURE - t.SHAPE - 1)
-        return _Binding(np.array(words, np.int64), returns_out, alive)
+        memory = structs.Memory()
+        signatures = memory.address_of_structs([_signature(each, memory) for each in accepted])
+        binding = structs.Binding(program=self._program, signatures=signatures, count=len(accepted))
+        return _Binding(_as_array(binding), returns_out, memory)
+
+
+def _as_array(binding: structs.Binding) -> Array:
+    return np.frombuffer(bytes(binding), np.uint8)
+
+
+def _native_stage(stage: Stage, memory: structs.Memory) -> structs.Stage:
+    jobs, first_round = [], 0
+    for launches, rounds in stage.weaves:
+        jobs += [
+            structs.Job(
+                kernel=kernels.address_of(kernel),
+                words=memory.address_of_words(words),
+                units=units,
+                first_round=first_round,
+                rounds=rounds,
+            )
+            for kernel, words, units in launches
+        ]
+        first_round += rounds
+    return structs.Stage(
+        jobs=memory.address_of_structs(jobs),
+        job_count=len(jobs),
+        rounds=first_round,
+        threads=stage.threads,
+        nanoseconds=int(stage.nanoseconds),
+    )
+
+
+def _signature(accepted: Accepted, memory: structs.Memory) -> structs.Signature:
+    argument, shift, low, high = accepted
+    signature = structs.Signature(
+        type=memory.address_of_object(type(argument)), shift=shift, low=low, high=high
+    )
+    if isinstance(argument, np.ndarray):
+        signature.dtype, signature.rank = memory.address_of_object(argument.dtype), argument.ndim
+        signature.shape = memory.address_of_words(argument.shape)
+        signature.strides = memory.address_of_words(argument.strides)
+    else:
+        with memoryview(argument) as view:
+            signature.length, signature.item_size = view.nbytes, view.itemsize
+    return signature
 
 
 def _from_dlpack(ports: Sequence[Port], values: Sequence[Any]) -> list[Any]:
@@ -218,8 +251,8 @@ class UnaryExecutor(Executor):
     def call_one(self, x: Any, out: Any = None) -> Any:
         if out is None:
             out = self._allocators[0]()
-        table, returns_out, _ = self._binding
-        status = self._launch(table, x, out)
+        struct, returns_out, _ = self._binding
+        status = self._launch(struct, x, out)
         return out if returns_out and not status else self._recover(status, (x,), (out,))[0]
 
     __call__ = call_one  # type: ignore[assignment]
@@ -238,8 +271,8 @@ class PipelineExecutor(Executor):
 
     def __call__(self, /, *inputs: Any, out: Any = None, **named: Any) -> dict[str, Array]:
         if type(out) is dict and not named and (*out,) == self._output_names:
-            table, returns_out, _ = self._binding
-            if returns_out and not self._launch(table, *inputs, *out.values()):
+            struct, returns_out, _ = self._binding
+            if returns_out and not self._launch(struct, *inputs, *out.values()):
                 return out
         if named or len(inputs) != len(self._input_names) or (inputs and type(inputs[0]) is dict):
             inputs = buffers.arrange(self._input_names, inputs, named)

@@ -8,20 +8,27 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
 
 from sima_kernels.codegen.host import host
+from sima_kernels.errors import KernelError
 from sima_kernels.planner.kernel import Kernel
 from sima_kernels.runtime import cache as disk
 
-_lock = threading.RLock()
-# A child must not inherit LLVM in the middle of another thread's work.
+# Held for all work in LLVM, since a child of fork must not inherit it half done.
+llvm_lock = threading.RLock()
 os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    before=llvm_lock.acquire, after_in_parent=llvm_lock.release, after_in_child=llvm_lock.release
 )
+
+# Calls to memcpy and the like must go through the global offset table. On x86-64, LLVM reserves no
+# room for the table entries of plain calls, and llvmlite's memory manager then aborts.
+_CALL_THROUGH_GOT = """
+!llvm.module.flags = !{!1000000}
+!1000000 = !{i32 7, !"RtLibUseGOT", i32 1}
+"""
 
 _addresses: dict[Kernel, int] = {}
 _compiled = 0
@@ -34,43 +41,66 @@ def compiled_count() -> int:
 
 @cache
 def _fingerprint() -> bytes:
-    """Everything but the kernel itself that shapes machine code."""
-    package = Path(__file__).parent.parent
-    modules = (
-        "codegen/*",
-        "planner/kernel",
-        "runtime/native",
-        "runtime/intrinsics",
-        "runtime/tables",
-    )
-    sources = sorted(path for module in modules for path in package.glob(f"{module}.py*"))
+    """Everything but the kernel itself that may shape machine code: all of the package does."""
+    # The size of an object's header tells a free-threaded Python from the usual one.
+    python = sys.implementation.cache_tag, object.__basicsize__
     digest = hashlib.sha256(
-        repr((host(), llvmlite.__version__, sys.implementation.cache_tag)).encode()
+        repr((host(), llvmlite.__version__, llvm.llvm_version_info, python)).encode()
     )
-    for source in sources:
-        digest.update(source.read_bytes())
+    for folder, subfolders, names in os.walk(Path(__file__).parent.parent):
+        subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
+        for name in sorted(names):
+            if name.endswith((".py", ".pyc")):
+                digest.update(Path(folder, name).read_bytes())
     return digest.digest()
 
 
+def _symbol(description: str) -> str:
+    return "sk" + hashlib.sha256(_fingerprint() + description.encode()).hexdigest()[:40]
+
+
 @cache
-def _engine() -> Any:
+def _engine() -> llvm.ExecutionEngine:
     # The engine takes its target machine for itself, so it gets a copy.
-    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), replace(host()).machine)
+    machine = replace(host()).machine
+    # LLVM's own memory manager may put an object's sections over 2 GiB apart, and then aborts.
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True)
 
 
-def load(description: str, source: Callable[[str], str], suffix: str = "") -> int:
-    """The address of the function `name + suffix`, which the IR `source(name)` defines."""
-    with _lock:
-        name = "sk" + hashlib.sha256(_fingerprint() + description.encode()).hexdigest()[:40]
-        engine = _engine()
-        if not engine.get_function_address(name):
-            code = disk.read(name)
-            if code is None:
-                code = host().object_code(source(name))
-                disk.write(name, code)
-            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-            engine.finalize_object()
-        return int(engine.get_function_address(name + suffix))
+def require_executable_memory() -> None:
+    """LLVM ignores a refusal to make its code executable, and the first call would crash."""
+    try:
+        llvm.check_jit_execution()
+    except OSError as error:
+        problem = "this process may not make memory executable, so it cannot run generated code"
+        fix = "compile the plan ahead of time with sima_kernels.export or `sima-kernels export`"
+        raise KernelError("unsupported", "", f"{problem}; {fix}") from error
+
+
+def _link(code: bytes) -> None:
+    require_executable_memory()
+    _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+    _engine().finalize_object()
+
+
+def find(description: str, suffix: str = "") -> int:
+    """What `load` gives, or 0 if it would have to compile."""
+    with llvm_lock:
+        name = _symbol(description)
+        if not _engine().get_function_address(name) and (code := disk.read(name)):
+            _link(code)
+        return int(_engine().get_function_address(name + suffix))
+
+
+def load(description: str, source: Callable[[str], str]) -> int:
+    """The address of the function `name`, which the IR `source(name)` defines."""
+    with llvm_lock:
+        if not find(description):
+            name = _symbol(description)
+            code = host().object_code(source(name) + _CALL_THROUGH_GOT)
+            disk.write(name, code)
+            _link(code)
+        return find(description)
 
 
 def address_of(kernel: Kernel) -> int:

@@ -1,0 +1,52 @@
+"""Python functions as LLVM IR with C's calling convention, through numba's `cfunc`."""
+
+from collections.abc import Callable
+from inspect import get_annotations
+from typing import Any, TypeVar, cast
+
+import llvmlite.binding as llvm
+import numba
+import numpy as np
+from numba import types
+
+from sima_kernels.runtime.native import SYMBOL_PREFIX
+
+_Function = TypeVar("_Function", bound=Callable[..., object])
+_functions: list[Callable[..., object]] = []
+
+
+def numba_type(annotation: type | None) -> Any:
+    """`int` is 64 bits, and may hold an address. A struct is a record, passed by its address."""
+    if annotation is None:
+        return types.void
+    return numba.from_dtype(np.dtype(np.int64 if annotation is int else annotation))
+
+
+def c_function(name: str, result: type | None, *arguments: type) -> Callable[..., int]:
+    """What native functions call the C function of this name by."""
+    signature = numba_type(result)(*map(numba_type, arguments))
+    return cast(Callable[..., int], types.ExternalFunction(name, signature))
+
+
+def native(function: _Function) -> _Function:
+    """Marks a function for compiling, and gives what other such functions call it by."""
+    _functions.append(function)
+    symbol = SYMBOL_PREFIX + function.__name__
+    # numba links a copy of each function, which never runs, so any address will do for its callees.
+    llvm.add_symbol(symbol, id(function))
+    *arguments, result = get_annotations(function).values()
+    return cast(_Function, c_function(symbol, result, *arguments))
+
+
+def _compiled(function: Callable[..., object]) -> str:
+    *arguments, result = map(numba_type, get_annotations(function).values())
+    # With Python's error model a division could raise, which needs numba at run time.
+    compiled = numba.cfunc(result(*arguments), error_model="numpy")(function)
+    module = llvm.parse_assembly(compiled.inspect_llvm())
+    module.get_function(compiled.native_name).name = SYMBOL_PREFIX + function.__name__
+    return str(module)
+
+
+def modules(share: int, shares: int) -> list[str]:
+    """The IR of each function in one of several shares of those that are marked."""
+    return [_compiled(function) for function in _functions[share::shares]]

@@ -1,0 +1,149 @@
+"""A call from Python: find the arguments' memory, and run the program's stages on it."""
+
+import ctypes
+from ctypes import c_int
+
+from sima_kernels.runtime.native.compiler import c_function, native
+from sima_kernels.runtime.native.intrinsics import (
+    array_of,
+    compare_and_swap,
+    enter_default_float_mode,
+    restore_float_mode,
+    stack_words,
+    store_release,
+    words_at,
+)
+from sima_kernels.runtime.native.workers import pool_at, run_rounds, run_shared, stage_at
+from sima_kernels.runtime.structs import (
+    NO_MEMORY,
+    OVERLAPPING,
+    UNBOUND,
+    WRITEABLE,
+    Binding,
+    Pool,
+    Program,
+    PyArrayObject,
+    PyBuffer,
+    Signature,
+    Stage,
+)
+
+STAGE_BYTES = ctypes.sizeof(Stage)
+VIEW_WORDS = ctypes.sizeof(PyBuffer) // 8
+
+array_at, view_at = array_of(PyArrayObject), array_of(PyBuffer)
+binding_at, program_at, signature_at = array_of(Binding), array_of(Program), array_of(Signature)
+malloc = c_function("malloc", int, int)
+free = c_function("free", None, int)
+get_buffer = c_function("PyObject_GetBuffer", c_int, PyArrayObject, PyBuffer, c_int)
+release_buffer = c_function("PyBuffer_Release", None, PyBuffer)
+clear_error = c_function("PyErr_Clear", None)
+release_gil = c_function("PyEval_SaveThread", int)
+acquire_gil = c_function("PyEval_RestoreThread", None, int)
+new_int = c_function("PyLong_FromLongLong", int, int)
+
+
+@native
+def data_of(argument: PyArrayObject, known: Signature, view: PyBuffer, writes: int) -> int:
+    """Where an argument's data is, or 0 unless it looks just like the one that Python accepted.
+
+    A buffer that is not an array is held in `view`, which then has an owner.
+    """
+    view.owner = 0
+    if argument.type != known.type:
+        return 0
+    if known.dtype == 0:
+        if get_buffer(argument, view, writes) != 0:  # PyBUF_WRITABLE is 1.
+            clear_error()
+            return 0
+        return view.data if view.length == known.length and view.item_size == known.item_size else 0
+    if argument.dtype != known.dtype or argument.rank != known.rank:
+        return 0
+    if writes and argument.flags & WRITEABLE == 0:
+        return 0
+    axis = 0
+    while axis < known.rank:
+        if words_at(argument.shape)[axis] != words_at(known.shape)[axis]:
+            return 0
+        if words_at(argument.strides)[axis] != words_at(known.strides)[axis]:
+            return 0
+        axis += 1
+    data: int = argument.data
+    return data
+
+
+@native
+def run_program(pool: Pool, program: Program, bases: int, count: int) -> int:
+    """`bases` has the addresses of `count` arguments, and room for two more."""
+    workspace = program.workspace
+    # One caller at a time gets the program's workspace, and the others allocate their own.
+    if program.workspace_bytes and compare_and_swap(program, "workspace_taken", 0, 1) != 0:
+        workspace = malloc(program.workspace_bytes)
+        if workspace == 0:
+            return NO_MEMORY
+    words_at(bases)[count] = workspace
+    words_at(bases)[count + 1] = program.constants
+
+    thread = 0 if program.holds_gil else release_gil()
+    callers_mode = enter_default_float_mode()
+    status = done = 0
+    while done < program.stage_count and status == 0:
+        stage = stage_at(program.stages, done)
+        sharing = stage.threads if stage.threads <= pool.workers else pool.workers + 1
+        if sharing > 1 and compare_and_swap(pool, "in_use", 0, 1) == 0:
+            status = run_shared(pool, program.stages + done * STAGE_BYTES, bases, sharing)
+            store_release(pool, "in_use", 0)
+        else:
+            status = run_rounds(stage, bases, 0, stage.rounds)
+        done += 1
+    restore_float_mode(callers_mode)
+    if thread:
+        acquire_gil(thread)
+
+    if workspace == program.workspace:
+        store_release(program, "workspace_taken", 0)
+    else:
+        free(workspace)
+    return status
+
+
+@native
+def launch(pool_array: PyArrayObject, objects: int, object_count: int) -> int:
+    """`launch(binding, *inputs, *outputs)`, with CPython's METH_FASTCALL signature.
+
+    The pool and the binding come as the data of arrays. The result is a status, as a Python int.
+    """
+    pool = pool_at(pool_array.data, 0)
+    binding = binding_at(array_at(words_at(objects)[0], 0).data, 0)
+    program, count = program_at(binding.program, 0), object_count - 1
+    if count != binding.count or pool.asked_workers + 1 < program.threads:
+        return new_int(UNBOUND)
+
+    bases, views = stack_words(count + 2), stack_words(count * VIEW_WORDS)
+    lows, highs = words_at(stack_words(count)), words_at(stack_words(count))
+    status = seen = 0
+    while seen < count and status != UNBOUND:
+        known, argument = signature_at(binding.signatures, seen), words_at(objects)[seen + 1]
+        writes = seen >= program.input_count
+        data = data_of(array_at(argument, 0), known, view_at(views, seen), writes)
+        words_at(bases)[seen] = data + known.shift
+        lows[seen] = low = data + known.low
+        highs[seen] = high = data + known.high
+        if data == 0:
+            status = UNBOUND
+        other = 0
+        while writes and other < seen and status == 0:
+            if low < highs[other] and lows[other] < high:
+                status = OVERLAPPING
+            other += 1
+        seen += 1
+
+    if status == 0:
+        status = run_program(pool, program, bases, count)
+
+    while seen > 0:
+        seen -= 1
+        view = view_at(views, seen)
+        if view.owner:
+            release_buffer(view)
+    return new_int(status)

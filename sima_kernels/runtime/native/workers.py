@@ -1,0 +1,157 @@
+"""Running a stage's rounds, on the calling thread and on the pool's workers.
+
+A worker's slot is in one of four states. Each change has one author:
+
+    IDLE     -> ASSIGNED   the caller, once it has described the stage and dealt the rounds
+    ASSIGNED -> WORKING    the worker, which now may read the stage
+    WORKING  -> IDLE       the worker, when no round is left to claim
+    ASSIGNED -> IDLE       the caller, when the rounds ran out before the worker came
+    IDLE     -> PARKED     the worker, tired of spinning; it then blocks on its parking lock
+    PARKED   -> ASSIGNED   the caller, which then releases that lock, exactly once
+
+Both threads can leave IDLE and ASSIGNED, so those changes are made by compare-and-swap.
+
+The invariants:
+
+- Only the caller that holds `pool.in_use` writes the pool's stage, or assigns workers.
+- Every round runs once: it belongs to the thread whose `fetch_add` drew its number.
+- The caller returns only when no slot is ASSIGNED or WORKING. So no worker touches a call's
+  buffers after it has ended, and the caller sees all that the workers wrote.
+- The caller never waits for a worker that has not started, so a slow wake-up delays nothing.
+- Workers never touch a Python object or the GIL.
+"""
+
+import time
+from ctypes import c_int
+
+from sima_kernels.runtime.native.compiler import c_function, native
+from sima_kernels.runtime.native.intrinsics import (
+    array_of,
+    call_kernel,
+    compare_and_swap,
+    enter_default_float_mode,
+    fetch_add,
+    load_acquire,
+    stack_words,
+    store_release,
+    words_at,
+)
+from sima_kernels.runtime.structs import ASSIGNED, IDLE, PARKED, WORKING, Job, Pool, Slot, Stage
+
+# How long a worker waits for more work before it parks.
+SPIN_NANOSECONDS = 150_000
+# After waiting this long, a thread offers its core to others, who may be what it waits for.
+WORKER_YIELD_NANOSECONDS = SPIN_NANOSECONDS // 16
+CALLER_YIELD_NANOSECONDS = SPIN_NANOSECONDS // 4
+# Waking a parked worker costs the caller a system call, and the worker comes late.
+WAKE_NANOSECONDS = 25_000
+MONOTONIC = time.CLOCK_MONOTONIC
+
+job_at, pool_at, slot_at, stage_at = array_of(Job), array_of(Pool), array_of(Slot), array_of(Stage)
+clock_gettime = c_function("clock_gettime", c_int, c_int, int)
+sched_yield = c_function("sched_yield", c_int)
+acquire_lock = c_function("PyThread_acquire_lock", c_int, int, c_int)
+release_lock = c_function("PyThread_release_lock", None, int)
+
+
+@native
+def now() -> int:
+    timespec = stack_words(2)
+    clock_gettime(MONOTONIC, timespec)
+    nanoseconds: int = words_at(timespec)[0] * 1_000_000_000 + words_at(timespec)[1]
+    return nanoseconds
+
+
+@native
+def run_rounds(stage: Stage, bases: int, first: int, end: int) -> int:
+    """Runs the rounds `first` to `end`, and gives the first failure or 0."""
+    failure = unfinished = number = 0
+    while first < end and failure == 0:
+        job = job_at(stage.jobs, number)
+        done = first - job.first_round
+        number += 1
+        if done >= job.rounds:
+            unfinished = number  # Later rounds need not look at this job again.
+        elif done >= 0:
+            low, high = done * job.units // job.rounds, (done + 1) * job.units // job.rounds
+            if low < high:
+                failure = call_kernel(job.kernel, bases, job.words, low, high)
+        if done < 0 or number == stage.job_count:
+            number, first = unfinished, first + 1
+    return failure
+
+
+@native
+def claim_rounds(pool: Pool, number: int) -> None:
+    """Runs a thread's own rounds, which its cache may still hold, and then helps the others."""
+    turn = 0
+    while turn < pool.sharing:
+        slot = slot_at(pool.slots, (number + turn) % pool.sharing)
+        claimed = fetch_add(slot, "next_round", 1)
+        if claimed < slot.end_round:
+            failure = run_rounds(stage_at(pool.stage, 0), pool.bases, claimed, claimed + 1)
+            if failure != 0:
+                store_release(pool, "failure", failure)
+        else:
+            turn += 1
+
+
+@native
+def serve(slot: Slot) -> None:
+    """A worker thread's whole life."""
+    enter_default_float_mode()  # A thread inherits the mode of the one that started it.
+    pool = pool_at(slot.pool, 0)
+    since = 0
+    while slot.pool != 0:
+        if load_acquire(slot, "state") == ASSIGNED:
+            if compare_and_swap(slot, "state", ASSIGNED, WORKING) == ASSIGNED:
+                claim_rounds(pool, slot.number)
+                store_release(slot, "state", IDLE)
+            since = now()
+        else:
+            waited = now() - since
+            if waited > SPIN_NANOSECONDS and compare_and_swap(slot, "state", IDLE, PARKED) == IDLE:
+                acquire_lock(slot.parking_lock, 1)
+                since = now()
+            elif waited > WORKER_YIELD_NANOSECONDS:
+                sched_yield()
+
+
+@native
+def run_shared(pool: Pool, stage_address: int, bases: int, sharing: int) -> int:
+    """Runs a stage on at most `sharing` threads, for the caller that holds the pool."""
+    stage = stage_at(stage_address, 0)
+    parked = load_acquire(slot_at(pool.slots, 1), "state") == PARKED
+    if parked and now() - pool.last_end > SPIN_NANOSECONDS:
+        # Unless calls follow each other closely, wake only the workers that the stage repays.
+        repaid = 1 + stage.nanoseconds // WAKE_NANOSECONDS
+        sharing = sharing if sharing < repaid else repaid
+    if sharing == 1:
+        failure = run_rounds(stage, bases, 0, stage.rounds)
+        pool.last_end = now()
+        return failure
+
+    pool.stage, pool.bases, pool.sharing, pool.failure = stage_address, bases, sharing, 0
+    number = 0
+    while number < sharing:
+        slot = slot_at(pool.slots, number)
+        store_release(slot, "next_round", number * stage.rounds // sharing)
+        number += 1
+        slot.end_round = number * stage.rounds // sharing
+    number = 1
+    while number < sharing:
+        slot = slot_at(pool.slots, number)
+        if compare_and_swap(slot, "state", IDLE, ASSIGNED) == PARKED:
+            store_release(slot, "state", ASSIGNED)
+            release_lock(slot.parking_lock)
+        number += 1
+
+    claim_rounds(pool, 0)
+    pool.last_end = now()
+    while number > 1:
+        if compare_and_swap(slot_at(pool.slots, number - 1), "state", ASSIGNED, IDLE) != WORKING:
+            number -= 1
+        elif now() - pool.last_end > CALLER_YIELD_NANOSECONDS:
+            sched_yield()
+    reported: int = pool.failure
+    return reported

@@ -1,0 +1,203 @@
+"""The C structs that Python fills and the native executor reads, both by field name."""
+
+import ctypes
+from array import array
+from collections.abc import Sequence
+from ctypes import c_int, c_int64
+
+import numpy as np
+
+# What a call gives besides 0 and the report of a kernel's failed check.
+UNBOUND, OVERLAPPING, NO_MEMORY = 0xFFFF, 0xFFFE, 0xFFFD
+# The states of a worker, which `native/workers.py` explains.
+IDLE, PARKED, ASSIGNED, WORKING = range(4)
+
+Address = c_int64
+
+
+def _to_next_cache_line(used_words: int) -> list[tuple[str, type[c_int64]]]:
+    """Keeps apart the fields that different threads write."""
+    return [(f"unused_{k}", c_int64) for k in range(used_words, -(-used_words // 8) * 8)]
+
+
+class Job(ctypes.Structure):
+    """A kernel and its numbers. Its units of work are spread evenly over its rounds."""
+
+    _fields_ = (
+        ("kernel", Address),
+        ("words", Address),
+        ("units", c_int64),
+        # Neighbouring jobs with the same rounds advance together.
+        ("first_round", c_int64),
+        ("rounds", c_int64),
+    )
+
+
+class Stage(ctypes.Structure):
+    """Rounds that may run in any order, on any thread. The next stage waits for them all."""
+
+    _fields_ = (
+        ("jobs", Address),
+        ("job_count", c_int64),
+        ("rounds", c_int64),
+        ("threads", c_int64),
+        ("nanoseconds", c_int64),
+    )
+
+
+class Program(ctypes.Structure):
+    _fields_ = (
+        ("stages", Address),
+        ("stage_count", c_int64),
+        ("input_count", c_int64),
+        ("threads", c_int64),
+        ("holds_gil", c_int64),
+        ("constants", Address),
+        ("workspace", Address),
+        ("workspace_bytes", c_int64),
+        ("workspace_taken", c_int64),
+    )
+
+
+class Signature(ctypes.Structure):
+    """What an argument looked like when Python accepted it."""
+
+    _fields_ = (
+        ("type", Address),
+        # Of a NumPy array. The dtype is null for any other buffer.
+        ("dtype", Address),
+        ("rank", c_int64),
+        ("shape", Address),
+        ("strides", Address),
+        # Of any other buffer.
+        ("length", c_int64),
+        ("item_size", c_int64),
+        # Relative to the argument's data: where storage starts, and the bytes that are used.
+        ("shift", c_int64),
+        ("low", c_int64),
+        ("high", c_int64),
+    )
+
+
+class Binding(ctypes.Structure):
+    """A program, and a signature for each of its inputs and then each of its outputs."""
+
+    _fields_ = (("program", Address), ("signatures", Address), ("count", c_int64))
+
+
+class Slot(ctypes.Structure):
+    """A thread's place in the pool. The caller's is the first."""
+
+    _fields_ = (
+        ("state", c_int64),
+        ("parking_lock", Address),
+        ("pool", Address),
+        ("number", c_int64),
+        *_to_next_cache_line(4),
+        # The rounds that this thread has been dealt and nobody has claimed yet.
+        ("next_round", c_int64),
+        ("end_round", c_int64),
+        *_to_next_cache_line(10),
+    )
+
+
+class Pool(ctypes.Structure):
+    _fields_ = (
+        ("slots", Address),
+        ("workers", c_int64),
+        # More than `workers` if the system refused to start more.
+        ("asked_workers", c_int64),
+        *_to_next_cache_line(3),
+        ("in_use", c_int64),
+        ("last_end", c_int64),
+        *_to_next_cache_line(10),
+        # The stage that is running, and how many threads share it.
+        ("stage", Address),
+        ("bases", Address),
+        ("sharing", c_int64),
+        ("failure", c_int64),
+        *_to_next_cache_line(20),
+    )
+
+
+class PyArrayObject(ctypes.Structure):
+    """The leading fields in NumPy 1 and 2. Those up to `type` are any Python object's."""
+
+    _fields_ = (
+        # Free-threaded and debug builds have more than one word of reference counts.
+        *((f"counts_{k}", c_int64) for k in range(object.__basicsize__ // 8 - 1)),
+        ("type", Address),
+        ("data", Address),
+        ("rank", c_int),
+        ("shape", Address),
+        ("strides", Address),
+        ("base", Address),
+        ("dtype", Address),
+        ("flags", c_int),
+    )
+
+
+WRITEABLE = 0x400  # NPY_ARRAY_WRITEABLE, among an array's flags
+
+
+class PyBuffer(ctypes.Structure):
+    """CPython's `Py_buffer`."""
+
+    _fields_ = (
+        ("data", Address),
+        ("owner", Address),
+        ("length", c_int64),
+        ("item_size", c_int64),
+        ("read_only", c_int),
+        ("rank", c_int),
+        *((name, Address) for name in ("format", "shape", "strides", "suboffsets", "internal")),
+    )
+
+
+class PyMethodDef(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("code", Address), ("flags", c_int), ("doc", Address))
+
+
+class Memory:
+    """Keeps alive what structs point to."""
+
+    def __init__(self) -> None:
+        self._kept: list[object] = []
+
+    def address_of_object(self, value: object) -> int:
+        self._kept.append(value)
+        return id(value)
+
+    def address_of_words(self, words: Sequence[int]) -> int:
+        self._kept.append(stored := array("q", words))
+        return stored.buffer_info()[0]
+
+    def address_of_structs(self, items: Sequence[ctypes.Structure]) -> int:
+        return self.address_of_words(array("q", b"".join(map(bytes, items))))
+
+
+def match_real_objects() -> bool:
+    """Whether this CPython and NumPy lay out their objects as the structs above say."""
+    return ctypes.sizeof(ctypes.c_void_p) == 8 and _reads_arrays() and _reads_buffers()
+
+
+def _reads_arrays() -> bool:
+    sample = np.zeros((3, 5), np.int16)
+    seen = PyArrayObject.from_address(id(sample))
+    expected = id(np.ndarray), sample.ctypes.data, 2, id(sample.dtype), sample.flags.num
+    # The pointers are followed only once the fields on both sides of them have proved right.
+    return (
+        (seen.type, seen.data, seen.rank, seen.dtype, seen.flags) == expected
+        and seen.flags & WRITEABLE == WRITEABLE
+        and tuple((c_int64 * 2).from_address(seen.shape)) == sample.shape
+        and tuple((c_int64 * 2).from_address(seen.strides)) == sample.strides
+    )
+
+
+def _reads_buffers() -> bool:
+    buffer, views = (ctypes.c_int16 * 3)(), (PyBuffer * 2)()
+    seen, beyond = views
+    ctypes.pythonapi["PyObject_GetBuffer"](ctypes.py_object(buffer), views, 0)
+    found = seen.data, seen.owner, seen.length, seen.item_size
+    ctypes.pythonapi["PyBuffer_Release"](views)
+    return found == (ctypes.addressof(buffer), id(buffer), 6, 2) and not any(bytes(beyond))
