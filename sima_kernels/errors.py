@@ -7,15 +7,18 @@ from reprlib import repr as shorten
 
 from pydantic import ValidationError
 
+MAX_MESSAGE_CHARACTERS = 2000
+
 
 class KernelError(ValueError):
     """Bad input: `code` is its kind, `field` the path to it, and `message` the cause and fix.
 
     The codes are `invalid_spec`, `invalid_buffer`, `invalid_file`, `unsupported`, `limit`,
-    `index` and `trace`.
+    `index` and `trace`. A long field or message loses its middle.
     """
 
     def __init__(self, code: str, field: str, message: str) -> None:
+        field, message = _bounded(field), _bounded(message)
         super().__init__(code, field, message)
         self.code = code
         self.field = field
@@ -23,6 +26,15 @@ class KernelError(ValueError):
 
     def __str__(self) -> str:
         return f"{self.field}: {self.message}" if self.field else self.message
+
+
+def _bounded(text: str) -> str:
+    """Messages quote users' values, of any size. The cause comes first and the fix last."""
+    if len(text) <= MAX_MESSAGE_CHARACTERS:
+        return text
+    gap = " [...] "
+    kept = (MAX_MESSAGE_CHARACTERS - len(gap)) // 2
+    return text[:kept] + gap + text[-kept:]
 
 
 def invalid(field: str, message: str) -> KernelError:

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Sequence
 from numbers import Real
+from reprlib import repr as shorten
 from typing import Any
 
 from sima_kernels.diagnose.case import Case, make_case
@@ -37,7 +38,7 @@ def compare(
         raise invalid("spec", f"expected a Plan or a Pipeline, got {type(spec).__name__}; {hint}")
     for name, value in {"tolerance": tolerance, "search_seconds": search_seconds}.items():
         if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
-            raise invalid(name, f"{value!r} must be a finite number, 0 or more")
+            raise invalid(name, f"{shorten(value)} must be a finite number, 0 or more")
 
     case = make_case(as_pipeline(spec), inputs, against)
     runnable = case.resized()

@@ -13,6 +13,7 @@ import numpy as np
 
 from sima_kernels import ops
 from sima_kernels.errors import KernelError, invalid, translated
+from sima_kernels.importers.paths import checked_path
 from sima_kernels.limits import (
     MAX_JSON_BYTES,
     MAX_JSON_DEPTH,
@@ -37,14 +38,15 @@ def loads(text: str | bytes) -> Plan | Pipeline:
 
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
+    path = checked_path(path)
     try:
-        with open(os.fspath(path), "rb") as file:
+        with open(path, "rb") as file:
             # In blocks, since asking for the limit at once would reserve that much.
             blocks = iter(partial(file.read, 1 << 20), b"")
             data = b"".join(islice(blocks, (MAX_JSON_BYTES >> 20) + 1))
-    except (OSError, TypeError, ValueError) as error:
+    except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
-        raise KernelError("invalid_file", "", f"cannot read {str(path)[:200]}: {cause}") from error
+        raise KernelError("invalid_file", "", f"cannot read {path[:200]}: {cause}") from error
     if len(data) > MAX_JSON_BYTES:
         raise KernelError("limit", "", f"{path} is over the limit of {MAX_JSON_BYTES:,} bytes")
     return data

@@ -1,6 +1,7 @@
 """Plans for the tensors of a LiteRT (TensorFlow Lite) interpreter."""
 
 from collections.abc import Mapping, Sequence
+from reprlib import repr as shorten
 from typing import Any, Literal, overload
 
 import numpy as np
@@ -35,7 +36,7 @@ def from_litert(
     [0.0, 2.5]
     """
     if side not in ("input", "output"):
-        raise invalid("side", f"{side!r} is not 'input' or 'output'")
+        raise invalid("side", f"{shorten(side)} is not 'input' or 'output'")
     try:
         with translated():
             if isinstance(details, Mapping):

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from reprlib import repr as shorten
 from typing import Any
 
 import numpy as np
 
 from sima_kernels.errors import KernelError, invalid, translated
+from sima_kernels.importers.paths import checked_path
 from sima_kernels.ops import dequant, quant
 from sima_kernels.plan import Plan
 from sima_kernels.spec.arrays import Array
@@ -17,11 +20,13 @@ from sima_kernels.spec.tensor import TensorSpec
 
 try:
     import onnx
-    from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
+    from google.protobuf import message as protobuf  # type: ignore[import-untyped, unused-ignore]
 except ImportError as missing:
     raise ImportError("from_onnx needs onnx: pip install 'sima-kernels[onnx]'") from missing
 
 _DOMAINS = ("", "ai.onnx", "com.microsoft")
+# Earlier releases give int4, float8 and bfloat16 tensors the types of their storage.
+_OLDEST_ONNX = (1, 19)
 
 
 @dataclass(frozen=True)
@@ -35,22 +40,31 @@ class OnnxEdges:
 
 
 def from_onnx(
-    path: str | os.PathLike[str], *, shapes: Mapping[str, Sequence[int]] | None = None
+    path: str | os.PathLike[str] | onnx.ModelProto,
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
 ) -> OnnxEdges:
     """Plans that quantize a model's inputs and dequantize its outputs, as its own nodes do.
 
-    `shapes` gives the shape of each edge that has dynamic axes. A named axis, such as a batch,
-    needs giving only once.
+    `path` is the model's file or the loaded model, which is left as it is. `shapes` gives the
+    shape of each edge that has dynamic axes. A named axis, such as a batch, needs giving only once.
     """
+    _require_recent_onnx()
+    is_loaded = isinstance(path, onnx.ModelProto)
+    file = None if is_loaded else checked_path(path, "a file's path or an onnx.ModelProto")
     given = _checked_shapes({} if shapes is None else shapes)
     try:
-        model = _Model(os.fspath(path), given)
-        edges = model.edges()
+        if file is None:
+            edges = _Model(path, None, given).edges()
+        else:
+            # Weights may be gigabytes in other files, and only a few scales are needed.
+            model = onnx.load(file, format="protobuf", load_external_data=False)
+            edges = _Model(model, os.path.dirname(file), given).edges()
     except KernelError:
         raise
     except (
         OSError,
-        DecodeError,
+        protobuf.Error,
         onnx.checker.ValidationError,
         onnx.shape_inference.InferenceError,
         # What onnx's helpers raise on a tensor or a node that breaks the format's rules.
@@ -58,7 +72,7 @@ def from_onnx(
         TypeError,
         ValueError,
     ) as error:
-        message = f"cannot read {str(path)!r} as an ONNX model: {error}"
+        message = f"cannot read {'it' if file is None else repr(file)} as an ONNX model: {error}"
         raise KernelError("invalid_file", "path", message) from error
     if not edges.codes:
         raise KernelError(
@@ -70,25 +84,35 @@ def from_onnx(
     return edges
 
 
+def _require_recent_onnx() -> None:
+    """The extra asks for this too, but onnx is often there without it."""
+    if tuple(map(int, re.findall("[0-9]+", onnx.__version__)[:2])) < _OLDEST_ONNX:
+        oldest = ".".join(map(str, _OLDEST_ONNX))
+        raise ImportError(
+            f"from_onnx needs onnx {oldest} or later, but {onnx.__version__} is installed: "
+            f"pip install 'onnx>={oldest}'"
+        )
+
+
 def _checked_shapes(shapes: Any) -> dict[str, tuple[int, ...]]:
     if not isinstance(shapes, Mapping):
-        raise invalid("shapes", f"expected a dict of shapes by edge name, got {shapes!r}")
+        raise invalid("shapes", f"expected a dict of shapes by edge name, got {shorten(shapes)}")
     checked = {}
     for name, shape in shapes.items():
         try:
             checked[name] = TensorSpec(shape=tuple(shape), dtype="float32").shape
         except (TypeError, ValueError) as error:
-            problem = f"{shape!r} is no shape, such as (1, 3, 224, 224): {error}"
+            problem = f"{shorten(shape)} is no shape, such as (1, 3, 224, 224): {error}"
             raise invalid(f"shapes.{name}", problem) from None
     return checked
 
 
 class _Model:
-    def __init__(self, path: str, shapes: Mapping[str, Sequence[int]]) -> None:
-        # Weights may be gigabytes in other files, and only a few scales are needed.
-        model = onnx.load(path, format="protobuf", load_external_data=False)
-        self._graph = onnx.shape_inference.infer_shapes(model).graph
-        self._folder = os.path.dirname(path)
+    """`folder` holds the model's external data. It is unknown for a model that came loaded."""
+
+    def __init__(self, model: Any, folder: str | None, shapes: Mapping[str, Sequence[int]]) -> None:
+        self._graph = onnx.shape_inference.infer_shapes(model).graph  # a copy
+        self._folder = folder
         self._skip_identities()
         self._constants: dict[str, Any] = {item.name: item for item in self._graph.initializer}
         for node in self._nodes("Constant"):
@@ -202,7 +226,10 @@ class _Model:
     def _constant(self, name: str) -> Array:
         value = self._constants[name]
         if isinstance(value, onnx.TensorProto):
-            return onnx.numpy_helper.to_array(value, self._folder)
+            if self._folder is None and value.data_location == onnx.TensorProto.EXTERNAL:
+                problem = f"{name!r} is external data that was not loaded; pass the model's path"
+                raise KernelError("invalid_file", "path", problem)
+            return onnx.numpy_helper.to_array(value, self._folder or "")
         return np.asarray(value, np.float32)  # a Constant's value_float or value_floats
 
     def _bind(self, name: str, extents: Sequence[int]) -> None:

@@ -204,3 +204,34 @@ def test_files_that_are_not_models(tmp_path, content):
     with pytest.raises(sk.KernelError) as caught:
         sk.from_onnx(tmp_path / "model.onnx")
     assert caught.value.code == "invalid_file"
+
+
+def test_a_loaded_model_gives_the_same_plans_and_is_left_alone(tmp_path):
+    before = [helper.make_node("Identity", ["s"], ["s1"])]
+    path = round_trip(tmp_path, {"s": SCALES[:5]}, before=before, operands=["s1"])
+    model = onnx.load(path)
+    assert sk.from_onnx(model) == sk.from_onnx(path)
+    assert model == onnx.load(path)
+
+
+def test_a_loaded_model_never_reads_external_data_from_the_current_folder(tmp_path, monkeypatch):
+    path = round_trip(tmp_path, **CASES["external data"])
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(sk.KernelError, match="pass the model's path"):
+        sk.from_onnx(onnx.load(path, load_external_data=False))
+
+
+@pytest.mark.parametrize(
+    "content", [bytes(10**6), {"graph": [0] * 10**6}, None], ids=["bytes", "dict", "none"]
+)
+def test_other_things_than_models_are_named_by_their_type(content):
+    with pytest.raises(sk.KernelError, match=f"ModelProto, got {type(content).__name__}"):
+        sk.from_onnx(content)
+
+
+@pytest.mark.parametrize("version", ["1.9.0", "1.17.0", "1.18.0rc2"])
+def test_an_onnx_that_mistypes_narrow_tensors_is_refused(tmp_path, monkeypatch, version):
+    path = round_trip(tmp_path, **CASES["int4"])
+    monkeypatch.setattr(onnx, "__version__", version)
+    with pytest.raises(ImportError, match=rf"onnx 1\.19 or later, but {version} is"):
+        sk.from_onnx(path)
