@@ -17,7 +17,7 @@ MLA_INPUT = quant.Plan(
         dtype="int8",
         layout=sk.MlaTiled(axes=(-1, 0, 1, 2), tile_shape=(1, 32, 128, 3), channels="compact"),
     ),
-    params=quant.Params(multiplier=53.6, zero_point=-14, zero_point_first=True),
+    params=quant.Params(multiplier=53.6, zero_point=-14),
 )
 
 

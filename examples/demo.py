@@ -39,8 +39,8 @@ def before_the_mla(pack, random):
 
     def with_numpy():
         np.multiply(image, np.float32(IMAGE.scale), out=scaled)
-        np.add(scaled, np.float32(IMAGE.zero_point), out=scaled)
-        np.clip(np.rint(scaled, out=scaled), -128, 127, out=scaled)
+        np.add(np.rint(scaled, out=scaled), np.float32(IMAGE.zero_point), out=scaled)
+        np.clip(scaled, -128, 127, out=scaled)
         tiles = scaled.reshape(height // rows, rows, width // columns, columns * channels)
         tiles = tiles.swapaxes(1, 2)
         np.copyto(expected.reshape(tiles.shape), tiles, casting="unsafe")

@@ -55,10 +55,10 @@ def read_manifest(data):
     import sima_kernels as sk
 
     with tempfile.NamedTemporaryFile(suffix="_mpk.json") as file, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*A65")
+        warnings.filterwarnings("ignore", ".*order of its channel tiles")
         Path(file.name).write_bytes(data)
         try:
-            pack = sk.load_mpk(file.name, unpacked=len(data) % 2 == 1)
+            pack = sk.load_mpk(file.name, unpacked=len(data) % 2 == 1, partial=True)
         except sk.KernelError:
             return False
     for runnable in (*pack.stages, *pack.heads.values()):

@@ -14,7 +14,7 @@ from typer import Argument, Option
 
 from sima_kernels import __version__
 from sima_kernels.cli import specs, terminal
-from sima_kernels.cli.specs import ChannelTiles, PackOptions
+from sima_kernels.cli.specs import ChannelTiles, InputPadding, PackOptions
 from sima_kernels.errors import KernelError
 
 app = typer.Typer(
@@ -41,8 +41,16 @@ Unpacked = Annotated[
     bool, Option("--unpacked", help="Take one buffer per head.", rich_help_panel=_PACKS)
 ]
 Tiles = Annotated[
-    ChannelTiles,
+    ChannelTiles | None,
     Option(help="The order of channel tiles.", case_sensitive=False, rich_help_panel=_PACKS),
+]
+PadInputs = Annotated[
+    InputPadding | None,
+    Option(help="Pad the MLA's inputs to 16 bytes.", case_sensitive=False, rich_help_panel=_PACKS),
+]
+Partial = Annotated[
+    bool,
+    Option("--partial", help="Take a stage that ends early, at A65 code.", rich_help_panel=_PACKS),
 ]
 Picture = Annotated[Path | None, Option(metavar="FILE", help="Draw a .png, .svg or .pdf.")]
 FrameBytes = Annotated[
@@ -70,10 +78,11 @@ def validate(
     paths: Specs,
     stage: Stage = None,
     unpacked: Unpacked = False,
-    channel_tiles: Tiles = ChannelTiles.outermost,
+    channel_tiles: Tiles = None,
+    pad_inputs: PadInputs = None,
 ) -> None:
     """Check specs without compiling anything."""
-    options = PackOptions(stage, unpacked, channel_tiles)
+    options = PackOptions(stage, unpacked, channel_tiles, pad_inputs)
 
     def check(path: Path) -> str:
         stages = specs.load_stages(path, options)
@@ -95,12 +104,13 @@ def explain(
     ] = None,
     stage: Stage = None,
     unpacked: Unpacked = False,
-    channel_tiles: Tiles = ChannelTiles.outermost,
+    channel_tiles: Tiles = None,
+    pad_inputs: PadInputs = None,
 ) -> None:
     """Show the loops of a spec, or how its tensors lie in memory."""
     from sima_kernels.cli import explaining
 
-    options = PackOptions(stage, unpacked, channel_tiles)
+    options = PackOptions(stage, unpacked, channel_tiles, pad_inputs)
     index = None if element is None else explaining.parse_index(element)
     if tensor is not None and index is None and picture is None:
         raise typer.BadParameter("it needs --element or --picture", param_hint="--tensor")
@@ -124,17 +134,31 @@ def run(
         Option("--output", "-o", metavar="OUT", help="A .npy or .npz file; any other name is raw."),
     ],
     frame_bytes: FrameBytes = None,
+    allow_surplus: Annotated[
+        bool, Option("--allow-surplus", help="Ignore bytes after the last whole frame.")
+    ] = False,
     threads: Annotated[int | None, Option(min=1, help="By default, every usable CPU.")] = None,
     stage: Stage = None,
     unpacked: Unpacked = False,
-    channel_tiles: Tiles = ChannelTiles.outermost,
+    channel_tiles: Tiles = None,
+    pad_inputs: PadInputs = None,
+    partial: Partial = False,
 ) -> None:
     """Run a spec on every frame of its input files."""
     from sima_kernels.cli.running import run_files
 
+    options = PackOptions(stage, unpacked, channel_tiles, pad_inputs, partial)
     with _reporting():
-        spec = specs.load_one(path, PackOptions(stage, unpacked, channel_tiles))
-        run_files(spec, path, inputs, output, frame_bytes, threads)
+        spec = specs.load_one(path, options)
+        run_files(
+            spec,
+            path,
+            inputs,
+            output,
+            frame_bytes=frame_bytes,
+            allow_surplus=allow_surplus,
+            threads=threads,
+        )
 
 
 @app.command()
@@ -154,19 +178,22 @@ def compare(
     frame_bytes: FrameBytes = None,
     stage: Stage = None,
     unpacked: Unpacked = False,
-    channel_tiles: Tiles = ChannelTiles.outermost,
+    channel_tiles: Tiles = None,
+    pad_inputs: PadInputs = None,
+    partial: Partial = False,
 ) -> None:
     """Compare a spec's outputs with golden values, and look for the cause of a mismatch."""
     from sima_kernels.cli import comparing
 
+    options = PackOptions(stage, unpacked, channel_tiles, pad_inputs, partial)
     with _reporting():
-        spec = specs.load_one(path, PackOptions(stage, unpacked, channel_tiles))
+        spec = specs.load_one(path, options)
         saved = {"picture": picture, "corrected": corrected}
         result = comparing.compare_files(
             spec, path, inputs, against, tolerance=tolerance, frame_bytes=frame_bytes, **saved
         )
         if stage is not None and any("channel_tile_order" in it.names for it in result.suspects):
-            other = next(each for each in ChannelTiles if each != channel_tiles)
+            other = "outermost" if channel_tiles is ChannelTiles.innermost else "innermost"
             terminal.warn(f"load this pack with --channel-tiles {other}")
     raise typer.Exit(0 if result.ok else 1)
 
@@ -176,13 +203,14 @@ def warm(
     paths: Specs,
     stage: Stage = None,
     unpacked: Unpacked = False,
-    channel_tiles: Tiles = ChannelTiles.outermost,
+    channel_tiles: Tiles = None,
+    pad_inputs: PadInputs = None,
 ) -> None:
     """Compile specs into the cache, so that later processes start quickly."""
     from sima_kernels.errors import KernelError
     from sima_kernels.runtime import cache, kernels
 
-    options = PackOptions(stage, unpacked, channel_tiles)
+    options = PackOptions(stage, unpacked, channel_tiles, pad_inputs)
 
     def compile_all(path: Path) -> str:
         before = kernels.compiled_count()
@@ -209,13 +237,16 @@ def export(
     ] = None,
     stage: Stage = None,
     unpacked: Unpacked = False,
-    channel_tiles: Tiles = ChannelTiles.outermost,
+    channel_tiles: Tiles = None,
+    pad_inputs: PadInputs = None,
+    partial: Partial = False,
 ) -> None:
     """Write NAME.o and NAME.h, to call a spec from C without Python."""
     from sima_kernels.export import export as write_object
 
+    options = PackOptions(stage, unpacked, channel_tiles, pad_inputs, partial)
     with _reporting():
-        spec = specs.load_one(path, PackOptions(stage, unpacked, channel_tiles))
+        spec = specs.load_one(path, options)
         for written in write_object(spec, name, output, target=target, cpu=cpu):
             terminal.say(f"wrote {written}")
 

@@ -33,7 +33,19 @@ class Frames:
 
     @property
     def surplus(self) -> int:
-        return max(self.source.size - self.count * self.pitch, 0)
+        """Bytes that no frame accounts for."""
+        if not self.count or self.holds_values:
+            return 0
+        last = self.source.size - (self.count - 1) * self.pitch
+        # The last frame of a view may end with its last element, or with that row's padding.
+        ends = (self.spec.requirements.storage_bytes, padded_bytes(self.spec), self.pitch)
+        return min(last - end for end in ends if end <= last)
+
+    def describe_surplus(self) -> str:
+        whole = f"{terminal.counted(self.count, 'frame')} of {self.pitch:,} bytes"
+        is_offset = self.spec.offset_bytes is not None
+        hint = "; for several frames, give --frame-bytes" if is_offset else ""
+        return f"{terminal.counted(self.surplus, 'surplus byte')} after {whole}{hint}"
 
     def read(self, start: int, count: int) -> Array:
         """The next frames, which are numbered from `start`, as rows that begin with storage."""
@@ -61,18 +73,6 @@ def input_frames(
     return inputs
 
 
-def report_surplus(frames: Frames) -> None:
-    if frames.surplus:
-        whole = f"{terminal.counted(frames.count, 'frame')} of {frames.pitch:,} bytes"
-        left = terminal.counted(frames.surplus, "surplus byte")
-        hint = (
-            "; for several frames, give --frame-bytes"
-            if frames.spec.offset_bytes is not None
-            else ""
-        )
-        terminal.warn(f"{frames.source.label}: {left} after {whole} not read{hint}")
-
-
 def _frames(source: Source, port: Port, frame_bytes: int | None) -> Frames:
     """An array is read as an executor would read it, with an axis of frames allowed in front."""
     spec, dtype, shape = port.spec, source.element_type(port.spec), source.shape
@@ -90,10 +90,12 @@ def _frames(source: Source, port: Port, frame_bytes: int | None) -> Frames:
     one_frame = (-(-spec.requirements.storage_bytes // max(dtype.itemsize, 1)),)
     if sum(extent > 1 for extent in shape) <= 1 and _is_storage(port, one_frame, dtype):
         return _raw_frames(source, spec, frame_bytes)
-    if _is_storage(port, shape, dtype):
-        return Frames(source, spec, 1, source.size)
-    if shape and _is_storage(port, shape[1:], dtype):
+    is_whole = _is_storage(port, shape, dtype)
+    # A view may lie in a longer buffer, so a whole stack of frames would pass for one.
+    if shape and _is_storage(port, shape[1:], dtype) and not (is_whole and shape[0] == 1):
         return Frames(source, spec, shape[0], prod(shape[1:]) * dtype.itemsize, is_stack=True)
+    if is_whole:
+        return Frames(source, spec, 1, spec.requirements.storage_bytes)
     raise _unreadable(source, spec)
 
 

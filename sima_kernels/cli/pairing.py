@@ -9,7 +9,7 @@ from math import prod
 from typing import Any
 
 from sima_kernels.cli import terminal
-from sima_kernels.cli.frames import Frames, input_frames, report_surplus
+from sima_kernels.cli.frames import Frames, input_frames
 from sima_kernels.cli.readers import Source
 from sima_kernels.diagnose.storage import stacked
 from sima_kernels.errors import KernelError
@@ -40,7 +40,8 @@ class Cut:
     def report(self) -> None:
         """Warn of bytes left out, and of frames that `run` would cut elsewhere."""
         for frames in self.by_spec:
-            report_surplus(frames)
+            if frames.surplus:
+                terminal.warn(f"{frames.source.label}: {frames.describe_surplus()}")
         for source, spec in self.dumps.values() if self.count > 1 and not self.by_spec else ():
             size, storage = source.size // self.count, spec.requirements.storage_bytes
             if size != storage and stacked(source.shape, spec.shape) != self.count:

@@ -17,6 +17,7 @@ import numpy as np
 import typer
 from numpy.lib import format as npy
 
+from sima_kernels.cli.formats import other_format
 from sima_kernels.errors import KernelError
 from sima_kernels.spec.arrays import Array
 from sima_kernels.spec.tensor import TensorSpec
@@ -127,6 +128,9 @@ def _regular_file(path: Path, stack: ExitStack) -> io.BufferedReader:
 
 
 def _open_file(path: Path, stack: ExitStack) -> Source:
+    if kind := other_format(path):
+        fix = "save its values with numpy.save, or name it .bin if it really is raw storage"
+        raise KernelError("invalid_file", str(path), f"its name says {kind}, not raw bytes; {fix}")
     file = _regular_file(path, stack)
     whole = Source(path, str(path), file, os.fstat(file.fileno()).st_size)
     # Under another name, a header would pass for data and shift every value.

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from sima_kernels.cli import terminal
-from sima_kernels.cli.frames import Frames, input_frames, report_surplus
+from sima_kernels.cli.frames import Frames, input_frames
 from sima_kernels.cli.readers import open_inputs
 from sima_kernels.cli.writers import Writer, require_apart, writing
 from sima_kernels.diagnose.lineage import as_pipeline
@@ -17,6 +17,10 @@ from sima_kernels.runtime.buffers import result_of
 
 BLOCK_BYTES = 2 << 20
 BLOCK_FRAMES = 1024
+_SURPLUS_ADVICE = (
+    "A header, or padding that the spec lacks, would make nearly every value wrong: "
+    "`sima-kernels compare` looks for the cause. If the bytes are spare, give --allow-surplus"
+)
 
 
 def run_files(
@@ -24,7 +28,9 @@ def run_files(
     spec_path: Path,
     arguments: Sequence[str],
     output: Path,
+    *,
     frame_bytes: int | None,
+    allow_surplus: bool,
     threads: int | None,
 ) -> None:
     pipeline = as_pipeline(spec)
@@ -32,15 +38,16 @@ def run_files(
         sources = open_inputs(arguments, pipeline.inputs, stack)
         require_apart(output, [spec_path, *(source.path for source in sources.values())])
         inputs = input_frames(pipeline, sources, frame_bytes)
+        for frames in inputs:
+            if frames.surplus and not allow_surplus:
+                raise frames.source.error(f"{frames.describe_surplus()}. {_SURPLUS_ADVICE}")
         total = inputs[0].count
         is_stack = total != 1 or any(frames.is_stack for frames in inputs)
         write = stack.enter_context(writing(output, pipeline.outputs, (total,) * is_stack))
-        for frames in inputs:
-            report_surplus(frames)
-
         _convert(pipeline, inputs, write, threads)
-    if output.is_file():  # A pipe may be standard output itself.
-        terminal.say(f"wrote {terminal.counted(total, 'frame')} to {output}")
+    # A pipe may be standard output itself.
+    report = terminal.say if output.is_file() else terminal.say_aside
+    report(f"wrote {terminal.counted(total, 'frame')} to {output}")
 
 
 def _convert(pipeline: Pipeline, inputs: list[Frames], write: Writer, threads: int | None) -> None:

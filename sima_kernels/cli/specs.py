@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import typer
 
-from sima_kernels.cli.terminal import counted
+from sima_kernels.cli.terminal import counted, warn
 from sima_kernels.errors import KernelError
 from sima_kernels.importers import json_spec
 from sima_kernels.importers.mpk import load_mpk
 from sima_kernels.importers.mpk.archive import is_archive
+from sima_kernels.importers.mpk.pack import describe_partial, stage_name
 from sima_kernels.pipeline import Pipeline
 from sima_kernels.plan import Plan
 
@@ -20,21 +21,26 @@ class ChannelTiles(StrEnum):
     innermost = "innermost"
 
 
+class InputPadding(StrEnum):
+    total = "total"
+    channels = "channels"
+
+
 class PackOptions(NamedTuple):
-    stage: str | None
-    unpacked: bool
-    channel_tiles: ChannelTiles
-
-
-NO_OPTIONS = PackOptions(None, False, ChannelTiles.outermost)
+    stage: str | None = None
+    unpacked: bool = False
+    channel_tiles: ChannelTiles | None = None
+    pad_inputs: InputPadding | None = None
+    partial: bool = False
 
 
 def load_stages(
-    path: Path, options: PackOptions, *, alone: bool = False
+    path: Path, options: PackOptions, *, alone: bool = False, to_run: bool = False
 ) -> dict[str, Plan | Pipeline]:
     """A pack's chosen stages by name, or any other spec under the empty name.
 
     Where the file is `alone` on the command line, a pack's options on anything else are a slip.
+    Where it is loaded `to_run`, a stage that ends early must have been asked for.
     """
     stage = None if options.stage is None else options.stage.lower()
     if stage not in (None, "pre", "post") and not (stage or "").isdecimal():
@@ -43,20 +49,19 @@ def load_stages(
         if not is_archive(path):
             data = json_spec.parse(json_spec.read_bytes(path))
             if not (isinstance(data, dict) and "plugins" in data and "op" not in data):
-                if alone and options != NO_OPTIONS:
-                    hint = "--stage, --unpacked or --channel-tiles"
+                if alone and options != PackOptions():
+                    given = (name for name, value in options._asdict().items() if value)
+                    hint = ", ".join(f"--{name.replace('_', '-')}" for name in given)
                     raise typer.BadParameter(f"{str(path)!r} is no model pack", param_hint=hint)
                 return {"": json_spec.build(data)}
-        return _pack_stages(path, options._replace(stage=stage))
+        return _pack_stages(path, options._replace(stage=stage), to_run)
     except KernelError as error:
         raise KernelError(error.code, str(path), str(error)) from None
 
 
 def load_one(path: Path, options: PackOptions) -> Plan | Pipeline:
-    first, *others = load_stages(path, options, alone=True).values()
-    if others:
-        raise typer.BadParameter("a model pack needs pre or post", param_hint="--stage")
-    return first
+    (spec,) = load_stages(path, options, alone=True, to_run=True).values()
+    return spec
 
 
 def title(stage: str, spec: Plan | Pipeline) -> str:
@@ -66,14 +71,27 @@ def title(stage: str, spec: Plan | Pipeline) -> str:
     return f"{f'stage {stage}' if stage else 'pipeline'}: {sides}"
 
 
-def _pack_stages(path: Path, options: PackOptions) -> dict[str, Plan | Pipeline]:
-    order: Any = options.channel_tiles.value
-    stages = load_mpk(path, unpacked=options.unpacked, channel_tiles=order).stages
-    numbered = {str(number): stage for number, stage in enumerate(stages)}
-    named = dict(zip(["pre", *list(numbered)[1:-1], "post"], stages))
-    if options.stage is None:
-        return dict(named)
-    if options.stage not in named | numbered:
-        problem = f"the pack has stages 0 to {len(stages) - 1}"
-        raise typer.BadParameter(problem, param_hint="--stage")
-    return {options.stage: (named | numbered)[options.stage]}
+def _pack_stages(path: Path, options: PackOptions, to_run: bool) -> dict[str, Plan | Pipeline]:
+    if to_run and options.stage is None:
+        raise typer.BadParameter("a model pack needs pre or post", param_hint="--stage")
+    order: Any = options.channel_tiles
+    padding: Any = options.pad_inputs
+    pack = load_mpk(
+        path, unpacked=options.unpacked, pad_inputs=padding, channel_tiles=order, partial=True
+    )
+    numbers = range(len(pack.stages))
+    chosen = {stage_name(pack, number): number for number in numbers}
+    if options.stage is not None:
+        known = chosen | {str(number): number for number in numbers}
+        if options.stage not in known:
+            raise typer.BadParameter(
+                f"the pack has stages 0 to {numbers[-1]}", param_hint="--stage"
+            )
+        chosen = {options.stage: known[options.stage]}
+    for number in chosen.values():
+        if number in pack.partial_stages and not options.partial:
+            problem = describe_partial(pack, number)
+            if to_run:
+                raise KernelError("unsupported", "", f"{problem}; give --partial to take that")
+            warn(f"{path}: {problem}")
+    return {name: pack.stages[number] for name, number in chosen.items()}

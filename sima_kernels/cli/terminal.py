@@ -10,6 +10,10 @@ def say(text: str) -> None:
     _write(text, sys.stdout)
 
 
+def say_aside(text: str) -> None:
+    _write(text, sys.stderr)
+
+
 def warn(text: object) -> None:
     _write(f"warning: {text}", sys.stderr)
 

@@ -13,6 +13,7 @@ import numpy as np
 import typer
 from numpy.lib import format as npy
 
+from sima_kernels.cli.formats import other_format
 from sima_kernels.diagnose.storage import bytes_of, frames_view
 from sima_kernels.errors import KernelError
 from sima_kernels.files import replacing
@@ -44,6 +45,9 @@ def writing(
     path: Path, specs: Mapping[str, TensorSpec], frames: tuple[int, ...]
 ) -> Iterator[Writer]:
     """`frames` is the leading shape of saved arrays: (), or the number of frames."""
+    if other := other_format(path):
+        problem = f"{str(path)!r} would hold raw bytes, not {other}; name it .npy, .npz or .bin"
+        raise typer.BadParameter(problem, param_hint="-o")
     kind = path.suffix.lower()
     if kind != ".npz" and len(specs) != 1:
         raise typer.BadParameter(f"the outputs {list(specs)} need a .npz file", param_hint="-o")

@@ -8,6 +8,7 @@ import pytest
 
 import sima_kernels as sk
 from tests.cli.samples import PADDED, SHAPE, codes, values, write_heads, write_pack, write_plan
+from tests.importers.mpk_builder import Builder, dense
 from tests.reference import assert_same_bits, layouts
 
 
@@ -123,6 +124,44 @@ def test_compare_finds_the_tile_order_of_a_pack(cli):
     assert outcome.status == 1
     assert "--channel-tiles innermost" in outcome.err
     assert cli(line, "--channel-tiles", "innermost").status == 0
+
+
+def test_a_pack_warns_of_its_tile_order_until_one_is_chosen(cli):
+    write_pack()
+    write_pack_dump("outermost")
+    line = "run tiny_mpk.json --stage post mla.bin -o out.npz"
+    assert cli(line).err.count("sima-kernels compare tiny_mpk.json --stage post") == 1
+    assert cli(line, "--channel-tiles", "outermost")[::2] == (0, "")
+
+
+def test_a_stage_that_ends_at_a65_code_must_be_asked_for(cli):
+    model = Builder()
+    (raw,) = model.mla([model.input("x", (1, 4))], [dense("raw", (1, 16), "int8")])
+    model.a65([model.dequantize(raw, "dq/logits", [(2.0, 3)])], [dense("best", (1, 1), "int32")])
+    model.save(Path())
+    codes(16).tofile("in.bin")
+    np.save("g.npy", values(codes(1, 16)))
+    for line in (
+        "run {} in.bin -o o.npy",
+        "compare {} in.bin --against g.npy",
+        "export {} --name n -o c",
+    ):
+        outcome = cli(line.format("test_mpk.json --stage post"))
+        assert outcome.status == 1
+        assert "'APU'" in outcome.err and "--partial" in outcome.err
+    assert cli("run test_mpk.json --stage post in.bin -o o.npy --partial")[::2] == (0, "")
+    assert_same_bits(np.load("o.npy"), np.load("g.npy"))
+    assert cli("run test_mpk.json --stage pre in.bin -o o.npy")[::2] == (0, "")
+    outcome = cli("validate test_mpk.json")
+    assert outcome.status == 0
+    assert "stage post ends early" in outcome.err
+
+
+def test_the_mlas_input_may_be_padded(cli):
+    write_pack()
+    np.save("image.npy", np.full((1, 4, 4, 3), 1.25, np.float32))
+    assert cli("run tiny_mpk.json --stage pre image.npy -o o.bin --pad-inputs Channels").status == 0
+    assert Path("o.bin").read_bytes() == bytes([6] * 3 + [0] * 13) * 16
 
 
 def test_compare_prints_or_saves_a_spec_that_matches(cli):

@@ -82,18 +82,60 @@ def test_a_view_with_an_offset_is_one_frame_unless_told(cli):
     q = codes(2, 3, *SHAPE)
     q.tofile("in.bin")
     assert "96 surplus bytes" in cli("run spec.json in.bin -o out.npy").err
+    assert cli("run spec.json in.bin -o out.npy --allow-surplus").status == 0
     assert_same_bits(np.load("out.npy"), values(q[0, 1]))
     assert cli("run spec.json in.bin -o out.npy --frame-bytes 72")[::2] == (0, "")
     assert_same_bits(np.load("out.npy"), values(q[:, 1]))
 
 
-def test_surplus_bytes_are_reported(cli):
+@pytest.mark.parametrize(
+    ("source", "size", "words"),
+    [
+        ({}, 32, "8 surplus bytes after 1 frame of 24"),  # padded rows
+        ({}, 53, "5 surplus bytes after 2 frames of 24"),  # a header
+        ({"layout": PADDED}, 31, "1 surplus byte after 1 frame of 32"),
+        ({"layout": PADDED}, 68, "4 surplus bytes after 2 frames of 32"),
+    ],
+)
+@pytest.mark.parametrize("name", ["in.bin", "in.npy"])
+def test_surplus_bytes_are_an_error(cli, source, size, words, name):
+    write_plan(**source)
+    codes(size).tofile("in.bin")
+    np.save("in.npy", codes(size))
+    outcome = cli("run spec.json -o out.npy", name)
+    assert outcome.status == 1
+    assert words in outcome.err and "sima-kernels compare" in outcome.err
+    assert not Path("out.npy").exists()
+
+
+def test_surplus_bytes_may_be_allowed(cli):
     write_plan()
     codes(53).tofile("in.bin")
-    outcome = cli("run spec.json in.bin -o out.npy")
-    assert outcome.status == 0
-    assert "5 surplus bytes after 2 frames" in outcome.err
+    outcome = cli("run spec.json in.bin -o out.npy --allow-surplus")
+    assert outcome == (0, "wrote 2 frames to out.npy\n", "")
     assert_same_bits(np.load("out.npy"), values(codes(53)[:48].reshape(2, *SHAPE)))
+
+
+def test_a_stack_of_storage_is_not_one_long_buffer_around_a_view(cli):
+    write_plan(layout={"kind": "blocked", "axes": "HW", "order": "HW2w"}, offset_bytes=8)
+    q = codes(3, 32)
+    np.save("in.npy", q)
+    assert cli("run spec.json in.npy -o out.npy").status == 0
+    assert_same_bits(np.load("out.npy"), values(q[:, 8:].reshape(3, *SHAPE)))
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.TXT", "a.bin.gz", "a.Pt", "a.pkl", "a.zip", "a.png"])
+def test_a_name_that_says_the_file_is_not_raw_is_refused(cli, name):
+    write_plan()
+    for each in (name, "in.bin"):
+        codes(96).tofile(each)
+    for line in ("run {} -o o.npy", "run input={} -o o.npy", "compare {} --against in.bin"):
+        outcome = cli(line.replace(" ", " spec.json ", 1).format(name))
+        assert outcome.status == 1
+        assert outcome.err.startswith(f"error: {name}: its name says")
+    assert "its name says" in cli("compare spec.json in.bin --against", name).err
+    assert cli("run spec.json in.bin -o", name).status == 2
+    assert Path(name).read_bytes() == codes(96).tobytes()
 
 
 def test_a_strided_output_is_storage_when_raw_and_values_in_an_array(cli):
@@ -229,6 +271,6 @@ def test_a_pipe_is_written_to_and_not_replaced(cli):
     codes(24).tofile("in.bin")
     os.mkfifo("pipe")
     with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
-        assert cli("run spec.json in.bin -o pipe") == (0, "", "")
+        assert cli("run spec.json in.bin -o pipe") == (0, "", "wrote 1 frame to pipe\n")
         assert pipe.read() == values(codes(24)).tobytes()
     assert Path("pipe").is_fifo()

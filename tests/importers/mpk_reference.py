@@ -58,8 +58,9 @@ def _kernel(config, inputs, sizes, channel_tiles):
     match config["kernel"].removesuffix("_transform"):
         case "quantization":
             scales, zero_points = np.array(params["channel_params"], np.float32).T
-            scaled = x.view(np.float32).reshape(-1, len(scales)) * scales + zero_points
-            return [ROUNDINGS[params["rounding"]](scaled).clip(-128, 127).astype(np.int8)]
+            scaled = x.view(np.float32).reshape(-1, len(scales)) * scales
+            codes = ROUNDINGS[params["rounding"]](scaled) + zero_points
+            return [codes.clip(-128, 127).astype(np.int8)]
         case "dequantization":
             scales, zero_points = np.array(params["channel_params"]).T
             codes = x.view(params["input_data_type"]).reshape(-1, len(scales)) - zero_points

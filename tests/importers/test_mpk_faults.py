@@ -1,7 +1,6 @@
 """A manifest that is wrong gives a KernelError that names the step, and nothing else."""
 
 import copy
-import warnings
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -9,6 +8,8 @@ from hypothesis import strategies as st
 
 import sima_kernels as sk
 from tests.importers.mpk_builder import Builder, Node, dense, detector
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*order of its channel tiles")
 
 MODELS = {batch: detector(batch) for batch in (1, 2)}
 
@@ -171,9 +172,7 @@ def test_any_damage_gives_a_pack_or_a_kernel_error(tmp_path, batch, unpacked, ra
                 random.choice([random.choice(ODD_VALUES), other[other_key]])
             )
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message=".*A65")
-            pack = sk.load_mpk(model.save(tmp_path), unpacked=unpacked)
+        pack = sk.load_mpk(model.save(tmp_path), unpacked=unpacked, partial=True)
     except sk.KernelError as error:
         assert error.message
     else:

@@ -12,6 +12,8 @@ import sima_kernels as sk
 from sima_kernels.importers.mpk import archive
 from tests.importers.mpk_builder import detector
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*order of its channel tiles")
+
 TEXT = json.dumps(detector().data, indent=1)
 MANIFEST = TEXT.encode()
 

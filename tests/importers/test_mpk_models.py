@@ -9,6 +9,8 @@ import sima_kernels as sk
 from tests.importers.mpk_builder import Builder, Node, dense, detector, tiled_size
 from tests.importers.mpk_reference import ROUNDINGS, as_bytes, assert_same, assert_stage, interpret
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*order of its channel tiles")
+
 
 @pytest.fixture
 def checked(tmp_path):
@@ -79,12 +81,12 @@ def test_a_pack_pickles(tmp_path):
 
 
 @pytest.mark.parametrize("rounding", ROUNDINGS)
-def test_the_zero_point_is_added_before_rounding(tmp_path, rounding):
+def test_the_zero_point_is_added_after_rounding(tmp_path, rounding):
     model = Builder()
     codes = model.quantize(model.input("x", (1, 6)), "q", [(2.0, 3)], rounding)
     model.mla([codes], [Node("y", 16)])
     x = np.array([[-2.25, -0.75, -0.1, 0.25, 0.75, 100]], np.float32)
-    expected = ROUNDINGS[rounding](np.array([[-1.5, 1.5, 2.8, 3.5, 4.5, 127]]))
+    expected = ROUNDINGS[rounding](np.array([[-4.5, -1.5, -0.2, 0.5, 1.5, 124]])) + 3
     np.testing.assert_array_equal(sk.load_mpk(model.save(tmp_path)).pre.run(x)["q"], expected)
 
 
@@ -227,26 +229,33 @@ def test_several_mla_stages_name_what_they_need_from_earlier_ones(checked):
     ]
 
 
-def test_a65_code_ends_only_the_branch_it_is_on(checked):
+def test_a65_code_ends_only_the_branch_it_is_on(checked, tmp_path):
     model = Builder()
     heads = [dense("a", (1, 16), "int8"), dense("b", (1, 16), "int8")]
     a, b = model.mla([model.input("x", (1, 4))], heads)
     (best,) = model.a65([model.dequantize(a, "dq_a/logits")], [dense("best", (1, 1), "int32")])
     model.publish([model.reshape(best, "fold/label", [1]), model.dequantize(b, "dq_b/boxes")])
-    with pytest.warns(UserWarning, match="'APU', 'fold'"):
-        pack = checked(model)
+    by_default = sk.load_mpk(model.save(tmp_path))
+    assert (list(by_default.pre.outputs), by_default.partial_stages) == (["x"], (1,))
+    for member in ("post", "stages"):
+        with pytest.raises(sk.KernelError, match=r"'APU', 'fold'.*'logits'.*partial=True"):
+            getattr(by_default, member)
+    pack = checked(model, partial=True)
     assert pack.skipped == ("APU", "fold", "PassThrough")
     assert list(pack.post.outputs) == ["logits", "boxes"]
 
 
-def test_a65_code_before_the_mla_leaves_post_whole(checked):
+def test_a65_code_before_the_mla_leaves_post_whole(checked, tmp_path):
     model = Builder()
     x = model.cast(model.input("x", (1, 8)), "narrow", "bfloat16")
     (warped,) = model.a65([x], [dense("warped", (1, 8), "float32")])
     (raw,) = model.mla([model.quantize(warped, "q")], [dense("raw", (1, 16), "int8")])
     model.dequantize(raw, "dq/y")
-    with pytest.warns(UserWarning, match="A65"):
-        pack = checked(model)
+    by_default = sk.load_mpk(model.save(tmp_path))
+    with pytest.raises(sk.KernelError, match="stage pre ends early"):
+        by_default.pre.compile()
+    pack = checked(model, partial=True)
+    assert pack.post == by_default.post
     assert pack.skipped == ("APU", "q")
     assert (list(pack.pre.outputs), list(pack.post.outputs)) == (["narrow"], ["y"])
 
@@ -256,3 +265,39 @@ def test_outputs_keep_their_full_names_where_short_ones_would_clash(checked):
     for index, name in enumerate(["a/y", "b/y", "c/raw", "d/z"]):
         model.dequantize(head, name, [(2.0, index)])
     assert list(checked(model).post.outputs) == ["a/y", "b/y", "c/raw", "z"]
+
+
+def test_a_range_of_zero_to_zero_means_not_calibrated(tmp_path):
+    model = Builder()
+    ranges = {"a": [0.0, 0.0], "b": [0, 1]}
+    inputs = [model.input(name, (1, 4), input_range=ranges[name]) for name in ranges]
+    model.mla(inputs, [Node("y", 16)])
+    assert sk.load_mpk(model.save(tmp_path)).input_ranges == {"a": None, "b": (0, 1)}
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.parametrize(
+    ("tile", "encoding", "warns"),
+    [
+        ((2, 4, 16), "cblock16", True),
+        ((4, 2, 16), "pad_to_16", True),
+        ((2, 2, 16), "compact", False),  # SiMa states this order.
+        ((2, 2, 32), "cblock16", False),
+        ((4, 4, 16), "cblock16", False),
+        ((4, 4, 16), "pad_to_16", False),
+    ],
+)
+def test_an_inferred_tile_order_that_decides_values_warns_once(
+    tmp_path, recwarn, batch, tile, encoding, warns
+):
+    shape = (batch, 4, 4, 32)
+    model = around(raw := Node("raw", tiled_size(shape, tile, encoding)), batch)
+    for name in "ab":
+        model.dequantize(model.detessellate(raw, f"codes_{name}", shape, tile, encoding), name)
+    (folder := tmp_path / "my models").mkdir()
+    path = model.save(folder)
+    sk.load_mpk(path, channel_tiles="outermost")
+    assert not recwarn
+    sk.load_mpk(path)
+    command = f"sima-kernels compare '{path}' --stage post"
+    assert [command in str(each.message) for each in recwarn] == ([True] if warns else [])

@@ -1,9 +1,9 @@
 """Manifests written by SiMa's compiler. They are not part of this repository."""
 
 import json
-import warnings
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import sima_kernels as sk
@@ -25,9 +25,8 @@ OUTPUTS = {
 
 
 def load(model, **options):
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*A65")
-        return sk.load_mpk(FOLDER / f"{model}_mpk.json", **options)
+    options = {"channel_tiles": "outermost", "partial": True} | options
+    return sk.load_mpk(FOLDER / f"{model}_mpk.json", **options)
 
 
 @pytest.fixture(scope="module", params=OUTPUTS)
@@ -69,9 +68,27 @@ def test_unpacked_post_and_heads_take_each_heads_own_bytes(case):
         assert_same(head.run(nodes[buffer].tobytes()), outputs[name].reshape(-1).view("uint8"))
 
 
-def test_a65_code_ends_the_pipeline_with_a_warning():
-    with pytest.warns(UserWarning, match="APU_1"):
-        pack = sk.load_mpk(FOLDER / "nemotron_joiner_argmax_mpk.json")
+def test_only_the_bf16_yolo_rests_on_the_inferred_tile_order(case, recwarn):
+    load(case[0], channel_tiles=None)
+    assert len(recwarn) == (1 if case[0] == "yolov8n_bf16" else 0)
+
+
+def test_in_place_post_takes_padded_heads_as_strided_arrays(case):
+    model, _, nodes = case
+    post = load(model, in_place=True).post
+    heads = [
+        np.ndarray(spec.shape, spec.type.numpy, nodes[name], strides=spec.strides)
+        for name, spec in post.inputs.items()
+    ]
+    expected = load(model, unpacked=True).post.run(*(nodes[name] for name in post.inputs))
+    for name, actual in post.run(*heads).items():
+        assert actual.tobytes() == expected[name].tobytes()
+
+
+def test_a65_code_ends_the_pipeline():
+    with pytest.raises(sk.KernelError, match="APU_1"):
+        load("nemotron_joiner_argmax", partial=False).post.compile()
+    pack = load("nemotron_joiner_argmax")
     assert pack.skipped == ("APU_1", "EV_2/reshape_0")
     assert [*pack.post.outputs.values()] == [sk.TensorSpec(shape=(1, 1, 1, 1), dtype="int32")]
 

@@ -2,6 +2,7 @@
 
 `archive` finds the manifest and `manifest` validates it. `kernels` says which plans each of its
 steps means, `graph` records them, and `pack` cuts that graph into stages at the MLA.
+`boundary` fits those to the buffers of SiMa's runtime.
 """
 
 from sima_kernels.importers.mpk.pack import ModelPack, load_mpk

@@ -127,9 +127,7 @@ class Quantize(_Affine):
             raise KernelError(
                 "unsupported", f"{PARAMS}.num_bits", f"{self.num_bits} bits do not fill {dtype}"
             )
-        params = quant.Params(
-            multiplier=scale, rounding=_ROUNDINGS[self.rounding], zero_point_first=True, **shared
-        )
+        params = quant.Params(multiplier=scale, rounding=_ROUNDINGS[self.rounding], **shared)
         return lambda spec: quant.Plan(input=spec, output=_dense(spec, dtype), params=params)
 
 

@@ -41,6 +41,11 @@ class Node(VendorModel):
 class InputNode(Node):
     input_range: tuple[Number, Number] | None = None
 
+    @property
+    def calibrated_range(self) -> tuple[float, float] | None:
+        """The compiler writes [0, 0] for an input that it did not calibrate."""
+        return None if self.input_range == (0, 0) else self.input_range
+
 
 class PortType(VendorModel):
     scalar: ByteType

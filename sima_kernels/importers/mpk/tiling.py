@@ -47,6 +47,20 @@ def tiled_spec(
     return first
 
 
+def rests_on_inferred_order(spec: TensorSpec) -> bool:
+    """Whether the other order of channel tiles would move elements, and SiMa states neither."""
+    layout = spec.layout
+    if not isinstance(layout, MlaTiled | MlaCBlocked):
+        return False
+    if isinstance(layout, MlaTiled) and layout.channels == "compact":
+        return False
+    # A manifest's tiles lie over the last axes. An absent depth would pair with the batch.
+    has_depth = isinstance(layout, MlaTiled) and layout.axes[0] >= 0
+    tile = layout.tile_shape if has_depth else layout.tile_shape[-3:]
+    *spatial, channels = (extent > size for extent, size in zip(spec.shape[-len(tile) :], tile))
+    return channels and any(spatial)
+
+
 def _readings(shape: Extents, tile: Extents, batch: int) -> list[tuple[Extents, Extents]]:
     """Each (N, H, W, C) or longer shape that a frame may stand for, with its tile."""
     if len(shape) >= 4:
