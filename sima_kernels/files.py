@@ -4,9 +4,11 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+_OPEN_FILES = Path("/proc/self/fd")
 
 
 @contextmanager
@@ -15,10 +17,13 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     target = Path(os.path.realpath(path))
     partial = target.with_name(f".{target.name[:100]}.{secrets.token_hex(6)}.partial")
     try:
-        with open(partial, "xb") as file:
+        unnamed = _unnamed_file(target.parent)
+        with unnamed or open(partial, "xb") as file:
             if target.is_file():
-                shutil.copymode(target, partial)
+                shutil.copymode(target, _OPEN_FILES / str(file.fileno()) if unnamed else partial)
             yield file
+            if unnamed:
+                _name(file, partial)
         os.replace(partial, target)
     except OSError as error:
         if error.filename == str(partial):
@@ -26,3 +31,21 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _unnamed_file(folder: Path) -> BinaryIO | None:
+    """A file that vanishes however the process dies, if the file system has such."""
+    if hasattr(os, "O_TMPFILE") and _OPEN_FILES.is_dir():
+        with suppress(OSError):
+            return open(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb")
+    return None
+
+
+def _name(file: BinaryIO, path: Path) -> None:
+    file.flush()
+    source = _OPEN_FILES / str(file.fileno())
+    try:
+        # Given any descriptor, Python calls `linkat`, which follows the link to the file itself.
+        os.link(source, path, src_dir_fd=file.fileno())
+    except OSError:  # Some sandboxes forbid hard links.
+        shutil.copy(source, path)

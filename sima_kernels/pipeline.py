@@ -225,8 +225,8 @@ class Pipeline(Runnable):
             only_views = readers[name] and not any(
                 is_same_tensor(each, spec) for each in readers[name]
             )
-            dtypes = tuple(each.dtype for each in readers[name] if each.type.bits >= 8)
-            inputs.append(Port(f"inputs.{name}", spec, dtypes if only_views else None, name))
+            views = tuple(readers[name]) if only_views else None
+            inputs.append(Port(f"inputs.{name}", spec, views, name))
         return inputs, [
             Port(f"out.{name}", spec, None, name) for name, spec in self.outputs.items()
         ]

@@ -253,11 +253,16 @@ def export(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     # Leaving by an exception removes the unfinished output file.
-    previous = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    previous = {
+        stop: signal.signal(stop, lambda number, frame: sys.exit(128 + number))
+        for stop in (signal.SIGTERM, signal.SIGHUP)
+        if signal.getsignal(stop) != signal.SIG_IGN  # as under nohup
+    }
     try:
         app(args=arguments, prog_name="sima-kernels")
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for stop, handler in previous.items():
+            signal.signal(stop, handler)
 
 
 @contextmanager

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sima_kernels.errors import KernelError
-from sima_kernels.limits import MAX_RANK
 from sima_kernels.spec.arrays import Array, as_array, is_array
 from sima_kernels.spec.memory import ALIGNMENT, alignment_gap
 from sima_kernels.spec.strides import reach, same_strides
@@ -17,14 +16,15 @@ from sima_kernels.spec.tensor import TensorSpec
 
 # Smaller results are not worth the microsecond that aligning them costs.
 ALIGNED_FROM_BYTES = 1 << 18
+_CHUNK_ELEMENTS = 1 << 16
 
 
 class Port(NamedTuple):
-    """An input or output. One that is read only through views lists their dtypes in `viewed_as`."""
+    """An input or output. One that is read only through views lists their specs in `viewed_as`."""
 
     field: str
     spec: TensorSpec
-    viewed_as: tuple[str, ...] | None = None
+    viewed_as: tuple[TensorSpec, ...] | None = None
     name: str = ""
 
 
@@ -65,19 +65,33 @@ def accept(port: Port, value: Any, *, writes: bool) -> Accepted:
         raise _refuse(port, "is read-only; pass a writable array, such as executor.allocate()")
     if array.dtype.byteorder == ">":
         raise _refuse(port, f"is big-endian ({array.dtype.str}); storage is little-endian")
-    argument = value if isinstance(value, np.ndarray) and array.ndim <= MAX_RANK else array
+    argument = value if isinstance(value, np.ndarray) else array
     if not is_tensor(port, array.shape):
         check_storage(port, array.shape, array.dtype, array.flags.c_contiguous)
-        return _storage(port, argument if array.ndim <= MAX_RANK else array.reshape(-1))
-    check_tensor(port, array.dtype, array.strides)
-    if writes and spec.layout.padding(spec.shape, spec.type.itemsize):
+        return _storage(port, argument)
+    check_tensor(port, array.dtype, logical_strides(port, array.shape, array.strides))
+    if writes and _pads_around_elements(spec):
         return _with_padding(port, array)
     return Accepted(argument, -spec.offset, *reach(array.shape, array.strides, array.itemsize))
 
 
+def _has_shape_of(spec: TensorSpec, shape: tuple[int, ...]) -> bool:
+    """Whether an array of two or more axes has the logical shape, but for axes of extent 1."""
+    return len(shape) > 1 and [n for n in shape if n != 1] == [n for n in spec.shape if n != 1]
+
+
 def is_tensor(port: Port, shape: tuple[int, ...]) -> bool:
-    """Whether an array of this shape must be the tensor itself, and not raw storage."""
-    return shape == port.spec.shape and port.spec.strides is not None and port.viewed_as is None
+    """Whether an array of this shape is read through its strides, and not as raw storage."""
+    if port.spec.strides is None or port.viewed_as is not None:
+        return False
+    return shape == port.spec.shape or _has_shape_of(port.spec, shape)
+
+
+def logical_strides(port: Port, shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
+    """The strides of an array that is the tensor, with the spec's axes of extent 1 for its own."""
+    taken = (stride for extent, stride in zip(shape, strides) if extent != 1)
+    declared = zip(port.spec.shape, port.spec.strides or ())
+    return tuple(stride if extent == 1 else next(taken) for extent, stride in declared)
 
 
 def check_tensor(port: Port, dtype: np.dtype[Any], strides: tuple[int, ...]) -> None:
@@ -89,13 +103,40 @@ def check_tensor(port: Port, dtype: np.dtype[Any], strides: tuple[int, ...]) -> 
         raise _refuse(port, f"has strides {strides}, but the spec's are {spec.strides}; {fix}")
 
 
+def _is_stored_in_order(spec: TensorSpec) -> bool:
+    """Whether storage is a row-major array, as it is for tiles that happen to move nothing."""
+    size = spec.type.itemsize
+    if spec.packed or spec.requirements.storage_bytes != spec.elements * size:
+        return False
+    if spec.strides is not None:
+        return spec.is_row_major
+    for start in range(0, spec.elements, _CHUNK_ELEMENTS):
+        order = np.arange(start, min(start + _CHUNK_ELEMENTS, spec.elements))
+        offsets = spec.byte_offsets(np.unravel_index(order, spec.shape or (1,))[: len(spec.shape)])
+        if any(np.any(offset != order * size + byte) for byte, offset in enumerate(offsets)):
+            return False
+    return True
+
+
+def _refuse_values_as_storage(port: Port, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    """An array that is shaped like the tensor holds its values, so storage must be just those."""
+    if port.viewed_as is not None and _has_shape_of(port.spec, shape):
+        return  # It is what the pipeline declares, whatever views are taken of it.
+    alike = [spec for spec in port.viewed_as or [port.spec] if _has_shape_of(spec, shape)]
+    if alike and not any(dtype == spec.type.numpy and _is_stored_in_order(spec) for spec in alike):
+        problem = f"is {dtype} {shape}, which is shaped like the values of {alike[0].summary()}"
+        fix = "if it holds the stored bytes, pass it flat, as array.reshape(-1)"
+        raise _refuse(port, f"{problem} but is not how they are stored; {fix}")
+
+
 def check_storage(
     port: Port, shape: tuple[int, ...], dtype: np.dtype[Any], contiguous: bool
 ) -> None:
     spec = port.spec
-    own = [] if spec.type.bits < 8 else [spec.dtype]
-    allowed = dict.fromkeys([*own, "uint8", "int8", *(port.viewed_as or ())])
-    shaped = port.viewed_as is not None or (spec.layout.padded and shape != spec.shape)
+    _refuse_values_as_storage(port, shape, dtype)
+    whole_bytes = [each.dtype for each in (spec, *(port.viewed_as or ())) if each.type.bits >= 8]
+    allowed = dict.fromkeys([*whole_bytes, "uint8", "int8"])
+    shaped = port.viewed_as is not None or spec.layout.padded
     if sum(extent > 1 for extent in shape) > 1 and not shaped:
         wanted = f"an array of shape {spec.shape} or " if spec.strides is not None else ""
         problem = f"has shape {shape}, but {spec.summary()} takes {wanted}its flat storage"
@@ -155,20 +196,32 @@ def flat_bytes(buffer: Any) -> Array:
     return np.frombuffer(buffer, np.uint8)
 
 
+class _PaddedMemory(np.ndarray[Any, Any]):
+    """Memory that was allocated for one padded tensor, so that its padding is nobody else's."""
+
+    spec: TensorSpec
+    address: int
+
+    def is_for(self, spec: TensorSpec, array: Array) -> bool:
+        return self.spec == spec and self.address == array.ctypes.data
+
+
+def _pads_around_elements(spec: TensorSpec) -> bool:
+    """Whether writing the tensor also zeroes bytes that are outside the array of its values."""
+    return spec.strides is not None and bool(spec.layout.padding(spec.shape, spec.type.itemsize))
+
+
 def _with_padding(port: Port, array: Array) -> Accepted:
-    """A strided `out` whose padding is zeroed, so the memory around it must have room for that."""
-    owner = array
+    spec, owner = port.spec, array
     while isinstance(owner.base, np.ndarray):
         owner = owner.base
-    size = port.spec.requirements.storage_bytes - port.spec.offset
-    room = (
-        owner.ctypes.data + reach(owner.shape, owner.strides, owner.itemsize)[1] - array.ctypes.data
-    )
-    if size > room:
-        fix = "pass executor.allocate(), or the whole padded buffer"
-        raise _refuse(port, f"is not part of an array with room for its padding; {fix}")
+    is_ours = isinstance(owner, _PaddedMemory) and owner.is_for(spec, array)
+    if not is_ours:
+        problem = f"writing {spec.summary()} would zero its padding, which is outside this array"
+        fix = "pass the whole padded buffer or executor.allocate()"
+        raise _refuse(port, f"{problem}; {fix}, or keep those bytes with a Strided output")
     # Another object than was passed, so that each call comes back here to be checked.
-    return Accepted(array.view(), -port.spec.offset, 0, size)
+    return Accepted(array.view(), -spec.offset, 0, spec.requirements.storage_bytes - spec.offset)
 
 
 def require_count(wanted: int, given: int) -> None:
@@ -210,6 +263,16 @@ def allocator(spec: TensorSpec, *, aligned: bool) -> Callable[[], Array]:
         memory = new(size + ALIGNMENT, byte)
         return np.ndarray(shape, dtype, memory, alignment_gap(memory) + offset, strides)
 
+    def with_own_padding() -> Array:
+        memory = _PaddedMemory(size + ALIGNMENT, byte)
+        start = alignment_gap(memory) + offset
+        memory[:start] = 0
+        result: Array = np.ndarray(shape, dtype, memory, start, strides)
+        memory.spec, memory.address = spec, result.ctypes.data
+        return result
+
+    if _pads_around_elements(spec):
+        return with_own_padding
     if aligned or size >= ALIGNED_FROM_BYTES:
         return at_aligned_address
     if size == prod(shape) * dtype.itemsize and (spec.is_row_major or spec.strides is None):

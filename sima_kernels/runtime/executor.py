@@ -240,7 +240,9 @@ def _result(port: Port, out: Any) -> Array:
     if is_array(out):
         out = array = as_array(out)
         flat = array.dtype == np.uint8 and array.shape == (port.spec.requirements.storage_bytes,)
-        if buffers.is_tensor(port, array.shape) or (flat and port.spec.strides is None):
+        if buffers.is_tensor(port, array.shape):
+            return array if array.shape == port.spec.shape else array.reshape(port.spec.shape)
+        if flat and port.spec.strides is None:
             return array
     return buffers.result_of(port.spec, buffers.flat_bytes(out))
 

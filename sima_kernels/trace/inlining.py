@@ -46,8 +46,10 @@ def _as_tensor(port: Port, value: Any) -> Traced:
     if buffers.is_tensor(port, given.shape):
         # NumPy's views have strides that a trace does not follow.
         is_view = traced.base is not traced
-        strides = spec.strides if is_view or spec.is_row_major else given.strides
-        buffers.check_tensor(port, traced.dtype, strides or row_major(given.shape))
+        own = buffers.logical_strides(port, given.shape, given.strides or row_major(given.shape))
+        strides = spec.strides if is_view or spec.is_row_major else own
+        buffers.check_tensor(port, traced.dtype, strides or ())
+        traced = traced if given.shape == spec.shape else traced.reshape(spec.shape)
         return traced if given.type is spec.type else _viewed(traced, _plain(spec))
     buffers.check_storage(port, given.shape, traced.dtype, True)
     if (

@@ -44,7 +44,7 @@ def test_warm_fails_if_it_cannot_write_the_cache(cli, monkeypatch, tmp_path):
     assert "cannot write" in result.stderr
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_a_stopped_run_leaves_the_earlier_output(cli, stop):
     # Each sparse frame gives a few bytes, so the run is long and fills no disk.
     write_plan(layout={"kind": "strided", "strides_bytes": [1 << 18, 1]})
@@ -57,7 +57,9 @@ def test_a_stopped_run_leaves_the_earlier_output(cli, stop):
         command,
         stderr=child_side,
         env={**os.environ, "TERM": "xterm"},
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=lambda: [
+            signal.signal(s, signal.SIG_DFL) for s in (signal.SIGINT, signal.SIGHUP)
+        ],
     ) as process:
         os.close(child_side)
         shown = b""

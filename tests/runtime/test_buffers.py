@@ -91,7 +91,9 @@ WRONG_INPUTS = {
     "big-endian": (Q.astype(">i2"), ["endian"]),
     "strides": (np.asfortranarray(Q), ["strides"]),
     "shape": (Q.reshape(40, 4), ["(40, 4)"]),
-    "batch axis": (Q[None], ["(1, 4, 40)"]),
+    "two frames": (np.stack([Q, Q]), ["(2, 4, 40)"]),
+    "batch axis and dtype": (Q[None].view(np.uint16), ["uint16", "int16"]),
+    "batch axis and strides": (np.asfortranarray(Q)[None], ["strides"]),
     "bytes in rows": (Q.view(np.uint8), ["(4, 80)"]),
     "gaps": (np.zeros(320, np.int16)[::2], ["contiguous"]),
     "memoryview with gaps": (memoryview(bytes(640))[::2], ["contiguous"]),
@@ -144,6 +146,72 @@ def test_an_array_of_the_logical_shape_is_never_raw_storage():
         dequant_plan(spec((1, 3, 3, 3), "int8", nchw("NHWC")), scale=1).run(
             np.zeros((1, 3, 3, 3), np.int8)
         )
+
+
+def traced(plan):
+    return sk.jit(lambda x: plan.run(x))
+
+
+eager_and_traced = pytest.mark.parametrize("call", [lambda plan: plan.run, traced], ids=["", "jit"])
+
+
+@eager_and_traced
+@pytest.mark.parametrize("shape", [(1, 4, 40), (4, 1, 40, 1), (4, 40)])
+def test_axes_of_extent_one_may_be_added_or_left_out(call, shape):
+    plan = dequant_plan(spec((4, 1, 40), "int16"), scale=2)
+    assert_same_bits(call(plan)(Q.reshape(shape)), Y[:, None])
+
+
+@eager_and_traced
+def test_a_strided_array_needs_no_batch_axis_and_no_offset(call):
+    plan = dequant_plan(spec((1, 4, 30), "int16", (320, 80, 2), offset=20), scale=2)
+    assert_same_bits(call(plan)(Q[:, :30]), Y[None, :, :30])
+
+
+def test_an_out_with_other_axes_of_extent_one_gives_the_logical_shape():
+    execute, out = PLAN.compile(), np.zeros((1, 1, 1, 1, 1, 1, 4, 40), np.float32)
+    for _ in range(2):
+        result = execute(Q, out=out)
+        assert_same_bits(result, Y)
+        assert np.shares_memory(result, out)
+
+
+TILED = spec((1, 32, 32, 32), "int8", cblocks((16, 16, 16)))
+LOOKALIKES = {
+    "tiles": (TILED, np.zeros((32, 32, 32), np.int8)),
+    "tiles as bytes": (TILED, np.zeros((32, 32, 32, 1), np.uint8)),
+    "planes": (spec((1, 3, 3, 3), "int8", nchw("NHWC")), np.zeros((3, 3, 3), np.int8)),
+    "signedness": (spec((1, 1000), "int8"), np.zeros((1, 1000, 1, 1), np.uint8)),
+    "byte planes": (spec((1, 1, 32), "int16", cblocks((1, 1, 32))), np.zeros((1, 32), np.uint8)),
+}
+
+
+@eager_and_traced
+@pytest.mark.parametrize(("tensor", "x"), LOOKALIKES.values(), ids=LOOKALIKES)
+def test_an_array_that_is_shaped_like_the_tensor_is_never_raw_storage(call, tensor, x):
+    with refused(code="invalid_buffer"):
+        call(dequant_plan(tensor, scale=1))(x)
+
+
+@pytest.mark.parametrize(("tensor", "out"), LOOKALIKES.values(), ids=LOOKALIKES)
+def test_nor_is_such_an_out(tensor, out):
+    with refused("out", code="invalid_buffer"):
+        cast_plan(spec(tensor.shape, tensor.dtype), tensor).run(
+            np.ones(tensor.shape, tensor.dtype), out=out
+        )
+
+
+def test_nor_is_an_array_that_is_shaped_like_a_pipelines_view():
+    step = sk.Step(plan=dequant_plan(TILED, scale=1), reads=["raw"], writes="y")
+    pipeline = sk.Pipeline(inputs={"raw": spec((32**3,), "uint8")}, steps=[step], outputs=["y"])
+    assert pipeline.run(np.ones((8, 4096), np.int8))["y"].all()
+    with refused("inputs.raw", "reshape(-1)"):
+        pipeline.run(np.ones(TILED.shape, np.int8))
+
+
+def test_blocks_that_move_nothing_take_the_array():
+    plan = dequant_plan(spec((4, 40, 1, 1), "int16", nchw("NCHW8c")), scale=2)
+    assert_same_bits(plan.run(Q), Y[..., None, None])
 
 
 def test_strides_of_unit_axes_do_not_matter():
@@ -208,6 +276,45 @@ def test_a_result_without_strides_is_its_flat_aligned_storage():
     outs = [execute.allocate() for _ in range(8)]
     assert len({out.ctypes.data for out in outs}) == 8
     assert all(out.ctypes.data % 16 == 0 for out in outs)
+
+
+def padded_pixels(channels):
+    layout = sk.Blocked(axes="HWC", order="HWC", padded_shape=(2, 5, 4))
+    return cast_plan(spec((2, 5, channels), "uint8"), spec((2, 5, channels), "uint8", layout))
+
+
+def test_padding_is_never_written_outside_the_array_that_was_passed():
+    execute, rgb = padded_pixels(3).compile(), np.ones((2, 5, 3), np.uint8)
+    for rgba in np.empty((2, 5, 4), np.uint8), padded_pixels(4).compile().allocate():
+        rgba[...] = 255
+        execute(rgb)
+        with refused("out", "padding", "Strided"):
+            execute(rgb, out=rgba[..., :3])
+        assert (rgba == 255).all()
+        assert_same_bits(execute(rgb, out=rgba), rgb)
+        assert not rgba[..., 3].any()
+
+
+def test_a_padded_result_serves_as_out_but_a_part_of_it_does_not():
+    execute, rgb = padded_pixels(3).compile(), np.ones((2, 5, 3), np.uint8)
+    for out in execute.allocate(), execute(rgb):
+        assert execute(2 * rgb, out=out) is out
+        with refused("padding"):
+            padded_pixels(2).run(rgb[..., :2].copy(), out=out[..., :2])
+        assert_same_bits(out, 2 * rgb)
+
+
+@pytest.mark.parametrize("count", [8, 300_000])
+def test_a_call_that_raises_has_changed_no_input(count):
+    x, index = np.arange(count, dtype=np.int32), np.arange(count, dtype=np.int32)[::-1].copy()
+    index[-1] = count
+    before = x.copy(), index.copy()
+    for out in x, x[::-1], index:
+        with refused(str(count), code="index"):
+            sk.take(x, index, 0, out=out)
+        assert_same_bits(np.stack([x, index]), np.stack(before))
+    index[-1] = 0
+    assert_same_bits(sk.take(x, index, 0, out=x), before[0][::-1])
 
 
 def test_each_call_without_out_returns_its_own_array():
