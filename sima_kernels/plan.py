@@ -1,7 +1,7 @@
 """One operation on declared tensors. An op is a subclass with `Params` and a `lower` method."""
 
 from math import prod
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from numpy import ndarray
 
@@ -24,6 +24,9 @@ INFERRED: Any = None
 
 class Plan(Runnable):
     """A validated operation. `compile` gives an executor, and `run` compiles and calls it."""
+
+    # Whether each output element is a copy of an input's or a constant, chosen by position alone.
+    only_moves: ClassVar[bool] = False
 
     if TYPE_CHECKING:
         output: TensorSpec

@@ -52,7 +52,7 @@ def arithmetic_edits(part: Pipeline) -> Iterator[Edit]:
     # A convention is wrong in every step or, where heads are joined, perhaps in just one.
     for steps in [scaled, *([step] for step in scaled[:4] if len(scaled) > 1)] if scaled else []:
         if negated := _zero_points(steps, np.negative):
-            yield _param_edit("zero_point_sign", "the zero point has the other sign", negated)
+            yield param_edit("zero_point_sign", "the zero point has the other sign", negated)
         yield _inverted_scale(steps)
     for step in scaled:
         yield from _other_axes(step)
@@ -65,7 +65,7 @@ def rounding_edits(part: Pipeline) -> Iterator[Edit]:
         for rounding in ROUNDINGS:
             fields = {"rounding": rounding, "zero_point_first": first}
             description = f"rounding is {rounding}, {'after' if first else 'before'} the zero point"
-            yield _param_edit("rounding", description, {s.writes: fields for s in steps})
+            yield param_edit("rounding", description, {s.writes: fields for s in steps})
 
 
 def scale_field(params: Any) -> str:
@@ -126,7 +126,7 @@ def _inverted_scale(steps: Sequence[Step]) -> Edit:
 
     changes: ParamChanges = {step.writes: inverted(step.plan.params) for step in steps}
     old, new = changes[steps[0].writes]
-    return _param_edit("inverted_scale", f"the {old} is really a {new}", changes)
+    return param_edit("inverted_scale", f"the {old} is really a {new}", changes)
 
 
 def _other_axes(step: Step) -> Iterator[Edit]:
@@ -141,14 +141,14 @@ def _other_axes(step: Step) -> Iterator[Edit]:
                 arrays = {name: value for name, value in params if np.ndim(value) == len(shape)}
                 fields |= {name: value.swapaxes(own, axis) for name, value in arrays.items()}
             description = f"the parameters lie along axis {axis}, not {params.axis}"
-            yield _param_edit("wrong_axis", description, {step.writes: fields})
+            yield param_edit("wrong_axis", description, {step.writes: fields})
 
 
 def _scaled_steps(part: Pipeline) -> list[Step]:
     return [step for step in part.steps if step.plan.op in ("dequant", "quant")]
 
 
-def _param_edit(suspect: str, what: str, changes: ParamChanges) -> Edit:
+def param_edit(suspect: str, what: str, changes: ParamChanges) -> Edit:
     return Edit(suspect, what, partial(with_params, changes=changes))
 
 

@@ -11,19 +11,6 @@ from sima_kernels.plan import Plan, UnaryPlan
 from sima_kernels.spec.arrays import Array
 from sima_kernels.spec.tensor import TensorSpec
 
-Move = Callable[[Any, Sequence[Array]], Array]
-
-# What ops that keep values do to an array of facts about those values.
-MOVES: Mapping[str, Move] = {
-    "cast": lambda plan, xs: xs[0],
-    "reshape": lambda plan, xs: xs[0].reshape(plan.output.shape),
-    "broadcast": lambda plan, xs: np.broadcast_to(xs[0], plan.output.shape),
-    "transpose": lambda plan, xs: xs[0].transpose(plan.params.axes),
-    "concat": lambda plan, xs: np.concatenate(xs, plan.params.axis),
-    "slice": lambda plan, xs: xs[0][_slices(plan)],
-    "pad": lambda plan, xs: np.pad(xs[0], plan.params.widths, constant_values=np.nan),
-}
-
 
 class Site(NamedTuple):
     """A tensor's name, and a spec through which it is read or written."""
@@ -99,21 +86,44 @@ def only(pipeline: Pipeline, tensor: str) -> Pipeline:
     return assemble(inputs, steps[::-1], [tensor])
 
 
+def keeps_values(plan: Plan) -> bool:
+    return plan.op == "cast" or plan.only_moves
+
+
+def moved(step: Step, facts: Sequence[Array]) -> Array:
+    """Where a step that `keeps_values` puts a float for each element that it reads."""
+    if not step.plan.only_moves:
+        return facts[0]
+    *specs, output = (
+        TensorSpec(shape=spec.shape, dtype="float64")
+        for spec in (*step.plan.input_specs, step.plan.output)
+    )
+    plan = with_inputs(step, specs, output=output).plan
+    result = plan.run(*(np.array(each, np.float64, order="C") for each in facts))
+    # What is not NaN where every input is, such as a border, comes from no element.
+    is_element = np.isnan(plan.run(*(np.full(spec.shape, np.nan) for spec in specs)))
+    return np.where(is_element, result, np.nan)
+
+
 def carry(
-    part: Pipeline, seed: Callable[[Step], Array | None], moves: Mapping[str, Move] = MOVES
+    part: Pipeline,
+    seed: Callable[[Step], Array | None],
+    move: Callable[[Step, Sequence[Array]], Array] = moved,
+    passes: Callable[[Plan], bool] = keeps_values,
 ) -> Array | None:
     """Move facts about elements to where those elements end up in the single output of `part`.
 
     `seed` gives a float for each element that a step writes, or None to pass on what it reads.
+    They go only through plans that `passes` accepts, by way of `move`.
     An element with no fact gets NaN; the result is None if no fact arrives at all.
     """
     facts: dict[Site, Array] = {}
     for step in part.steps:
         sources, target = read_sites(step), written_sites(step)[0]
         own = seed(step)
-        if own is None and step.plan.op in moves and any(site in facts for site in sources):
+        if own is None and passes(step.plan) and any(site in facts for site in sources):
             known = [facts.get(site, np.broadcast_to(np.nan, site.spec.shape)) for site in sources]
-            own = moves[step.plan.op](step.plan, known)
+            own = move(step, known)
         if own is not None:
             facts[target] = np.broadcast_to(own, target.spec.shape)
     return facts.get(Site(*next(iter(part.outputs.items()))))
@@ -121,8 +131,3 @@ def carry(
 
 def _numbered(name: str, count: int) -> tuple[str, ...]:
     return (name,) if count == 1 else tuple(f"{name}{index}" for index in range(count))
-
-
-def _slices(plan: Any) -> tuple[slice, ...]:
-    params = plan.params
-    return tuple(map(slice, params.start, params.stop, params.step or [1] * len(params.start)))

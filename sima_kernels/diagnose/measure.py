@@ -4,16 +4,15 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from sima_kernels.diagnose import edits, lineage
+from sima_kernels.diagnose import edits, lineage, parameters
 from sima_kernels.diagnose.case import Case
+from sima_kernels.diagnose.parameters import FLOAT32_NOISE
 from sima_kernels.pipeline import Step
 from sima_kernels.spec.arrays import Array
-from sima_kernels.spec.dtypes import FLOAT32, DType
+from sima_kernels.spec.dtypes import DType
 from sima_kernels.spec.tensor import TensorSpec
 
 HALF_STEP = 0.5
-# Runtimes that multiply by a reciprocal, or work in float64, differ by a few float32 roundings.
-FLOAT32_NOISE = 4 * 2.0**-FLOAT32.mantissa
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,8 +103,8 @@ def with_notes(case: Case, result: OutputError) -> OutputError:
         )
     if result.mismatches and is_constant(result.golden):
         notes.append(f"every golden value is {result.golden.flat[0]:g}; was that buffer written?")
-    scaled = [_scaled_input(case, step) for step in _coded(case, "quant")]
-    if result.spec.type.is_float and _coded(case, "dequant"):
+    scaled = [parameters.scaled_input(case, step) for step in parameters.coded(case, "quant")]
+    if result.spec.type.is_float and parameters.coded(case, "dequant"):
         scaled.append(result.golden / result.step)
     for steps in scaled:
         lost, nonzero = np.count_nonzero(np.abs(steps[steps != 0]) < 0.5), np.count_nonzero(steps)
@@ -121,38 +120,6 @@ def with_notes(case: Case, result: OutputError) -> OutputError:
 def is_constant(values: Array) -> bool:
     """Whether there are enough values to tell that they are all the same."""
     return values.size >= 8 and bool((values == values.flat[0]).all())
-
-
-def _coded(case: Case, op: str) -> list[Step]:
-    """The quant or dequant steps whose codes are integers."""
-    steps = [step for step in case.pipeline.steps if step.plan.op == op]
-    sites = lineage.read_sites if op == "dequant" else lineage.written_sites
-    return [step for step in steps if sites(step)[0].spec.type.is_integer]
-
-
-def _spread(case: Case, step: Step, name: str) -> Array:
-    """A parameter in a shape that broadcasts against the tensor."""
-    plan, given = step.plan, getattr(step.plan.params, name)
-    if name in (names := lineage.run_time_parameters(plan)):
-        given = case.actual(lineage.read_sites(step)[1 + names.index(name)])
-    values, shape, axis = np.asarray(given, np.float64), plan.output.shape, plan.params.axis
-    if values.size == 1:
-        return values.reshape(())
-    if plan.params.block_size:
-        return np.asarray(values.take(np.arange(shape[axis]) // plan.params.block_size, axis))
-    return values.reshape([-1 if at == axis % len(shape) else 1 for at in range(len(shape))])
-
-
-def _scale(case: Case, step: Step) -> Array:
-    """The value of one code."""
-    name = edits.scale_field(step.plan.params)
-    given = _spread(case, step, name)
-    return given if name == "scale" else 1 / given
-
-
-def _scaled_input(case: Case, step: Step) -> Array:
-    values = case.actual(lineage.read_sites(step)[0]).astype(np.float64)
-    return np.asarray(values / _scale(case, step))
 
 
 def _spacing(dtype: DType, values: Array) -> Array:
@@ -179,9 +146,9 @@ def _step_sizes(case: Case, site: lineage.Site, actual: Array) -> Array | float:
     coarsest = min((each for each in types if each.is_float), key=lambda each: each.mantissa)
     scale = lineage.carry(
         case.pipeline,
-        lambda step: np.abs(_scale(case, step)) if step.plan.op == "dequant" else None,
+        lambda step: np.abs(parameters.scale(case, step)) if step.plan.op == "dequant" else None,
     )
-    coded = _coded(case, "dequant")
+    coded = parameters.coded(case, "dequant")
     if scale is not None and coded:
         return np.where(scale > 0, scale, _spacing(coarsest, actual))
     if scale is not None:
@@ -204,7 +171,9 @@ def _on_boundary(case: Case, actual: Array, golden: Array) -> Array:
         plan = step.plan
         if plan.op == "quant":
             directed |= plan.params.rounding.startswith("toward")
-            return np.asarray(_scaled_input(case, step) + _spread(case, step, "zero_point"))
+            return np.asarray(
+                parameters.scaled_input(case, step) + parameters.spread(case, step, "zero_point")
+            )
         if plan.op == "cast" and 0 < plan.output.type.mantissa < plan.input_specs[0].type.mantissa:
             return case.actual(lineage.read_sites(step)[0]).astype(np.float64)
         return None

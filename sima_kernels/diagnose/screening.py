@@ -5,7 +5,7 @@ the scale and the zero point. So a layout is scored by rank correlation.
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 import numpy as np
@@ -17,6 +17,7 @@ from sima_kernels.diagnose.lineage import Site
 from sima_kernels.diagnose.measure import OutputError
 from sima_kernels.diagnose.storage import fits, padded_bytes
 from sima_kernels.pipeline import Step
+from sima_kernels.plan import Plan
 from sima_kernels.spec.arrays import Array
 from sima_kernels.spec.dtypes import DTYPES
 from sima_kernels.spec.tensor import TensorSpec
@@ -26,12 +27,6 @@ FEW = 64  # In a smaller sample, a perfect score may be chance.
 MAX_CANDIDATES = 8000
 KEPT, KEPT_UNSCORED = 3, 12
 PLAUSIBLE, CERTAIN = 0.5, 0.9995
-
-_ELEMENTWISE: dict[str, lineage.Move] = {
-    **lineage.MOVES,
-    **dict.fromkeys(("dequant", "quant"), lineage.MOVES["cast"]),
-    "map": lambda plan, xs: next(x for x in xs if x.size == 0 or not np.isnan(x).all()),
-}
 
 
 def screen_input(case: Case, site: Site, result: OutputError, deadline: float) -> list[Candidate]:
@@ -69,7 +64,7 @@ def screen_output(case: Case, site: Site, result: OutputError, deadline: float) 
 
 def _scales_vary(case: Case) -> bool:
     """Whether steps are those of integer codes with several scales, and no function follows."""
-    plans = [step.plan for step in case.pipeline.steps if step.plan.op not in lineage.MOVES]
+    plans = [step.plan for step in case.pipeline.steps if not lineage.keeps_values(step.plan)]
     return bool(plans) and all(
         plan.op == "dequant" and plan.input_specs[0].type.is_integer for plan in plans
     )
@@ -80,13 +75,23 @@ def _positions(case: Case, site: Site) -> Array | None:
 
     def seed(step: Step) -> Array | None:
         sources = lineage.read_sites(step)
-        if site not in sources or step.plan.op not in _ELEMENTWISE:
+        if site not in sources or not _keeps_elements(step.plan):
             return None
         own = np.arange(site.spec.elements, dtype=np.float64).reshape(site.spec.shape)
         arrays = [own if it == site else np.broadcast_to(np.nan, it.spec.shape) for it in sources]
-        return _ELEMENTWISE[step.plan.op](step.plan, arrays)
+        return _moved_positions(step, arrays)
 
-    return lineage.carry(case.pipeline, seed, _ELEMENTWISE)
+    return lineage.carry(case.pipeline, seed, _moved_positions, _keeps_elements)
+
+
+def _keeps_elements(plan: Plan) -> bool:
+    return lineage.keeps_values(plan) or plan.op in ("dequant", "quant", "map")
+
+
+def _moved_positions(step: Step, positions: Sequence[Array]) -> Array:
+    if step.plan.op == "map":
+        return next(each for each in positions if each.size == 0 or not np.isnan(each).all())
+    return lineage.moved(step, positions)
 
 
 def _sample(known: Array, wrong: Array) -> Array:

@@ -16,6 +16,7 @@ class Params(Model):
 
 
 class Plan(UnaryPlan):
+    only_moves = True
     op: Literal["broadcast"] = "broadcast"
     params: Params
 

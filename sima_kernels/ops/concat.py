@@ -20,6 +20,7 @@ class Params(Model):
 
 
 class Plan(NaryPlan):
+    only_moves = True
     op: Literal["concat"] = "concat"
     params: Params = Params()
 

@@ -41,6 +41,7 @@ class Params(Model):
 
 
 class Plan(UnaryPlan):
+    only_moves = True
     op: Literal["pad"] = "pad"
     params: Params
 

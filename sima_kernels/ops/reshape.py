@@ -21,6 +21,7 @@ class Params(Model):
 
 
 class Plan(UnaryPlan):
+    only_moves = True
     op: Literal["reshape"] = "reshape"
     params: Params
 

@@ -23,6 +23,7 @@ class Params(Model):
 
 
 class Plan(UnaryPlan):
+    only_moves = True
     op: Literal["slice"] = "slice"
     params: Params
 
