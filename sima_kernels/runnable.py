@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from sima_kernels.caching import cached_property
+from sima_kernels.float_mode import in_default_mode
 from sima_kernels.ir.nest import Nest
 from sima_kernels.limits import MAX_TENSOR_BYTES, require_within
 from sima_kernels.planner import explain
@@ -43,6 +44,7 @@ class Runnable(Model):
         raise NotImplementedError
 
     @cached_property
+    @in_default_mode
     def program(self) -> Program:
         sources = [Nest(spec.shape, spec.type) for spec in self.input_specs]
         results = self.lower(*sources)

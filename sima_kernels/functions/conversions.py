@@ -9,6 +9,7 @@ import numpy as np
 
 from sima_kernels import ops
 from sima_kernels.errors import KernelError, invalid, translated
+from sima_kernels.float_mode import in_default_mode
 from sima_kernels.functions import eager
 from sima_kernels.functions.eager import prepared_by, run, signed, tensor
 from sima_kernels.ir.function import Symbol, Tracer
@@ -150,6 +151,7 @@ def _convert(make: eager.Build, x: Any, out: Any, *options: Any) -> Any:
         raise
 
 
+@in_default_mode
 def _prepare(op: str, tensors: tuple[Any, ...], out: Any, dtype: Any, *values: Any) -> Any:
     """Check the parameters and pass them as inputs, so that a new scale needs no new plan."""
     (x, *ready), result = tensors, _name(dtype)

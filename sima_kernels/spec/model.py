@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from sima_kernels.caching import cached_property
 from sima_kernels.errors import unknown
+from sima_kernels.float_mode import in_default_mode
 
 
 class Model(BaseModel):
@@ -15,6 +16,7 @@ class Model(BaseModel):
         frozen=True, extra="forbid", defer_build=True, ignored_types=(cached_property,)
     )
 
+    @in_default_mode
     def __init__(self, /, *values: Any, **fields: Any) -> None:
         if values:
             names = [name for name in type(self).model_fields if name not in ("kind", "op")]
@@ -25,6 +27,11 @@ class Model(BaseModel):
 
     # Lets pydantic build nested models directly, which validates them once instead of twice.
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
+    @classmethod
+    @in_default_mode
+    def model_validate(cls, *args: Any, **options: Any) -> Self:
+        return super().model_validate(*args, **options)
 
     @model_validator(mode="before")
     @classmethod

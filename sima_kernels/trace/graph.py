@@ -6,6 +6,7 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from sima_kernels.errors import KernelError, translated
+from sima_kernels.float_mode import in_default_mode
 from sima_kernels.pipeline import Pipeline, Step
 from sima_kernels.spec.tensor import TensorSpec
 from sima_kernels.trace.flags import InTracing
@@ -81,6 +82,7 @@ def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Paramete
         return {}
 
 
+@in_default_mode
 def trace(
     function: Callable[..., Any],
     args: Sequence[Any],

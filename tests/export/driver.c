@@ -15,6 +15,16 @@ struct exported {
 
 #include "cases.h"
 
+#ifdef __aarch64__
+#define float_mode __builtin_aarch64_get_fpcr
+#define set_float_mode __builtin_aarch64_set_fpcr
+#define FLUSH_AND_ROUND_UP (1 << 24 | 1 << 22)
+#else
+#define float_mode __builtin_ia32_stmxcsr
+#define set_float_mode __builtin_ia32_ldmxcsr
+#define FLUSH_AND_ROUND_UP 0xC040
+#endif
+
 /* A buffer full of `fill` that ends at an inaccessible page. */
 static void *guarded(size_t size, int fill) {
     size_t page = sysconf(_SC_PAGESIZE), room = (size / page + 1) * page;
@@ -39,7 +49,10 @@ int main(int argc, char **argv) {
     char **sizes = argv + at + 1;
     int count = argc - at - 1;
     for (int k = 0; k < count; k++) outputs[k] = guarded(atol(sizes[k]), 0x5A);
+    /* The code must neither depend on its caller's floating-point mode nor change it. */
+    set_float_mode(float_mode() | FLUSH_AND_ROUND_UP);
     int failed = chosen->run(inputs, outputs, guarded(chosen->workspace_bytes, 0xA5)) != 0;
+    if ((float_mode() & FLUSH_AND_ROUND_UP) != FLUSH_AND_ROUND_UP) abort();
     for (int k = 0; k < count; k++) fwrite(outputs[k], 1, atol(sizes[k]), stdout);
     return failed;
 }

@@ -3,9 +3,11 @@
 import os
 import shutil
 import stat
+from pathlib import Path
 
 import pytest
 
+import sima_kernels as sk
 from sima_kernels.runtime import cache
 from tests.harness import output_of, start_python
 
@@ -103,3 +105,16 @@ def test_the_default_is_the_users_cache_folder(tmp_path, monkeypatch):
     monkeypatch.delenv("SIMA_KERNELS_CACHE_DIR")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     assert cache.folder().parent == tmp_path
+
+
+def test_a_change_to_any_source_file_compiles_afresh(warm, tmp_path):
+    package = shutil.copytree(Path(sk.__file__).parent, tmp_path / "site" / "sima_kernels")
+    job = f"import sys; sys.path.insert(0, {str(package.parent)!r})\n{JOB}"
+
+    def compiled_by_the_copy():
+        return int(output_of(start_python(job, "float32", SIMA_KERNELS_CACHE_DIR=warm)))
+
+    assert compiled_by_the_copy() == 0
+    with open(package / "limits.py", "a") as file:
+        file.write("\n")
+    assert compiled_by_the_copy() == 1

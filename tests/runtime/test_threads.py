@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+import sima_kernels as sk
 from tests.harness import check, dequant_plan, nchw, oracle, refused, run_python, sample, spec
 
 LARGE = dequant_plan(spec((1_000_003,), "int8"), scale=0.5, zero_point=3)
@@ -19,7 +20,8 @@ q = np.random.default_rng(0).integers(-128, 128, plan.elements, np.int8)
 expected = (q.astype(np.float32) - 3) / 2
 
 def run(threads=2):
-    assert np.array_equal(plan.compile(threads=threads)(q), expected)
+    execute = plan.compile(threads=threads)
+    assert np.array_equal(execute(q), expected) and (execute.threads > 1 or threads in (1, None))
 """
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -31,10 +33,12 @@ linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 )
 def test_every_thread_count_gives_the_same_bits(source):
     check(dequant_plan(source, scale=0.5, zero_point=3), threads=(1, 2, 3, 8))
+    assert dequant_plan(source, scale=0.5).compile(threads=2).threads == 2
 
 
 def test_eight_python_threads_share_one_executor():
     execute = LARGE.compile(threads=3)
+    assert execute.threads == 3
 
     def wrong_results(seed):
         q, out = sample(LARGE.input, seed), execute.allocate()
@@ -43,6 +47,20 @@ def test_eight_python_threads_share_one_executor():
             out.fill(np.nan)
             wrong += not np.array_equal(execute(q, out=out), expected)
         return wrong
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(wrong_results, range(8))) == [0] * 8
+
+
+def test_eight_python_threads_never_share_a_workspace():
+    x = np.zeros((40, 500), np.int32)
+    pipeline = sk.jit(lambda x: sk.cumsum(sk.cumsum(x, 0), 1)[::-1] + 1).plan(x)
+    execute = pipeline.compile(threads=1)
+    assert pipeline.workspace_bytes
+
+    def wrong_results(value):
+        expected, mine = (x + value).cumsum(0).cumsum(1)[::-1] + 1, x + value
+        return sum(not np.array_equal(*execute(mine).values(), expected) for _ in range(300))
 
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(wrong_results, range(8))) == [0] * 8
