@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable
@@ -22,13 +23,6 @@ llvm_lock = threading.RLock()
 os.register_at_fork(
     before=llvm_lock.acquire, after_in_parent=llvm_lock.release, after_in_child=llvm_lock.release
 )
-
-# Calls to memcpy and the like must go through the global offset table. On x86-64, LLVM reserves no
-# room for the table entries of plain calls, and llvmlite's memory manager then aborts.
-_CALL_THROUGH_GOT = """
-!llvm.module.flags = !{!1000000}
-!1000000 = !{i32 7, !"RtLibUseGOT", i32 1}
-"""
 
 _addresses: dict[Kernel, int] = {}
 _compiled = 0
@@ -67,6 +61,16 @@ def _engine() -> llvm.ExecutionEngine:
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True)
 
 
+def _calling_through_got(source: str) -> str:
+    """The same IR, with calls out of it made through the global offset table.
+
+    On x86-64, LLVM reserves no room for the table entry of a plain call, and llvmlite's memory
+    manager then aborts. The flag is for the calls that LLVM adds, such as `memcpy`.
+    """
+    source = re.sub(r"(?m)^declare (?!.*@llvm\.).*$", r"\g<0> nonlazybind", source)
+    return source + '\n!llvm.module.flags = !{!99999}\n!99999 = !{i32 7, !"RtLibUseGOT", i32 1}'
+
+
 def require_executable_memory() -> None:
     """LLVM ignores a refusal to make its code executable, and the first call would crash."""
     try:
@@ -97,7 +101,7 @@ def load(description: str, source: Callable[[str], str]) -> int:
     with llvm_lock:
         if not find(description):
             name = _symbol(description)
-            code = host().object_code(source(name) + _CALL_THROUGH_GOT)
+            code = host().object_code(_calling_through_got(source(name)))
             disk.write(name, code)
             _link(code)
         return find(description)

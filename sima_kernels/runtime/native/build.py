@@ -72,7 +72,4 @@ def linked(modules: list[str], symbols: Mapping[str, str]) -> str:
             value.name = symbol
         elif not value.is_declaration:
             value.linkage = "internal"
-        elif value.is_function and not value.name.startswith("llvm."):
-            # A call through the global offset table; `runtime/kernels.py` says why.
-            value.add_function_attribute("nonlazybind")
     return str(module)
