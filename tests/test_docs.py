@@ -48,5 +48,15 @@ def test_json_blocks_load(page):
         assert sk.loads(loaded.to_json()) == loaded
 
 
+@pytest.mark.parametrize(("chip", "alignment"), [("Orin", 64), ("Xavier", 32)])
+def test_dla_image_rows_have_tensorrts_alignment(chip, alignment):
+    page = (ROOT / "docs" / "layouts.md").read_text(encoding="utf-8")
+    row = rf"DLA_HWC4 on {chip}.*`(\w+)` \| `\(N, 4, H, up\(W, (\d+) / e\)\)`"
+    order, width = re.search(row, page).groups()
+    layout = sk.Blocked(axes="NCHW", order=order, padded_shape=(1, 4, 2, int(width)))
+    spec = sk.TensorSpec(shape=(1, 3, 2, 5), dtype="int8", layout=layout)
+    assert spec.byte_offsets((0, 0, 1, 0)) == (alignment,)
+
+
 def test_blocks_are_found():
     assert pages_with("python") and pages_with("json")

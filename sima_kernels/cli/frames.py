@@ -9,7 +9,7 @@ import numpy as np
 
 from sima_kernels.cli import terminal
 from sima_kernels.cli.readers import Source
-from sima_kernels.diagnose.storage import padded_bytes, stacked, stored_frames
+from sima_kernels.diagnose.storage import padded_bytes, squeezed, stacked, stored_frames
 from sima_kernels.errors import KernelError
 from sima_kernels.pipeline import Pipeline
 from sima_kernels.runtime.buffers import Port, check_storage
@@ -80,9 +80,9 @@ def _frames(source: Source, port: Port, frame_bytes: int | None) -> Frames:
         return _raw_frames(source, spec, frame_bytes)
     count = stacked(shape, spec.shape)
     if count is not None and port.viewed_as is None:
-        if dtype == spec.type.numpy and _takes_values(spec):
+        if dtype == spec.type.numpy and _takes_values(spec, shape):
             pitch = spec.elements * spec.type.itemsize
-            is_stack = count != 1 or len(shape) > len(spec.shape)
+            is_stack = count != 1 or shape[1:] == spec.shape
             return Frames(source, spec, count, pitch, holds_values=True, is_stack=is_stack)
         # Only flat storage, such as that of packed bits, may have the logical shape by chance.
         if spec.strides is not None or len(spec.shape) > 1:
@@ -107,20 +107,23 @@ def _is_storage(port: Port, shape: tuple[int, ...], dtype: np.dtype[Any]) -> boo
     return True
 
 
-def _takes_values(spec: TensorSpec) -> bool:
-    """Whether an array of the logical shape can mean only the tensor's values."""
+def _takes_values(spec: TensorSpec, shape: tuple[int, ...]) -> bool:
+    """Whether an array of this shape, which is like the logical one, can mean only the values."""
     if spec.strides is None or overlaps_itself(spec.shape, spec.strides, spec.type.itemsize):
         return False
     layout = spec.layout
     if isinstance(layout, Blocked) and not spec.is_row_major:
-        return tuple(spec.shape[layout.axes.index(axis)] for axis in layout.order) != spec.shape
+        stored = tuple(spec.shape[layout.axes.index(axis)] for axis in layout.order)
+        if shape[-len(stored) :] == spec.shape:
+            return stored != spec.shape
+        return squeezed(stored) != squeezed(spec.shape)
     return True
 
 
 def _unreadable(source: Source, spec: TensorSpec) -> KernelError:
     found = f"{source.element_type(spec)} {source.shape}"
     storage = f"its {spec.requirements.storage_bytes:,} bytes of storage as a flat uint8 array"
-    values = f"{spec.dtype} {spec.shape} or " if _takes_values(spec) else ""
+    values = f"{spec.dtype} {spec.shape} or " if _takes_values(spec, spec.shape) else ""
     return source.error(f"it holds {found}, but {spec.summary()} needs {values}{storage}")
 
 

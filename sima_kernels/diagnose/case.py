@@ -7,7 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sima_kernels.diagnose import lineage
-from sima_kernels.diagnose.storage import bytes_of, fits, stacked, stored_frames, values_of
+from sima_kernels.diagnose.storage import (
+    bytes_of,
+    fits,
+    squeezed,
+    stacked,
+    stored_frames,
+    values_of,
+)
 from sima_kernels.errors import KernelError, join_path
 from sima_kernels.pipeline import Pipeline
 from sima_kernels.spec import dtypes
@@ -100,8 +107,8 @@ def _by_name(given: Any, known: Iterable[str], field: str) -> dict[str, Any]:
 def _dump(spec: TensorSpec, value: Any, field: str) -> Array:
     if is_array(value) and spec.strides is not None:
         array = as_array(value, field)
-        if array.shape == spec.shape and array.dtype == spec.type.numpy:
-            return stored_frames(spec, array[np.newaxis]).reshape(-1)
+        if stacked(array.shape, spec.shape) == 1 and array.dtype == spec.type.numpy:
+            return stored_frames(spec, array.reshape(1, *spec.shape)).reshape(-1)
     return _raw(spec, value, field)
 
 
@@ -114,7 +121,7 @@ def _golden(spec: TensorSpec, value: Any, field: str) -> Golden:
     if is_dense and array.dtype == spec.type.numpy:
         return Golden(bytes_of(array), True)
     is_bytes = array.ndim == 1 and array.dtype == np.uint8 and fits(spec, array.size)
-    if np.squeeze(array).shape == tuple(extent for extent in spec.shape if extent != 1):
+    if squeezed(array.shape) == squeezed(spec.shape):
         return Golden(array, True) if is_bytes and spec.strides is None else _values(spec, array)
     if is_dense and array.size == spec.elements and not is_bytes:
         return _values(spec, array)

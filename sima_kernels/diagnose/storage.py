@@ -29,12 +29,21 @@ def padded_bytes(spec: TensorSpec) -> int:
     return max([spec.requirements.storage_bytes, *rows])
 
 
+def squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(extent for extent in shape if extent != 1)
+
+
 def stacked(shape: tuple[int, ...], frame: tuple[int, ...]) -> int | None:
     """How many tensors of the shape `frame` an array holds, if any."""
-    if shape == frame:
+
+    def is_frame(axes: tuple[int, ...]) -> bool:
+        # As for an executor, axes of extent 1 do not matter, unless that leaves a flat array.
+        return axes == frame or (len(axes) > 1 and squeezed(axes) == squeezed(frame))
+
+    if is_frame(shape):
         return 1
     along_batch = len(frame) > 1 and frame[0] == 1 and shape[1:] == frame[1:]
-    return shape[0] if shape and (shape[1:] == frame or along_batch) else None
+    return shape[0] if shape and (is_frame(shape[1:]) or along_batch) else None
 
 
 def frames_view(spec: TensorSpec, frames: Array) -> Array:

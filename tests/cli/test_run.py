@@ -39,6 +39,20 @@ def test_an_array_holds_values_in_any_order(cli, layout, order, frames):
     assert_same_bits(np.load("out.npy"), values(q))
 
 
+@pytest.mark.parametrize("shape", [(2, 3, 16), (1, 2, 3, 1, 16), (2, 2, 1, 3, 16)])
+def test_axes_of_extent_1_never_turn_values_into_storage(cli, shape):
+    q = codes(*shape)
+    np.save("in.npy", q)
+    np.save("golden.npy", values(q))
+    write_plan(shape=(1, 2, 3, 16), layout={"kind": "blocked", "axes": "NHWC", "order": "NCHW"})
+    assert cli("run spec.json in.npy -o out.npy").status == 0
+    assert_same_bits(np.load("out.npy").ravel(), values(q).ravel())
+    assert cli("compare spec.json in.npy --against golden.npy").status == 0
+
+    write_plan(shape=(1, 2, 3, 16), layout={"kind": "mla_cblocked", "tile_shape": [2, 1, 16]})
+    assert f"holds int8 {shape}" in cli("run spec.json in.npy -o out.npy").err
+
+
 @pytest.mark.parametrize("shape", [(120,), (5, 24)])
 def test_an_array_may_hold_storage(cli, shape):
     write_plan()
