@@ -4,13 +4,20 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
 
-.PHONY: demo test bench sweep lint schemas
+.PHONY: demo test test-cpu bench sweep lint schemas
 
 demo: $(VENV)/has-base
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/has-test $(VENV)/has-oracles
 	$(BIN)/python -m pytest -n auto $(ARGS)
+
+# The tests that reach most of the generator, and a short fuzz, as code for a lesser CPU.
+CPU ?= x86-64-v3
+test-cpu: export SIMA_KERNELS_CPU = $(CPU)
+test-cpu: $(VENV)/has-test $(VENV)/has-oracles
+	$(BIN)/python -m pytest -n auto tests/conversions tests/functions tests/pipeline $(ARGS)
+	$(BIN)/python -m fuzz.differential --seed 1 --minutes 0.5
 
 bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks.table $(ARGS)

@@ -28,7 +28,7 @@ def lap(name):
     global last
     laps[name], last = time.perf_counter() - last, time.perf_counter()
 """
-# VmHWM, since ru_maxrss starts from the size of the parent.
+# VmHWM, since ru_maxrss starts from the size of the parent. A cold start's helpers are not in it.
 POSTLUDE = """
 import json
 peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
@@ -57,6 +57,12 @@ lap("compile")
 execute(bytes(614400))
 lap("run")
 """
+THREADED = """
+import numpy as np, sima_kernels as sk
+lap("import")
+sk.dequantize(np.zeros(3_000_000, np.int8), 0.0946, 75)
+lap("compile")
+"""
 PACK = """
 from sima_kernels import load_mpk
 lap("import")
@@ -73,6 +79,7 @@ PROCESSES = {
     "a trivial numba loop": (TRIVIAL, False, None),
     "one plan, empty cache": (ONE_PLAN, False, 1.8),
     "one plan, warm cache": (ONE_PLAN, True, None),
+    "three million elements on threads, empty cache": (THREADED, False, 1.8),
     "six-output pack, empty cache": (PACK, False, 3),
     "six-output pack, warm cache": (PACK, True, 1),
 }

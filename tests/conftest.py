@@ -1,4 +1,5 @@
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -16,6 +17,33 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--expected-skips",
+        metavar="REGEX",
+        help="fail every test that skips, unless this is found in its reason",
+    )
+
+
+def fail_if_unexpected(report, config):
+    expected = config.getoption("--expected-skips")
+    if expected is not None and report.skipped and not hasattr(report, "wasxfail"):
+        _, _, reason = report.longrepr
+        if not re.search(expected, reason):
+            report.outcome, report.longrepr = "failed", f"Unexpected skip. {reason}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item):
+    return fail_if_unexpected((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report(collector):
+    return fail_if_unexpected((yield), collector.config)
 
 
 def pytest_configure(config):

@@ -32,13 +32,20 @@ def pages_with(language):
 def test_python_blocks_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
+    missing, unfinished = set(), set()
     for block in blocks(page, "python"):
+        code = compile(block, str(page), "exec")
         try:
-            exec(compile(block, str(page), "exec"), namespace)
-        except ModuleNotFoundError as error:
-            if error.name not in OPTIONAL:
+            exec(code, namespace)
+        except (ModuleNotFoundError, NameError) as error:
+            # The rest of the page still runs, but for blocks that need this one's names.
+            if isinstance(error, ModuleNotFoundError) and error.name in OPTIONAL:
+                missing.add(error.name)
+            elif not (isinstance(error, NameError) and error.name in unfinished):
                 raise
-            pytest.skip(f"{error.name} is not installed")
+            unfinished.update(code.co_names)
+    if missing:
+        pytest.skip(f"{', '.join(sorted(missing))} is not installed")
 
 
 @pytest.mark.parametrize("page", pages_with("json"))

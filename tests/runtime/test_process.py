@@ -94,7 +94,7 @@ except KeyboardInterrupt:
     print("interrupted", works(2))
 """
     assert run_python(PRELUDE + source, SIMA_KERNELS_CACHE_DIR=tmp_path) == "interrupted True"
-    warm = 'print(works(2), "numba" in sys.modules)'
+    warm = 'sys.frozen = True; print(works(2), "numba" in sys.modules)'
     assert run_python(PRELUDE + warm, SIMA_KERNELS_CACHE_DIR=tmp_path) == "True False"
 
 
