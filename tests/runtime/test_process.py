@@ -39,11 +39,19 @@ define void @NAME(ptr %out, i64 %size) {
   call void @llvm.memcpy.p0.p0.i64(ptr %out, ptr @values, i64 %size, i1 false)
   ret void
 }'''
-arrays = []
-for number in range(100):
-    page = mmap.mmap(-1, 1, prot=0)
-    arrays.append(mmap.mmap(-1, 3 << 30, flags=mmap.MAP_PRIVATE, prot=0))
-    page.close()
+libc, GAP = ctypes.CDLL(None), 3 << 30
+libc.mmap.restype = ctypes.c_size_t
+
+def reserve(size):
+    return libc.mmap(None, ctypes.c_size_t(size), 0, mmap.MAP_PRIVATE | mmap.MAP_ANON, -1, None)
+
+arrays = reserve(20 * GAP)
+for number in range(20):
+    libc.munmap(ctypes.c_size_t(arrays + number * GAP), ctypes.c_size_t(mmap.PAGESIZE))
+for _ in range(100_000):  # Fill every other gap that would be used first.
+    if arrays <= reserve(mmap.PAGESIZE) < arrays + 20 * GAP:
+        break
+for number in range(5):
     address = kernels.load(f"copy {number}", lambda name: TEXT.replace("NAME", name))
     out = (ctypes.c_int64 * 2)()
     ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(address)(out, 16)
