@@ -12,12 +12,12 @@ from sima_kernels.errors import KernelError, invalid, translated
 from sima_kernels.float_mode import in_default_mode
 from sima_kernels.functions import eager
 from sima_kernels.functions.eager import prepared_by, run, signed, tensor
-from sima_kernels.ir.function import Symbol, Tracer
 from sima_kernels.ir.quantization import working_type
-from sima_kernels.ops.parameters import in_precision, is_whole
+from sima_kernels.ir.tracer import Symbol, Tracer
+from sima_kernels.ops.parameters.operands import operand
 from sima_kernels.plan import Plan
 from sima_kernels.spec.arrays import as_array
-from sima_kernels.spec.dtypes import DType, lookup
+from sima_kernels.spec.dtypes import lookup
 from sima_kernels.spec.tensor import TensorSpec
 from sima_kernels.trace.tensor import Traced, call, record, refuse_out, snapshot
 
@@ -161,12 +161,16 @@ def _prepare(op: str, tensors: tuple[Any, ...], out: Any, dtype: Any, *values: A
         refuse_out(out)
         return _record(op, x, result, fields | given)
     with translated("x"):
-        real = lookup(result if op == "dequant" else x.dtype)
+        codes, real = map(lookup, (x.dtype, result) if op == "dequant" else (result, x.dtype))
     with translated("params"):
         params = _MODULES[op].Params(**fields | {k: TensorSpec.of(v) for k, v in given.items()})
-        operands = {k: _operand(k, v, real) for k, v in params.given().items() if k not in given}
+        operands = {
+            k: operand(k, v, codes, working_type(real))
+            for k, v in params.given().items()
+            if k not in given
+        }
     offset = operands.get("zero_point")
-    if offset is not None and offset.ndim == 0 and not offset:
+    if offset is not None and offset.ndim == 0 and not any(offset.tobytes()):
         del operands["zero_point"]
     options = {name: value for name, value in params if name not in params.parameter_names}
     prepared = eager.prepare(_from_operands, (x, given | operands), out, op, result, options)
@@ -181,16 +185,6 @@ def _from_operands(
 
 _DEQUANTIZE, _QUANTIZE = partial(_prepare, "dequant"), partial(_prepare, "quant")
 _CAST = prepared_by(_cast)
-
-
-def _operand(name: str, value: Any, real: DType) -> Any:
-    if name != "zero_point" or not is_whole(value):
-        return in_precision(name, value, working_type(real))
-    whole = np.asarray(value)
-    if whole.dtype.kind != "f" and whole.itemsize <= 2:
-        return whole
-    small = not whole.size or (whole.min() >= -(1 << 15) and whole.max() < 1 << 15)
-    return whole.astype(np.int16 if small else np.int32)
 
 
 @prepared_by

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from numpy import floating, generic, ndarray
 
 from sima_kernels.errors import KernelError, translated
-from sima_kernels.ir.function import Tracer
+from sima_kernels.ir.tracer import Tracer
 from sima_kernels.trace.compiled import MAX_CACHED, Cache, Compiled, Shortcut
 from sima_kernels.trace.graph import trace
 from sima_kernels.trace.tensor import as_numbers, refuse_out

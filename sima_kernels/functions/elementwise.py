@@ -3,7 +3,7 @@
 from typing import Any
 
 from sima_kernels.functions.eager import prepared_by, run, signed, tensor
-from sima_kernels.ir.function import Tracer
+from sima_kernels.ir.tracer import Tracer
 
 _NUMBERS = (int, float, bool)
 

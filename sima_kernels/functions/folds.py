@@ -6,8 +6,9 @@ from typing import Any, Protocol
 from sima_kernels.errors import invalid, translated
 from sima_kernels.functions.eager import prepared_by, run, tensor
 from sima_kernels.ir.expr import placeholder
-from sima_kernels.ir.function import Constant, Function
+from sima_kernels.ir.function import Constant
 from sima_kernels.ir.monoids import MONOIDS, Monoid
+from sima_kernels.ir.tracer import as_function
 from sima_kernels.ir.ufuncs import promote, result_type
 from sima_kernels.ops import map_reduce as general
 from sima_kernels.ops.access_maps import AccessMap, proj_map
@@ -180,7 +181,7 @@ def map_reduce_post(
         start = Constant.of(init)
         values = [placeholder(lookup(each.dtype)) for each in folded]
         typed = [start.operand(), *values]
-        step, held = Function.of(fold, 1 + len(folded)), result_type(typed)
+        step, held = as_function(fold, 1 + len(folded)), result_type(typed)
         if dtype is None:  # A fold that computes in floats must not be cut back to integers.
             held = promote(held, step(placeholder(held), *values).type)
         written = out_map and AccessMap.of(out_map, len(loops) - reduced)
@@ -191,7 +192,7 @@ def map_reduce_post(
             init=start.value,
             dtype=held.name if dtype is None else dtype,
             maps=access_maps("maps", maps, folded, len(loops)),
-            post=post and Function.of(post, 1 + len(extra)),
+            post=post and as_function(post, 1 + len(extra)),
             post_maps=access_maps(
                 "post_maps",
                 post_maps,

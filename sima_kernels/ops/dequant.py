@@ -2,14 +2,18 @@
 
 from typing import ClassVar, Literal
 
+import numpy as np
+
 from sima_kernels.errors import invalid
 from sima_kernels.ir.casts import cast
 from sima_kernels.ir.expr import Expr
 from sima_kernels.ir.nest import Nest
 from sima_kernels.ir.quantization import centred, working_type
 from sima_kernels.ops.parameters import Parameter, ScaledConversion, ScaleParams
+from sima_kernels.ops.parameters.operands import centred_by_value
 from sima_kernels.spec.dtypes import FLOAT32
 from sima_kernels.spec.fields import Int, Positive
+from sima_kernels.spec.tensor import TensorSpec
 
 
 class Params(ScaleParams):
@@ -26,8 +30,9 @@ class Params(ScaleParams):
     bias: Parameter | None = None
 
     @classmethod
-    def allows_zeros(cls, name: str) -> bool:
-        return name == "scale"
+    def may_be_zero(cls, name: str, rank: int) -> bool:
+        # A zero among several scales is a dead channel or block.
+        return (name == "scale" and rank > 0) or super().may_be_zero(name, rank)
 
 
 class Plan(ScaledConversion):
@@ -47,12 +52,15 @@ class Plan(ScaledConversion):
 
     def lower(self, *inputs: Nest) -> list[Nest]:
         result = FLOAT32 if self.output is None else self.output.type
-        precision = working_type(result)
+        precision, offset = working_type(result), self.params.zero_point
+        # Zero is whole, and yet subtracting it as a float loses nothing.
+        is_zero = not isinstance(offset, TensorSpec) and not np.any(offset)
+        subtract = centred if is_zero else centred_by_value
 
         def formula(code: Expr, zero_point: Expr, **given: Expr) -> Expr:
-            real = centred(code, zero_point, precision)
+            real = subtract(code, zero_point, precision)
             factors = {name: cast(value, precision) for name, value in given.items()}
             real = real * factors["scale"] if "scale" in factors else real / factors["divisor"]
             return cast(real + factors["bias"] if "bias" in factors else real, result)
 
-        return self.scaled(inputs, precision, formula)
+        return self.scaled(inputs, self.input.type, precision, formula)

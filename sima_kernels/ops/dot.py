@@ -12,6 +12,7 @@ from sima_kernels.ir.function import Function
 from sima_kernels.ir.index import Index
 from sima_kernels.ir.monoids import held_value
 from sima_kernels.ir.nest import Nest, Read, Update, Use, fold
+from sima_kernels.ir.tracer import as_function
 from sima_kernels.ir.ufuncs import apply, promote
 from sima_kernels.ops.broadcast import common_shape
 from sima_kernels.plan import NaryPlan
@@ -19,7 +20,7 @@ from sima_kernels.spec.dtypes import lookup
 from sima_kernels.spec.fields import DTypeName, Number
 from sima_kernels.spec.model import Model
 
-Binary = Annotated[Function, BeforeValidator(lambda f: Function.of(f, 2) if callable(f) else f)]
+Binary = Annotated[Function, BeforeValidator(lambda f: as_function(f, 2) if callable(f) else f)]
 
 
 class Ring(Model):

@@ -8,7 +8,9 @@ from sima_kernels.ir.expr import Expr
 from sima_kernels.ir.nest import Nest
 from sima_kernels.ir.quantization import to_code, to_small_float, working_type
 from sima_kernels.ir.rounding import Rounding
-from sima_kernels.ops.parameters import Parameter, ScaledConversion, ScaleParams, is_whole
+from sima_kernels.ops.parameters import Parameter, ScaledConversion, ScaleParams
+from sima_kernels.ops.parameters.operands import required_whole
+from sima_kernels.ops.parameters.rules import is_whole
 from sima_kernels.spec.dtypes import BOOL
 from sima_kernels.spec.fields import Flag, Int, Positive, one_of
 from sima_kernels.spec.tensor import TensorSpec
@@ -43,7 +45,7 @@ class Plan(ScaledConversion):
     params: Params
 
     def check(self) -> None:
-        codes, offset = self.output.type, self.params.zero_point
+        codes = self.output.type
         if self.input.type is BOOL:
             raise invalid("input.dtype", "is bool, but quant reads numbers; use cast")
         if codes is BOOL or (codes.is_float and codes.bits > 8):
@@ -52,10 +54,6 @@ class Plan(ScaledConversion):
         if codes.is_float and self.params.rounding != "nearest_even":
             rule = f"{codes} is always rounded to nearest_even"
             raise invalid("params.rounding", f"is {self.params.rounding}, but {rule}")
-        may_be_fractional = isinstance(offset, TensorSpec) and offset.type.is_float
-        if may_be_fractional and codes.is_integer and not self.params.zero_point_first:
-            fix = "make it an integer, or set zero_point_first=True"
-            raise invalid("params.zero_point", f"is a {offset.dtype} tensor; {fix}")
 
     def lower(self, *inputs: Nest) -> list[Nest]:
         params, codes, precision = self.params, self.output.type, working_type(self.input.type)
@@ -67,6 +65,8 @@ class Plan(ScaledConversion):
             if codes.is_float:
                 return to_small_float(scaled, zero_point, codes, saturate=params.saturate)
             first = params.zero_point_first
+            if isinstance(params.zero_point, TensorSpec) and zero_point.type.is_float and not first:
+                zero_point = required_whole(zero_point)
             return to_code(scaled, zero_point, codes, params.rounding, zero_point_first=first)
 
-        return self.scaled(inputs, precision, formula)
+        return self.scaled(inputs, codes, precision, formula)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from numpy import ndarray
 
-from sima_kernels.ir.function import Tracer
+from sima_kernels.ir.tracer import Tracer
 from sima_kernels.pipeline import Pipeline
 from sima_kernels.spec.tensor import TensorSpec
 from sima_kernels.trace.compiled import MAX_CACHED, Cache, Compiled, Shortcut

@@ -10,7 +10,8 @@ import numpy as np
 from sima_kernels import ops
 from sima_kernels.errors import KernelError, invalid, translated
 from sima_kernels.ir.expr import ordered_after
-from sima_kernels.ir.function import Call, Constant, Function, Symbol, Tracer
+from sima_kernels.ir.function import Call, Constant, Function
+from sima_kernels.ir.tracer import Symbol, Tracer
 from sima_kernels.plan import Plan, resolve_axis
 from sima_kernels.runnable import Runnable
 from sima_kernels.spec.arrays import Array, as_array, is_array

@@ -8,8 +8,8 @@ import numpy as np
 from numpy import ndarray
 
 from sima_kernels.errors import KernelError
-from sima_kernels.ir.function import Tracer
 from sima_kernels.ir.monoids import Monoid
+from sima_kernels.ir.tracer import Tracer
 from sima_kernels.spec.arrays import as_array, is_array
 from sima_kernels.spec.model import Model
 
