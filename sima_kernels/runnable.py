@@ -9,6 +9,7 @@ from sima_kernels.float_mode import in_default_mode
 from sima_kernels.ir.nest import Nest
 from sima_kernels.limits import MAX_TENSOR_BYTES, require_within
 from sima_kernels.planner import explain
+from sima_kernels.planner.machine import Machine, this_machine
 from sima_kernels.planner.program import Program
 from sima_kernels.runtime.buffers import Port
 from sima_kernels.runtime.threads import thread_count
@@ -44,11 +45,15 @@ class Runnable(Model):
         raise NotImplementedError
 
     @cached_property
-    @in_default_mode
     def program(self) -> Program:
+        return self.program_for(this_machine())
+
+    @in_default_mode
+    def program_for(self, machine: Machine) -> Program:
         sources = [Nest(spec.shape, spec.type) for spec in self.input_specs]
         results = self.lower(*sources)
-        return Program(list(zip(sources, self.input_specs)), list(zip(results, self.output_specs)))
+        inputs, outputs = zip(sources, self.input_specs), zip(results, self.output_specs)
+        return Program(list(inputs), list(outputs), machine)
 
     @property
     def workspace_bytes(self) -> int:

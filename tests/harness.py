@@ -107,6 +107,11 @@ def assert_same_storage(tensor, actual, expected):
     assert not wrong.size, f"{wrong.size} bytes of padding are wrong, first {wrong[:8]}"
 
 
+def intermediates(plan):
+    """What `explain` says is stored on the way to the outputs."""
+    return [stored for each in plan.describe()["passes"] for stored in each["stores"]]
+
+
 def around_ties(scale, low=-140, high=140):
     """float32 values on, and one step beside, every half and whole multiple of `scale`."""
     marks = (np.arange(2 * low, 2 * high + 1) / 2 * np.float32(scale)).astype(np.float32)

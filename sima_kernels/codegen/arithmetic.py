@@ -1,28 +1,28 @@
-"""The primitives as LLVM instructions, for any number of lanes. None of them calls a library."""
+"""The primitives as LLVM instructions, for any CPU and lanes. None of them calls a library."""
 
 from collections.abc import Sequence
 
-from sima_kernels.codegen import shuffles
 from sima_kernels.codegen.builder import Builder, Value, constant
-from sima_kernels.codegen.target import Target
+from sima_kernels.ir.primitives import Op
+from sima_kernels.planner.kernel import CHECK_BITS
 from sima_kernels.spec.dtypes import BOOL, DType
 
 # The instruction for floats, signed and unsigned integers.
 _BINARY = {
-    "add": ("fadd", "add", "add"),
-    "sub": ("fsub", "sub", "sub"),
-    "mul": ("fmul", "mul", "mul"),
-    "div": ("fdiv", "sdiv", "udiv"),
-    "rem": ("", "srem", "urem"),
-    "and": ("", "and", "and"),
-    "or": ("", "or", "or"),
-    "xor": ("", "xor", "xor"),
-    "shl": ("", "shl", "shl"),
-    "shr": ("", "ashr", "lshr"),
-    "lt": ("fcmp olt", "icmp slt", "icmp ult"),
-    "le": ("fcmp ole", "icmp sle", "icmp ule"),
-    "eq": ("fcmp oeq", "icmp eq", "icmp eq"),
-    "ne": ("fcmp une", "icmp ne", "icmp ne"),
+    Op.ADD: ("fadd", "add", "add"),
+    Op.SUB: ("fsub", "sub", "sub"),
+    Op.MUL: ("fmul", "mul", "mul"),
+    Op.DIV: ("fdiv", "sdiv", "udiv"),
+    Op.REM: ("", "srem", "urem"),
+    Op.AND: ("", "and", "and"),
+    Op.OR: ("", "or", "or"),
+    Op.XOR: ("", "xor", "xor"),
+    Op.SHL: ("", "shl", "shl"),
+    Op.SHR: ("", "ashr", "lshr"),
+    Op.LT: ("fcmp olt", "icmp slt", "icmp ult"),
+    Op.LE: ("fcmp ole", "icmp sle", "icmp ule"),
+    Op.EQ: ("fcmp oeq", "icmp eq", "icmp eq"),
+    Op.NE: ("fcmp une", "icmp ne", "icmp ne"),
 }
 
 
@@ -32,26 +32,33 @@ def scalar_type(type: DType) -> str:
     return "i1" if type is BOOL else f"i{8 * type.itemsize}"
 
 
-def compute(
-    b: Builder, target: Target, op: str, args: Sequence[Value], given: DType, result: DType
-) -> Value:
-    """`given` is the type of the last operand."""
+def compute(b: Builder, op: Op, args: Sequence[Value], given: DType, result: DType) -> Value:
+    """A primitive on any CPU. `given` is the type of its last operand."""
     first = args[0]
-    if op == "select":
-        return b.select(*args)
-    if op == "bitcast":
-        return b.bitcast(first, scalar_type(result))
-    if op == "convert":
-        return _convert(b, first, given, result)
-    if op == "neg":
-        return b.emit(*first[:2], f"fneg {first}")
-    if op in ("abs", "sqrt"):
-        return b.intrinsic({"abs": "fabs"}.get(op, op), first)
-    if op in ("at_least", "at_most", "maximum", "minimum"):
-        return _extreme(b, target, op, given, *args)
-    if op == "rem" and given.is_float:
-        return _fmod(b, given, *args)
-    return b.binary(_BINARY[op][0 if given.is_float else 1 if given.signed else 2], *args)
+    match op:
+        case Op.SELECT:
+            return b.select(*args)
+        case Op.CHOOSE:
+            chosen = args[-1]
+            for number, option in enumerate(args[1:-1]):
+                chosen = b.select(b.binary("icmp eq", first, number), option, chosen)
+            return chosen
+        case Op.BITCAST:
+            return b.bitcast(first, scalar_type(result))
+        case Op.CONVERT:
+            return _convert(b, first, given, result)
+        case Op.NEG:
+            return b.emit(first.scalar, first.lanes, f"fneg {first}")
+        case Op.ABS:
+            return b.intrinsic("fabs", first)
+        case Op.SQRT:
+            return b.intrinsic("sqrt", first)
+        case Op.AT_LEAST | Op.AT_MOST | Op.MAXIMUM | Op.MINIMUM:
+            return _extreme(b, op, given, *args)
+        case Op.REM if given.is_float:
+            return _fmod(b, given, *args)
+    for_floats, signed, unsigned = _BINARY[op]
+    return b.binary(for_floats if given.is_float else signed if given.signed else unsigned, *args)
 
 
 def _convert(b: Builder, value: Value, source: DType, result: DType) -> Value:
@@ -67,24 +74,21 @@ def _convert(b: Builder, value: Value, source: DType, result: DType) -> Value:
     return b.convert(op, value, scalar_type(result))
 
 
-def _extreme(b: Builder, target: Target, op: str, type: DType, x: Value, y: Value) -> Value:
-    which = "max" if op in ("at_least", "maximum") else "min"
+def _extreme(b: Builder, op: Op, type: DType, x: Value, y: Value) -> Value:
+    which = "max" if op in (Op.AT_LEAST, Op.MAXIMUM) else "min"
     if not type.is_float:
         return b.intrinsic(("s" if type.signed else "u") + which, x, y)
-    clamps = op.startswith("at_")
-    if target.is_arm:
-        return b.intrinsic(which + "num" if clamps else op, x, y)
 
-    def native(first: Value, second: Value) -> Value:
-        """x86's instruction, which gives the second operand on a tie or a NaN."""
+    def pick(first: Value, second: Value) -> Value:
+        """The second operand on a tie or a NaN, which x86 has one instruction for."""
         wins = b.binary("fcmp ogt" if which == "max" else "fcmp olt", first, second)
         return b.select(wins, first, second)
 
-    if clamps:
-        return native(x, y)
+    if op in (Op.AT_LEAST, Op.AT_MOST):
+        return pick(x, y)
     # The two orders differ only for NaNs and zeros, and merging their bits settles both.
     # The fence stops LLVM from turning the two into integer selects.
-    orders = (b.intrinsic("arithmetic.fence", native(*pair)) for pair in ((x, y), (y, x)))
+    orders = (b.intrinsic("arithmetic.fence", pick(*pair)) for pair in ((x, y), (y, x)))
     one, other = (b.bitcast(each, f"i{type.bits}") for each in orders)
     merged = b.binary("or", one, other)
     if which == "max":
@@ -135,19 +139,12 @@ def _fmod(b: Builder, type: DType, x: Value, y: Value) -> Value:
     return b.intrinsic("copysign", rest.get(), x)
 
 
-def convert_half(b: Builder, value: Value, result: DType) -> Value:
-    if result.is_narrow_float:
-        return b.bitcast(b.convert("fptrunc", value, "half"), "i16")
-    return b.convert("fpext", b.bitcast(value, "half"), "float")
-
-
-def scale(b: Builder, value: Value, exponent: Value) -> Value:
-    """`value * 2**exponent` with one rounding, by AVX-512's instruction."""
-    count = 512 // value.bits
-    name = f"llvm.x86.avx512.mask.scalef.p{'s' if value.bits == 32 else 'd'}.512"
-    every_lane, current_rounding = constant(f"i{count}", -1), constant("i32", 4)
-    pieces = []
-    for first in range(0, value.lanes, count):
-        x, k = (shuffles.part(b, each, first, count) for each in (value, exponent))
-        pieces.append(b.call(name, x, k, x, every_lane, current_rounding))
-    return shuffles.join(b, pieces)
+def check(b: Builder, number: Value, valid: Value, shown: Value) -> None:
+    """Leave the kernel unless every lane is valid, with `shown` from the first that is not."""
+    failed = b.binary("xor", b.bitcast(valid, f"i{valid.lanes or 1}", 0), -1)
+    with b.when(b.binary("icmp ne", failed, 0)):
+        shown = b.lane(shown, b.intrinsic("cttz", failed, constant("i1", 1)))
+        limit = (1 << (63 - CHECK_BITS)) - 1
+        shown = b.intrinsic("smin", shown, constant("i64", limit))
+        shown = b.intrinsic("smax", shown, constant("i64", -limit))
+        b.ret(b.binary("or", b.binary("shl", shown, CHECK_BITS), number))

@@ -6,7 +6,7 @@ takes longer than compiling them.
 
 import struct
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
 _SIZES = {"half": 16, "float": 32, "double": 64, "ptr": 64}
@@ -27,6 +27,10 @@ class Value(NamedTuple):
     def bits(self) -> int:
         """Of one lane."""
         return bits_of(self.scalar)
+
+    @property
+    def is_constant(self) -> bool:
+        return not self.name.startswith("%")
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
@@ -61,6 +65,8 @@ class Builder:
         self._entry: list[str] = []
         self._lines: list[str] = []
         self._count = 0
+        self._origins: dict[str, str] = {}
+        self._block_has_ended = False
 
     def fresh(self) -> str:
         self._count += 1
@@ -72,13 +78,26 @@ class Builder:
     def emit(self, scalar: str, lanes: int, text: str) -> Value:
         name = f"%{self.fresh()}"
         self.line(f"{name} = {text}")
+        self._origins[name] = text.partition(" ")[0]
         return Value(scalar, lanes, name)
+
+    def origin(self, value: Value) -> str:
+        """The instruction or intrinsic that made a value, bitcasts aside; "" for a constant."""
+        return self._origins.get(value.name, "")
+
+    @contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """Writes at the start of the function, from where a value reaches every block."""
+        current, self._lines = self._lines, self._entry
+        yield
+        self._lines = current
 
     def body(self) -> str:
         return "\n".join(self._entry + self._lines)
 
     def binary(self, op: str, a: Value, b: "Value | int") -> Value:
         other = constant(a.scalar, b, a.lanes) if isinstance(b, int) else b
+        assert other.type == a.type, (op, a, other)
         scalar = "i1" if op.startswith(("icmp", "fcmp")) else a.scalar
         return self.emit(scalar, a.lanes, f"{op} {a}, {other.name}")
 
@@ -103,18 +122,22 @@ class Builder:
             lanes = value.lanes if same else max(value.lanes, 1) * value.bits // bits_of(scalar)
         if (scalar, lanes) == value[:2]:
             return value
-        return self.emit(scalar, lanes, f"bitcast {value} to {type_name(scalar, lanes)}")
+        result = self.emit(scalar, lanes, f"bitcast {value} to {type_name(scalar, lanes)}")
+        self._origins[result.name] = self.origin(value)
+        return result
 
-    def call(self, name: str, *args: Value) -> Value:
-        """Call a function whose result has the type of its first argument."""
-        first = args[0]
+    def call(self, name: str, *args: Value, like: Value | None = None) -> Value:
+        """Call a function whose result has the type of `like`, or of its first argument."""
+        first = like or args[0]
         self.declarations.add(f"declare {first.type} @{name}({', '.join(a.type for a in args)})")
         return self.emit(*first[:2], f"call {first.type} @{name}({', '.join(map(str, args))})")
 
     def intrinsic(self, name: str, *args: Value) -> Value:
         scalar, lanes, _ = args[0]
         suffix = f"{'i' if scalar[0] == 'i' else 'f'}{bits_of(scalar)}"
-        return self.call(f"llvm.{name}.{f'v{lanes}' if lanes else ''}{suffix}", *args)
+        result = self.call(f"llvm.{name}.{f'v{lanes}' if lanes else ''}{suffix}", *args)
+        self._origins[result.name] = name
+        return result
 
     def shuffle(self, a: Value, b: Value | None, picks: Sequence[int | None]) -> Value:
         """Lanes of `a` followed by `b`; None leaves a lane undefined."""
@@ -127,10 +150,23 @@ class Builder:
         operands = f"{a}, {b or f'{a.type} poison'}, <{len(picks)} x i32> <{mask}>"
         return self.emit(a.scalar, len(picks), f"shufflevector {operands}")
 
-    def lane(self, vector: Value, index: int) -> Value:
+    def lane(self, vector: Value, index: int | Value) -> Value:
         if not vector.lanes:
             return vector
-        return self.emit(vector.scalar, 0, f"extractelement {vector}, i32 {index}")
+        where = constant("i32", index) if isinstance(index, int) else index
+        return self.emit(vector.scalar, 0, f"extractelement {vector}, {where}")
+
+    def scalars(self, vector: Value) -> list[Value]:
+        """Every lane. Going through the stack takes fewer instructions than extracting each."""
+        place = self.variable(vector).pointer
+        addresses = [self.offset(place, k * vector.bits // 8) for k in range(vector.lanes)]
+        return [
+            self.emit(vector.scalar, 0, f"load volatile {vector.scalar}, {a}") for a in addresses
+        ]
+
+    def constants(self, scalar: str, numbers: Sequence[int]) -> Value:
+        """A vector of integers."""
+        return Value(scalar, len(numbers), f"<{', '.join(f'{scalar} {k:d}' for k in numbers)}>")
 
     def vector(self, scalars: Sequence[Value]) -> Value:
         result = Value(scalars[0].scalar, len(scalars), "poison")
@@ -141,7 +177,7 @@ class Builder:
     def splat(self, value: Value, lanes: int) -> Value:
         if value.lanes == lanes:
             return value
-        if not value.name.startswith("%"):
+        if value.is_constant:
             return Value(value.scalar, lanes, f"splat ({value})")
         return self.shuffle(self.vector([value]), None, [0] * lanes)
 
@@ -151,10 +187,14 @@ class Builder:
         distance = word(count) if isinstance(count, int) else count
         return self.emit("ptr", 0, f"getelementptr i8, {pointer}, {distance}")
 
-    def load(self, scalar: str, lanes: int, pointer: Value) -> Value:
-        """From memory that the kernel never writes, at any alignment."""
+    def read(self, scalar: str, lanes: int, pointer: Value) -> Value:
+        """From memory that this function never writes, which lets LLVM move the load freely."""
         text = f"load {type_name(scalar, lanes)}, {pointer}, align 1, !invariant.load !{{}}"
         return self.emit(scalar, lanes, text)
+
+    def load(self, scalar: str, lanes: int, pointer: Value) -> Value:
+        """From any memory, at any alignment."""
+        return self.emit(scalar, lanes, f"load {type_name(scalar, lanes)}, {pointer}, align 1")
 
     def store(self, value: Value, pointer: Value) -> None:
         self.line(f"store {value}, {pointer}, align 1")
@@ -171,6 +211,11 @@ class Builder:
 
     def label(self, name: str) -> None:
         self.line(f"{name}:")
+        self._block_has_ended = False
+
+    def ret(self, value: Value) -> None:
+        self.line(f"ret {value}")
+        self._block_has_ended = True
 
     def branch(self, condition: Value, taken: str, otherwise: str) -> None:
         self.line(f"br {condition}, label %{taken}, label %{otherwise}")
@@ -184,7 +229,7 @@ class Builder:
         self.branch(condition, inside, after)
         self.label(inside)
         yield
-        if not self._lines[-1].startswith("ret"):
+        if not self._block_has_ended:
             self.jump(after)
         self.label(after)
 
@@ -199,10 +244,11 @@ class Builder:
         self.label(after)
 
     @contextmanager
-    def loop(self, first: Value, end: Value) -> Iterator[Value]:
-        """Counts from `first` up to `end`, which must be greater."""
+    def loop(self, first: Value, end: Value, *, never_empty: bool = False) -> Iterator[Value]:
+        """Counts from `first` up to before `end`."""
         counter = self.variable(first)
-        with self.repeat() as again:
+        guard = nullcontext() if never_empty else self.when(self.binary("icmp slt", first, end))
+        with guard, self.repeat() as again:
             index = counter.get()
             yield index
             following = self.binary("add nuw nsw", index, 1)
@@ -223,8 +269,7 @@ class Variable(NamedTuple):
         return self._replace(pointer=self.builder.emit("ptr", 0, text))
 
     def get(self) -> Value:
-        text = f"load {type_name(self.scalar, self.lanes)}, {self.pointer}, align 1"
-        return self.builder.emit(self.scalar, self.lanes, text)
+        return self.builder.load(self.scalar, self.lanes, self.pointer)
 
     def set(self, value: Value) -> None:
         self.builder.store(self.builder.splat(value, self.lanes), self.pointer)

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from sima_kernels.caching import cached_property
 from sima_kernels.codegen import shuffles
 from sima_kernels.codegen.builder import Value, constant
-from sima_kernels.codegen.cells import Cells, Key, Row, Vector, is_run
+from sima_kernels.codegen.footprints import Footprint, Key, Row, Vector, is_run
 from sima_kernels.codegen.shuffles import BLOCK_BYTES, Pick
+from sima_kernels.planner.costs import CACHE_LINE, PREFETCH_DISTANCE
+from sima_kernels.planner.kernel import Hint
 
-PREFETCH_DISTANCE = 2048
 
-
-class Loader(Cells):
+class Loader(Footprint):
     @cached_property
     def _windows(self) -> dict[tuple[Row, int, int], Value]:
         return {}
@@ -22,7 +22,7 @@ class Loader(Cells):
 
     @cached_property
     def _extent(self) -> tuple[int, int]:
-        """The units between the first and last real cell of a row, which are safe to read."""
+        """The granules between the first and last real element of a row, which are safe to read."""
         ends = [(count - 1) * stride for count, stride in zip(self.counts, self._constant)]
         low, high = sum(min(end, 0) for end in ends), sum(max(end, 0) for end in ends)
         if self.operand.packed:
@@ -36,14 +36,14 @@ class Loader(Cells):
             return self._load_packed(vector)
         axis = self._cross_axis(vector) if vector.width else None
         if axis is None:
-            return b.bitcast(self._fetch(self.unit_keys(vector)), element, vector.width)
+            return b.bitcast(self._fetch(self.granule_keys(vector)), element, vector.width)
         members, place = self._tile(vector, axis)
         planes = []
         for plane in self.planes:
             name = (next(filter(None, members)), plane)
             if name not in self._tiles:
                 rows = [self._fetch(keys) for keys in self._tile_keys(members, plane)]
-                rounds = (BLOCK_BYTES // self.unit).bit_length() - 1
+                rounds = (BLOCK_BYTES // self.granule).bit_length() - 1
                 self._tiles[name] = shuffles.interleave(b, rows, rounds)
             planes.append(self._tiles[name][place])
         picks = [(plane, lane) for lane in range(vector.width) for plane in planes]
@@ -65,10 +65,10 @@ class Loader(Cells):
 
     def _window(self, row: Row, first: int, count: int) -> Value:
         if (row, first, count) not in self._windows:
-            size = count * self.unit
-            if self.traffic != "cached" and size >= 64:
+            size = count * self.granule
+            if self.operand.hint is not Hint.NONE and size >= CACHE_LINE:
                 self.prefetch(self.address(row, first), size, PREFETCH_DISTANCE, writes=False)
-            loaded = self.b.load(self.scalar, count, self.address(row, first))
+            loaded = self.b.read(self.scalar, count, self.address(row, first))
             self._windows[row, first, count] = loaded
         return self._windows[row, first, count]
 
@@ -77,7 +77,7 @@ class Loader(Cells):
             return constant(self.scalar, 0, len(keys))
         if keys[0] and is_run(keys):
             return self._window(*keys[0], len(keys))
-        register = self.target.shuffle_bytes(self.unit) // self.unit
+        register = self.machine.shuffle_bytes(self.granule) // self.granule
         if len(keys) > register:
             pieces = [self._fetch(keys[k : k + register]) for k in range(0, len(keys), register)]
             return shuffles.join(self.b, pieces)
@@ -87,7 +87,7 @@ class Loader(Cells):
         size, starts = min(covers, key=lambda cover: self._effort(len(keys), *cover))
         windows = list(dict.fromkeys(starts.values()))
         # Small windows are first laid end to end, which costs less than shuffling each.
-        together = max(len(keys), BLOCK_BYTES // self.unit) // size or 1
+        together = max(len(keys), BLOCK_BYTES // self.granule) // size or 1
         sources = [
             shuffles.join(self.b, [self._window(*each, size) for each in windows[k : k + together]])
             for k in range(0, len(windows), together)
@@ -112,6 +112,7 @@ class Loader(Cells):
         return starts
 
     def _effort(self, lanes: int, size: int, starts: dict[Key, Key]) -> float:
+        """A load for each window, the smaller on a tie, and two instructions for each join."""
         windows = len(set(starts.values()))
-        sources = -(-windows // (max(lanes, BLOCK_BYTES // self.unit) // size or 1))
-        return windows * (1 + size * self.unit / 256) + 2 * (sources - 1)
+        sources = -(-windows // (max(lanes, BLOCK_BYTES // self.granule) // size or 1))
+        return windows * (1 + size * self.granule / 256) + 2 * (sources - 1)

@@ -1,158 +1,145 @@
-"""A kernel's function: the odometer over units, the inner loops, and the fold."""
+"""A kernel's function: from a task's number to its loops, and those around the panel."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from sima_kernels.codegen.builder import Builder, Value, Variable, word
-from sima_kernels.codegen.folds import Folding, Merging, Scanning
-from sima_kernels.codegen.panel import Context, Panel, Side, points
+from sima_kernels.codegen.context import END_TASK, FIRST_TASK, PARAMETERS, Context, Offsets
+from sima_kernels.codegen.folds import accumulators_for
+from sima_kernels.codegen.footprints import Vector
+from sima_kernels.codegen.panel import Panel
 from sima_kernels.codegen.target import Target
-from sima_kernels.planner.kernel import ROW_LANES, Axis, Kernel, Record
+from sima_kernels.ir.primitives import Op
+from sima_kernels.planner.arguments import Number
+from sima_kernels.planner.kernel import Hint, Kernel
+from sima_kernels.planner.schedule import Loop, Style
 
 _ATTRIBUTES = (
     'noinline nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" "no-builtins"'
 )
 
-Offsets = list[Value]
 
+class _Strip(NamedTuple):
+    """The trips of a parallel loop that one task takes."""
 
-class _Loop(NamedTuple):
-    side: Side
-    trips: Value
-    strip: Value
-    strips: Value
-    bound: Value
+    loop: Loop[Number]
+    first: Value
+    end: Value
 
 
 def kernel_source(kernel: Kernel, name: str, target: Target) -> tuple[str, set[str]]:
     """The function's definition, less the word `define`, and the declarations it needs."""
     b = Builder()
-    _Writer(b, target, kernel).write()
-    header = f"i64 @{name}(ptr %bases, ptr %words, i64 %first, i64 %end) {_ATTRIBUTES}"
-    return f"{header} {{\n{b.body()}\n}}", b.declarations
+    _Writer(Context(b, target, kernel)).write()
+    return f"i64 @{name}({PARAMETERS}) {_ATTRIBUTES} {{\n{b.body()}\n}}", b.declarations
 
 
 class _Writer:
-    def __init__(self, b: Builder, target: Target, kernel: Kernel) -> None:
-        self.b, self.kernel = b, kernel
-        self._cursor = Value("ptr", 0, "%words")
-        bases, self.offsets = [], []
-        for _ in kernel.operands:
-            slot = b.offset(Value("ptr", 0, "%bases"), b.binary("mul", self._next_word(), 8))
-            bases.append(b.load("ptr", 0, slot))
-            self.offsets.append(self._next_word())
-        arguments = [self._next_word() for _ in range(kernel.arguments)]
-        self.context = Context(b, target, kernel, bases, arguments)
-        # By identity, because two axes can be equal and yet have different records.
-        self._records = {id(axis): self._next_record(axis) for axis in kernel.axes()}
-        self.lanes, self.unrolled = self._sides(kernel.lanes), self._sides(kernel.unrolled)
-
-    def _next_word(self) -> Value:
-        value = self.b.load("i64", 0, self._cursor)
-        self._cursor = self.b.offset(self._cursor, 8)
-        return value
-
-    def _next_record(self, axis: Axis) -> _Loop:
-        fields = [self._next_word() for _ in Record._fields]
-        strides = [(self._next_word(), known) for known in axis.strides]
-        side = Side(axis.count, [given if known is None else known for given, known in strides])
-        return _Loop(side, *fields)
-
-    def _sides(self, axes: Sequence[Axis]) -> list[Side]:
-        return [self._records[id(axis)].side for axis in axes]
-
-    def _moved(self, offsets: Offsets, position: Value, side: Side) -> Offsets:
-        return [self.b.scaled_sum(at, position, step) for at, step in zip(offsets, side.strides)]
+    def __init__(self, context: Context) -> None:
+        self.context, self.b, self.kernel = context, context.b, context.kernel
+        self.schedule = context.kernel.schedule
 
     def write(self) -> None:
-        b = self.b
-        outer_loops, outer_records = self._next_word(), self._cursor
-        with b.loop(Value("i64", 0, "%first"), Value("i64", 0, "%end")) as unit:
-            rest, ranges = b.variable(unit), []
-            for axis in self.kernel.loops:
-                loop = self._records[id(axis)]
-                first = b.binary("mul", self._digit(rest, loop.strips), loop.strip)
-                end = b.intrinsic("umin", b.binary("add", first, loop.strip), loop.trips)
-                ranges.append((loop, first, end))
-            offsets = self._odometer(rest, outer_loops, outer_records)
-            row = ranges.pop(0) if self.kernel.keeps_row or self.kernel.in_bulk else None
+        b, value = self.b, self.context.value
+        with b.loop(FIRST_TASK, END_TASK, never_empty=True) as task:
+            # A task's number has a digit for the strip of each inner loop, then one for each outer.
+            digits, strips = b.variable(task), []
+            for loop, (length, count) in zip(self.schedule.loops, self.kernel.strips):
+                first = b.binary("mul", self._next_digit(digits, value(count)), value(length))
+                end = b.intrinsic("umin", b.binary("add", first, value(length)), value(loop.trips))
+                strips.append(_Strip(loop, first, end))
+            offsets = self._outer_offsets(digits)
+            row = strips.pop(0) if self.schedule.style in (Style.ROW, Style.COPY) else None
             with ExitStack() as stack:
-                for each in reversed(ranges):
-                    offsets, _ = stack.enter_context(self._parallel(offsets, each))
-                self._body(offsets, row)
-        if (
-            self.kernel.operands[0].traffic == "streamed"
-        ):  # Other threads must see these stores too.
-            b.line("fence seq_cst")
-        b.line("ret i64 0")
+                for strip in reversed(strips):
+                    offsets, _ = stack.enter_context(self._parallel(offsets, strip))
+                if row and self.schedule.style is Style.COPY:
+                    self._copy(offsets, row)
+                else:
+                    self._fold_and_store(offsets, row)
+        if self.kernel.operands[0].hint is Hint.STREAM:
+            b.line("fence seq_cst")  # Other threads must see stores that went around the cache.
+        b.ret(word(0))
 
-    def _digit(self, rest: Variable, base: Value) -> Value:
-        """Take the lowest digit off a unit's number. Most bases are 1, and need no division."""
+    def _next_digit(self, digits: Variable, base: Value) -> Value:
+        """Take the lowest digit off a number. Most bases are 1, and need no division."""
         b = self.b
         digit = b.variable(word(0))
         with b.when(b.binary("icmp ne", base, 1)):
-            number = rest.get()
+            number = digits.get()
             digit.set(b.binary("urem", number, base))
-            rest.set(b.binary("udiv", number, base))
+            digits.set(b.binary("udiv", number, base))
         return digit.get()
 
-    def _odometer(self, rest: Variable, loops: Value, records: Value) -> Offsets:
-        b, operands = self.b, len(self.kernel.operands)
-        totals = [b.variable(offset) for offset in self.offsets]
-        with b.when(b.binary("icmp ne", loops, 0)), b.loop(word(0), loops) as number:
-            size = 8 * (len(Record._fields) + operands)
-            self._cursor = b.offset(records, b.binary("mul", number, size))
-            loop = self._next_record(Axis(1, (None,) * operands))
-            moved = self._moved(
-                [total.get() for total in totals], self._digit(rest, loop.trips), loop.side
-            )
-            for total, offset in zip(totals, moved):
-                total.set(offset)
+    def _outer_offsets(self, digits: Variable) -> Offsets:
+        b, context, table = self.b, self.context, self.kernel.outer_loops
+        totals = [b.variable(context.value(operand.offset)) for operand in self.kernel.operands]
+        with b.loop(word(0), context.value(table.length)) as row:
+            distance = b.binary("mul", row, 8 * len(table.columns))
+            trips, *strides = (context.argument(slot, distance) for slot in table.columns)
+            position = self._next_digit(digits, trips)
+            for total, stride in zip(totals, strides):
+                total.set(b.scaled_sum(total.get(), position, stride))
         return [total.get() for total in totals]
 
+    def _moved(self, offsets: Offsets, loop: Loop[Number], position: Value, trip: Value) -> Offsets:
+        return [
+            self.b.scaled_sum(at, trip if each.by_trip else position, self.context.stride(loop, k))
+            for k, (at, each) in enumerate(zip(offsets, self.kernel.operands))
+        ]
+
     @contextmanager
-    def _parallel(
-        self, offsets: Offsets, span: tuple[_Loop, Value, Value] | None
-    ) -> Iterator[tuple[Offsets, Value]]:
+    def _parallel(self, offsets: Offsets, strip: _Strip | None) -> Iterator[tuple[Offsets, Value]]:
         """A strip of a parallel loop, if there is one; gives the trip's number within the strip."""
-        if span is None:
+        if strip is None:
             yield offsets, word(0)
             return
-        b, (loop, first, end) = self.b, span
-        with b.loop(first, end) as trip:
+        b, (loop, first, end) = self.b, strip
+        with b.loop(first, end, never_empty=True) as trip:
             position = trip
-            if loop.side.count > 1:
-                position = b.intrinsic("umin", b.binary("mul", trip, loop.side.count), loop.bound)
-            yield self._moved(offsets, position, loop.side), b.binary("sub", trip, first)
+            if loop.step > 1:
+                last = self.context.value(loop.last)
+                position = b.intrinsic("umin", b.binary("mul", trip, loop.step), last)
+            yield self._moved(offsets, loop, position, trip), b.binary("sub", trip, first)
 
     @contextmanager
-    def _reduced(self, offsets: Offsets, axis: Axis) -> Iterator[Offsets]:
-        b, loop = self.b, self._records[id(axis)]
-        with b.when(b.binary("icmp ne", loop.trips, 0)), b.loop(word(0), loop.trips) as trip:
-            yield self._moved(offsets, b.scaled_sum(loop.bound, trip, axis.count), loop.side)
+    def _reduced(self, offsets: Offsets, loop: Loop[Number]) -> Iterator[Offsets]:
+        b, value = self.b, self.context.value
+        with b.loop(word(0), value(loop.trips)) as trip:
+            yield self._moved(offsets, loop, b.scaled_sum(value(loop.first), trip, loop.step), trip)
 
-    def _body(self, offsets: Offsets, row: tuple[_Loop, Value, Value] | None) -> None:
-        kernel = self.kernel
-        if kernel.in_bulk and row:
-            loop, first, end = row
-            panel = Panel(self.context, self._moved(offsets, first, loop.side), self.lanes, [])
-            return panel.store_in_bulk(kernel.outputs[0], self.b.binary("sub", end, first))
-        slots = ROW_LANES // len(points(self.lanes + self.unrolled)) if row else 1
-        scans = any(pace.in_register for each in kernel.stretches for pace in each.paces)
-        style = Merging if kernel.merges else Scanning if scans else Folding
-        folding = style(self.context, self.lanes, self.unrolled, slots)
-        if kernel.state:
+    def _fold_and_store(self, offsets: Offsets, row: _Strip | None) -> None:
+        """With a `row` of accumulators, its loop goes inside the reduced ones."""
+        body, accumulators = self.kernel.body, accumulators_for(self.context)
+        if body.state:
             with self._parallel(offsets, row) as place:
-                folding.start(*place)
-        for stretch in kernel.stretches:
+                accumulators.start(*place)
+        for update, segment in zip(body.updates, self.schedule.segments):
             with ExitStack() as stack:
                 outer = offsets
-                for axis in reversed(stretch.loops):
-                    outer = stack.enter_context(self._reduced(outer, axis))
-                for pace in stretch.paces:
-                    with self._reduced(outer, pace.loop) as at, self._parallel(at, row) as place:
-                        folding.step(stretch, pace, self._sides(pace.unrolled), *place)
-        if kernel.outputs:
+                for loop in reversed(segment.outer):
+                    outer = stack.enter_context(self._reduced(outer, loop))
+                for run in segment.runs:
+                    with self._reduced(outer, run.loop) as at, self._parallel(at, row) as place:
+                        accumulators.step(update, run, *place)
+        if body.stores:
             with self._parallel(offsets, row) as place:
-                folding.finish(*place)
+                accumulators.finish(*place)
+
+    def _copy(self, offsets: Offsets, row: _Strip) -> None:
+        """A strip by memcpy, or by memset if nothing is loaded."""
+        b, code, (store,) = self.b, self.kernel.code, self.kernel.body.stores
+        moved = self._moved(offsets, row.loop, row.first, row.first)
+        panel = Panel(self.context, moved, self.schedule.lanes, ())
+        if loads := [each.immediate for each in code if each.op is Op.LOAD]:
+            function, source = "memcpy.p0.p0", panel.origin(loads[0])
+        else:
+            value = panel.value(store.value, Vector(((0,),), ()))
+            function = "memset.p0"
+            source = b.convert("trunc", b.bitcast(value, f"i{value.bits}"), "i8")
+        written = code[store.destination]
+        size = b.binary("mul", b.binary("sub", row.end, row.first), written.type.itemsize)
+        target = panel.origin(written.immediate)
+        b.declarations.add(f"declare void @llvm.{function}.i64(ptr, {source.type}, i64, i1)")
+        b.line(f"call void @llvm.{function}.i64({target}, {source}, {size}, i1 false)")

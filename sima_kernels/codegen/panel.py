@@ -1,92 +1,75 @@
 """Evaluating a kernel's code over one panel, each value once and on as few lanes as it needs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import groupby, product
-from typing import NamedTuple, TypeVar
+from itertools import groupby
+from typing import TypeVar
 
 from sima_kernels.codegen import arithmetic, tables
 from sima_kernels.codegen.arithmetic import scalar_type
-from sima_kernels.codegen.builder import Builder, Value, constant
-from sima_kernels.codegen.cells import Cells, Point, Vector, cover
+from sima_kernels.codegen.builder import Value, constant
+from sima_kernels.codegen.context import Context, Loops, Offsets
+from sima_kernels.codegen.footprints import Footprint, Vector
 from sima_kernels.codegen.loads import Loader
-from sima_kernels.codegen.shuffles import power_above
+from sima_kernels.codegen.shortcuts import Shortcut
 from sima_kernels.codegen.stores import Storer
-from sima_kernels.codegen.target import Target
-from sima_kernels.planner.kernel import CHECK_BITS, Kernel, Output
+from sima_kernels.ir.fold import Store
+from sima_kernels.ir.primitives import COMPOSITES, Op
+from sima_kernels.planner.kernel import Instruction, Kernel
+from sima_kernels.planner.schedule import Point, power_above, vectors
 from sima_kernels.spec.dtypes import BOOL
 
-_Cells = TypeVar("_Cells", bound=Cells)
+_Footprint = TypeVar("_Footprint", bound=Footprint)
+_EVERY_LOOP = -1
+# An index that takes no more than these is quicker to read again for each lane than to extract.
+_READING = frozenset({Op.LOAD, Op.CONVERT, Op.BITCAST, Op.MUL, Op.LITERAL, Op.ARGUMENT})
 
 
-class Side(NamedTuple):
-    """An axis of the panel, with each operand's stride as a constant or a run-time value."""
-
-    count: int  # type: ignore[assignment]
-    strides: list[int | Value]
-
-
-@dataclass
-class Context:
-    """What is the same throughout a kernel."""
-
-    b: Builder
-    target: Target
-    kernel: Kernel
-    bases: list[Value]
-    arguments: list[Value]
-
-
-def points(sides: Sequence[Side]) -> list[Point]:
-    """Every position, the first side varying fastest."""
-    return [point[::-1] for point in product(*(range(side.count) for side in reversed(sides)))]
-
-
-def lane_groups(context: Context, lanes: Sequence[Side]) -> list[tuple[Point, ...]]:
-    """The lane axes' points, cut into vectors."""
-    every = points(lanes)
-    packed = any(operand.packed for operand in context.kernel.operands)
-    # Too few points for overlapping vectors fill just one, by repeating the last.
-    few = 8 if packed else 16 if len(lanes) > 1 else 4
-    if len(every) < few:
-        return [tuple(every + every[-1:] * (power_above(len(every)) - len(every)))]
-    widest = max(context.target.register_bytes, 16)
-    return [tuple(every[k : k + n]) for k, n in cover(len(every), widest, 8 if packed else 4)]
+def lane_vectors(kernel: Kernel) -> list[tuple[Point, ...]]:
+    packed = any(operand.packed for operand in kernel.operands)
+    return vectors(kernel.schedule.lanes, kernel.machine, packed=packed)
 
 
 class Panel:
-    def __init__(
-        self,
-        context: Context,
-        offsets: Sequence[Value],
-        lanes: Sequence[Side],
-        unrolled: Sequence[Side],
-    ) -> None:
-        self.context, self.b, self.code = context, context.b, context.kernel.code
-        self.offsets, self.sides, self.lane_axes = offsets, [*lanes, *unrolled], len(lanes)
+    def __init__(self, context: Context, offsets: Offsets, lanes: Loops, unrolled: Loops) -> None:
+        self.context, self.b, self.kernel = context, context.b, context.kernel
+        self.code, self.offsets = context.kernel.code, offsets
+        self.lanes, self.unrolled, self.loops = lanes, unrolled, lanes + unrolled
         self._values: dict[tuple[int, Vector], Value] = {}
-        self._loaders: dict[tuple[int, Value | None], Loader] = {}
-        # For each instruction, a bit for each side along which its value can change.
-        self._varies: list[int] = []
-        for op, _, args, value in self.code:
-            mask = -1 if op in ("state", "result") else 0
-            if op in ("load", "index"):
-                mask = sum((side.strides[value] != 0) << k for k, side in enumerate(self.sides))
-            for arg in args:
-                mask |= self._varies[arg]
-            self._varies.append(mask)
+        self._loaders: dict[int, Loader] = {}
+        # For each instruction, a bit for each of the loops along which its value can change.
+        self._changes: list[int] = []
+        for instruction in self.code:
+            self._changes.append(
+                self._own_changes(instruction) | self._changes_of(instruction.args)
+            )
+
+    def _own_changes(self, instruction: Instruction) -> int:
+        def moves(operand: int) -> int:
+            return sum(1 << k for k, loop in enumerate(self.loops) if loop.strides[operand] != 0)
+
+        if instruction.op is Op.PERMUTE:
+            windows = self.kernel.windows[instruction.immediate]
+            return (1 << len(self.lanes)) - 1 | moves(windows.source) | moves(windows.picks)
+        if instruction.op in (Op.LOAD, Op.INDEX, Op.LOOKUP):
+            return moves(instruction.immediate)
+        return _EVERY_LOOP if instruction.op is Op.STATE else 0
+
+    def _changes_of(self, numbers: Sequence[int]) -> int:
+        changes = 0
+        for number in numbers:
+            changes |= self._changes[number]
+        return changes
 
     def _narrowed(self, number: int, vector: Vector) -> Vector:
-        """The vector without the axes that an instruction ignores."""
-        mask, lanes = self._varies[number], vector.lanes
-        if not mask & ((1 << self.lane_axes) - 1):
-            lanes = ((0,) * self.lane_axes,)
-        position = enumerate(vector.position, self.lane_axes)
-        return Vector(lanes, tuple(index * (mask >> axis & 1) for axis, index in position))
+        """The vector without the loops that an instruction ignores."""
+        changes, lanes = self._changes[number], vector.lanes
+        if not changes & ((1 << len(self.lanes)) - 1):
+            lanes = ((0,) * len(self.lanes),)
+        return Vector(lanes, _masked(vector.position, changes >> len(self.lanes)))
 
     def bind(self, number: int, vector: Vector, value: Value) -> None:
         """Supply an instruction's value, such as an accumulator's."""
-        self._varies[number] = -1
+        self._changes[number] = _EVERY_LOOP
         self._values[number, vector] = value
 
     def value(self, number: int, vector: Vector) -> Value:
@@ -98,148 +81,175 @@ class Panel:
                 pending.pop()
                 continue
             current, at = pending[-1]
-            needs = [(arg, self._narrowed(arg, at)) for arg in self._operands(current, at)]
+            needs = [(arg, self._narrowed(arg, at)) for arg in self._needs(self.code[current], at)]
             if missing := [need for need in needs if need not in self._values]:
                 pending += reversed(missing)
             else:
                 args = [self._values[need] for need in needs]
-                self._values[current, at] = self._compute(current, at, args)
+                self._values[current, at] = self._compute(self.code[current], at, args)
         return self.b.splat(self._values[wanted], vector.width)
 
-    def _takes_shortcut(self, number: int, vector: Vector) -> bool:
-        _, type, _, (name, detail) = self.code[number]
-        if name == "half":
-            return self.context.target.converts_half
-        if name == "scale":
-            return self.context.target.register_bytes == 64 and vector.width * type.itemsize >= 64
-        return tables.pays(self.context.target, type.itemsize, detail[1], vector.width)
+    def _shortcut(self, instruction: Instruction, vector: Vector) -> Shortcut | None:
+        last = scalar_type(self.code[instruction.args[-1]].type)
+        return self.context.target.shortcut(instruction.op, last, vector.width)
 
-    def _operands(self, number: int, vector: Vector) -> tuple[int, ...]:
-        op, _, args, _ = self.code[number]
-        if op == "either":
-            return args[1:] if self._takes_shortcut(number, vector) else args[:1]
-        return args
+    def _needs(self, instruction: Instruction, vector: Vector) -> tuple[int, ...]:
+        """The operands that must be computed first, on the same lanes."""
+        op, _, args, _ = instruction
+        if op in COMPOSITES:
+            return args[1:] if self._shortcut(instruction, vector) else args[:1]
+        if op is Op.CHOOSE and (choice := self._settled(args[0], vector)) is not None:
+            return (args[1 + choice],)
+        if op is Op.AFTER:
+            return args[:1]
+        return () if op is Op.LOAD else args
 
-    def _compute(self, number: int, vector: Vector, args: list[Value]) -> Value:
-        b, context = self.b, self.context
-        op, type, operands, value = self.code[number]
+    def _settled(self, index: int, vector: Vector) -> int | None:
+        """The value of an INDEX, if it is known while compiling."""
+        op, _, _, operand = self.code[index]
+        if op is not Op.INDEX or not isinstance(first := self.kernel.operands[operand].offset, int):
+            return None
+        strides = (self.context.stride(loop, operand) for loop in self.unrolled)
+        return first + sum(k * at for k, at in zip(strides, vector.position) if isinstance(k, int))
+
+    def _compute(self, instruction: Instruction, vector: Vector, args: list[Value]) -> Value:
+        b, context, (op, type, operands, immediate) = self.b, self.context, instruction
         scalar = scalar_type(type)
-        if op == "literal":
-            return constant(scalar, value & 1 if type is BOOL else value)
-        if op == "argument":
-            bits = "i1" if type is BOOL else f"i{8 * type.itemsize}"
-            return b.bitcast(b.convert("trunc", context.arguments[value], bits), scalar)
-        if op == "load":
-            return b.bitcast(self._loader(value, *args).load(vector), scalar)
-        if op == "index":
-            return self._index(value, vector)
-        if op == "checked":
-            return self._checked(context.arguments[value], *args)
-        if op == "after":
-            return b.splat(args[0], vector.width)
+        match op:
+            case Op.LITERAL:
+                return constant(scalar, immediate & 1 if type is BOOL else immediate)
+            case Op.ARGUMENT:
+                given = context.value(self.kernel.constants[immediate])
+                bits = "i1" if type is BOOL else f"i{8 * type.itemsize}"
+                return b.bitcast(b.convert("trunc", given, bits), scalar)
+            case Op.INDEX:
+                return self._index(immediate, vector)
+            case Op.LOAD:
+                return b.bitcast(self._load(instruction, vector), scalar)
+            case Op.PERMUTE:
+                return b.bitcast(self._permute(immediate, vector, args), scalar)
+            case Op.LOOKUP:
+                table, codes = self._origin_at(immediate, vector), b.splat(args[0], vector.width)
+                return b.bitcast(tables.look_up(context, table, type.itemsize, codes), scalar)
+            case Op.CHECKED:
+                arithmetic.check(b, context.value(self.kernel.constants[immediate]), *args[1:])
+                return b.splat(args[0], vector.width)
+            case Op.AFTER:
+                self.value(operands[1], self._distinct_lanes(operands[1], vector))
+                return b.splat(args[0], vector.width)
         args = [b.splat(arg, vector.width) for arg in args]
-        if op == "select" and vector.width and context.target.register_bytes == 64:
-            args[1:] = [self._fenced(*each) for each in zip(operands[1:], args[1:])]
-        if op != "either":
-            given = self.code[operands[-1]].type
-            return arithmetic.compute(b, context.target, op, args, given, type)
-        if not self._takes_shortcut(number, vector):
+        if shortcut := self._shortcut(instruction, vector):
+            return shortcut.emit(b, *args)
+        if op in COMPOSITES or (op is Op.CHOOSE and len(args) == 1):
             return args[0]
-        if value[0] == "half":
-            return arithmetic.convert_half(b, args[0], type)
-        if value[0] == "scale":
-            return arithmetic.scale(b, *args)
-        table = self._origin(value[1][0])
-        return b.bitcast(tables.look_up(b, context.target, table, args[0], type.itemsize), scalar)
+        return arithmetic.compute(b, op, args, self.code[operands[-1]].type, type)
 
-    def _fenced(self, number: int, value: Value) -> Value:
-        """Keeps bit logic out of a masked instruction, where LLVM up to 22.1.0 gets it wrong.
-
-        https://github.com/llvm/llvm-project/issues/157929
-        """
-        while self.code[number].op in ("bitcast", "either"):
-            number = self.code[number].args[0]
-        op, type, _, _ = self.code[number]
-        merges_bits = op in ("or", "xor", "rem") or (op == "add" and type.is_integer)
-        if not merges_bits or value.bits < 32:
-            return value
-        as_float = self.b.bitcast(value, "float" if value.bits == 32 else "double")
-        return self.b.bitcast(self.b.intrinsic("arithmetic.fence", as_float), value.scalar)
-
-    def _index(self, operand: int, vector: Vector) -> Value:
-        b, total = self.b, self.offsets[operand]
-        for index, side in zip(vector.position, self.sides[self.lane_axes :]):
-            total = b.scaled_sum(total, index, side.strides[operand])
-        total = b.splat(total, vector.width)
-        for axis, side in enumerate(self.sides[: self.lane_axes] if vector.width else ()):
-            steps = ", ".join(f"i64 {lane[axis]}" for lane in vector.lanes)
-            stride = side.strides[operand]
-            spread = stride if isinstance(stride, int) else b.splat(stride, vector.width)
-            total = b.scaled_sum(total, Value("i64", vector.width, f"<{steps}>"), spread)
+    def _offset_at(self, operand: int, position: Point) -> Value:
+        """An operand's offset at the first lane of a position of the unrolled loops."""
+        total = self.offsets[operand]
+        for index, loop in zip(position, self.unrolled):
+            total = self.b.scaled_sum(total, index, self.context.stride(loop, operand))
         return total
 
-    def _checked(self, check: Value, value: Value, valid: Value, shown: Value) -> Value:
-        """`value`, after leaving the kernel unless it is valid in every lane."""
+    def _index(self, operand: int, vector: Vector) -> Value:
         b = self.b
-        failed = b.binary("xor", b.bitcast(valid, f"i{valid.lanes or 1}", 0), -1)
-        with b.when(b.binary("icmp ne", failed, 0)):
-            if shown.lanes:
-                first = b.intrinsic("cttz", failed, constant("i1", 1))
-                shown = b.emit("i64", 0, f"extractelement {shown}, {first}")
-            limit = (1 << (63 - CHECK_BITS)) - 1
-            shown = b.intrinsic("smin", shown, constant("i64", limit))
-            shown = b.intrinsic("smax", shown, constant("i64", -limit))
-            b.line(f"ret {b.binary('or', b.binary('shl', shown, CHECK_BITS), check)}")
-        return value
+        total = b.splat(self._offset_at(operand, vector.position), vector.width)
+        for axis, loop in enumerate(self.lanes):
+            stride, steps = self.context.stride(loop, operand), [at[axis] for at in vector.lanes]
+            spread = stride if isinstance(stride, int) else b.splat(stride, vector.width)
+            total = b.scaled_sum(
+                total, b.constants("i64", steps) if vector.width else steps[0], spread
+            )
+        return total
 
-    def _origin(self, operand: int) -> Value:
+    def origin(self, operand: int) -> Value:
+        """The address of an operand at the panel's first point."""
         offset = self.offsets[operand]
-        if self.context.kernel.operands[operand].packed:
+        if self.kernel.operands[operand].packed:
             offset = self.b.binary("ashr", offset, 3)
         return self.b.offset(self.context.bases[operand], offset)
 
-    def _cells(self, kind: type[_Cells], operand: int, run_time_offset: Value | None) -> _Cells:
+    def _origin_at(self, operand: int, vector: Vector) -> Value:
+        return self.b.offset(self.context.bases[operand], self._offset_at(operand, vector.position))
+
+    def _permute(self, number: int, vector: Vector, indices: Sequence[Value]) -> Value:
+        windows = self.kernel.windows[number]
+        source, starts, picks = (
+            self._origin_at(k, vector) for k in (windows.source, windows.starts, windows.picks)
+        )
+        for index in indices:
+            source = self.b.offset(source, index)
+        every = lane_vectors(self.kernel)
+        lanes, at = [len(each) for each in every], every.index(vector.lanes)
+        return tables.permute(self.context, windows, source, starts, picks, lanes, at)
+
+    def _distinct_lanes(self, number: int, vector: Vector) -> Vector:
+        """The lanes of a vector on which an instruction can differ, such as one for each pixel."""
+        changes = self._changes[number]
+        lanes = list(dict.fromkeys(_masked(lane, changes) for lane in vector.lanes))
+        if changes == _EVERY_LOOP or power_above(len(lanes)) == len(vector.lanes):
+            return vector
+        return vector._replace(lanes=(*lanes, *lanes[-1:] * (power_above(len(lanes)) - len(lanes))))
+
+    def _only_reads(self, number: int) -> bool:
+        op, _, args, _ = self.code[number]
+        return op in _READING and all(map(self._only_reads, args))
+
+    def _index_by_lane(self, index: int, vector: Vector) -> list[Value]:
+        """A run-time index as a scalar for each lane."""
+        lanes = [_masked(lane, self._changes[index]) for lane in vector.lanes]
+        if self._only_reads(index) or len(set(lanes)) == 1:
+            return [self.value(index, vector._replace(lanes=(lane,))) for lane in lanes]
+        distinct = self._distinct_lanes(index, vector)
+        scalars = self.b.scalars(self.value(index, distinct))
+        found = {
+            _masked(lane, self._changes[index]): at for lane, at in zip(distinct.lanes, scalars)
+        }
+        return [found[lane] for lane in lanes]
+
+    def _footprint(
+        self, kind: type[_Footprint], operand: int, origin: Value, changes: int
+    ) -> _Footprint:
         return kind(
             self.b,
-            self.context.target,
-            self.context.kernel.operands[operand],
-            self.b.offset(self._origin(operand), run_time_offset or 0),
-            [side.count for side in self.sides],
-            [side.strides[operand] for side in self.sides],
+            self.kernel.machine,
+            self.kernel.operands[operand],
+            origin,
+            [loop.step for loop in self.loops],
+            [self.context.stride(loop, operand) for loop in self.loops],
+            indexed=[axis for axis in range(len(self.loops)) if changes >> axis & 1],
         )
 
-    def _loader(self, operand: int, run_time_offset: Value | None = None) -> Loader:
-        if (operand, run_time_offset) not in self._loaders:
-            self._loaders[operand, run_time_offset] = self._cells(Loader, operand, run_time_offset)
-        return self._loaders[operand, run_time_offset]
+    def _load(self, instruction: Instruction, vector: Vector) -> Value:
+        _, _, indices, operand = instruction
+        if operand not in self._loaders:
+            changes = self._changes_of(indices)
+            self._loaders[operand] = self._footprint(Loader, operand, self.origin(operand), changes)
+        loader = self._loaders[operand]
+        if indices:
+            by_lane = zip(*(self._index_by_lane(index, vector) for index in indices))
+            loader.move_rows(vector, list(by_lane))
+        return loader.load(vector)
 
-    def store(self, output: Output, vectors: Sequence[Vector]) -> None:
-        """Compute and store an output at these vectors."""
+    def store(self, store: Store[int], vectors: Sequence[Vector]) -> None:
+        """Compute and store a value at these vectors, in each of which its indices are the same."""
+        _, _, indices, operand = self.code[store.destination]
 
-        def run_time_offset(vector: Vector) -> Value | None:
-            if output.run_time_offset is None:
-                return None
-            return self.value(output.run_time_offset, vector._replace(lanes=vector.lanes[:1]))
+        def moves(vector: Vector) -> list[Value]:
+            return [self.value(index, vector._replace(lanes=vector.lanes[:1])) for index in indices]
 
         def bits(vector: Vector) -> Value:
-            value = self.value(output.value, vector)
+            value = self.value(store.value, vector)
             return self.b.bitcast(value, f"i{value.bits}")
 
-        for offset, group in groupby(vectors, run_time_offset):
-            storer = self._cells(Storer, output.operand, offset)
-            storer.store(list(group), bits, self.context.kernel.zeros_after)
+        for distances, group in groupby(vectors, moves):
+            origin = self.origin(operand)
+            for distance in distances:
+                origin = self.b.offset(origin, distance)
+            storer = self._footprint(Storer, operand, origin, 0)
+            storer.store(list(group), bits, self.kernel.schedule.zeros)
 
-    def store_in_bulk(self, output: Output, count: Value) -> None:
-        """`count` elements by memcpy from operand 1, or by memset if there is none."""
-        b, operands = self.b, self.context.kernel.operands
-        size = b.binary("mul", count, operands[0].type.itemsize)
-        if len(operands) > 1:
-            function, source = "memcpy.p0.p0", self._origin(1)
-        else:
-            value = self.value(output.value, Vector(((0,),), ()))
-            function, source = (
-                "memset.p0",
-                b.convert("trunc", b.bitcast(value, f"i{value.bits}"), "i8"),
-            )
-        b.declarations.add(f"declare void @llvm.{function}.i64(ptr, {source.type}, i64, i1)")
-        b.line(f"call void @llvm.{function}.i64({self._origin(0)}, {source}, {size}, i1 false)")
+
+def _masked(point: Point, changes: int) -> Point:
+    """A point with 0 along the loops whose bits are not set."""
+    return tuple(index if changes >> axis & 1 else 0 for axis, index in enumerate(point))

@@ -4,19 +4,12 @@ from collections.abc import Sequence
 from math import gcd
 
 from sima_kernels.codegen.builder import Builder, Value, constant
+from sima_kernels.planner.schedule import power_above
 
 # x86 and NEON both interleave cheaply within blocks of this size.
 BLOCK_BYTES = 16
 
 Pick = tuple[Value, int] | None
-
-
-def power_below(number: int) -> int:
-    return 1 << (number.bit_length() - 1)
-
-
-def power_above(number: int) -> int:
-    return 1 << (number - 1).bit_length()
 
 
 def part(b: Builder, vector: Value, first: int, count: int) -> Value:
@@ -73,7 +66,7 @@ def interleave(b: Builder, vectors: Sequence[Value], rounds: int) -> list[Value]
     return result
 
 
-def tile_cells(lanes: int, columns: int, block: int) -> list[list[tuple[int, int]]]:
+def tile_places(lanes: int, columns: int, block: int) -> list[list[tuple[int, int]]]:
     """The (row, column) in each lane of the row-major side of an `interleave`."""
     return [
         [

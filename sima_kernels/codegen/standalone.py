@@ -1,6 +1,6 @@
 """A whole program as one module: its kernels, its tables, and a function that runs them."""
 
-from sima_kernels.codegen.builder import Builder, Value, word
+from sima_kernels.codegen.builder import Builder, Value, constant, word
 from sima_kernels.codegen.loops import kernel_source
 from sima_kernels.codegen.target import Target
 from sima_kernels.planner.program import Program
@@ -15,7 +15,8 @@ def program_source(program: Program, name: str, target: Target) -> str:
         for side, specs in (("%inputs", program.inputs), ("%outputs", program.outputs))
         for k in range(len(specs))
     ]
-    pointers += [Value("ptr", 0, "%workspace"), Value("ptr", 0, "@constants")]
+    workspace = Value("ptr", 0, "%workspace")
+    pointers += [workspace, Value("ptr", 0, "@constants")]
     bases = b.stack("ptr", 0, len(pointers))
     for k, pointer in enumerate(pointers):
         bases.at(word(k)).set(pointer)
@@ -23,29 +24,30 @@ def program_source(program: Program, name: str, target: Target) -> str:
     escaped = "\\" + data.hex("\\") if data else ""
     parts = [f'@constants = private constant [{len(data)} x i8] c"{escaped}", align {ALIGNMENT}']
 
-    weaves = [weave for stage in program.stages(threads=1) for weave in stage.weaves]
-    kernels = dict.fromkeys(launch.kernel for weave in weaves for launch in weave.launches)
+    scratch = b.offset(workspace, program.memory_bytes(threads=1) - program.scratch_bytes)
+    groups = [group for each in program.shared_among(threads=1) for group in each.groups]
+    kernels = dict.fromkeys(call.kernel for group in groups for call in group.calls)
     names = {kernel: f"kernel.{k}" for k, kernel in enumerate(kernels)}
     declarations: set[str] = set()
     for kernel, kernel_name in names.items():
         definition, needed = kernel_source(kernel, kernel_name, target)
         parts.append(f"define internal {definition}")
         declarations |= needed
-    for launches, rounds in weaves:
+    for calls, rounds in groups:
         with b.loop(word(0), word(rounds)) as done:
-            for kernel, words, units in launches:
-                table, values = f"@{b.fresh()}", ", ".join(f"i64 {value}" for value in words)
-                parts.append(f"{table} = private constant [{len(words)} x i64] [{values}]")
+            for kernel, arguments, tasks in calls:
+                table, values = f"@{b.fresh()}", ", ".join(f"i64 {value}" for value in arguments)
+                parts.append(f"{table} = private constant [{len(arguments)} x i64] [{values}]")
                 low, high = (
-                    b.binary("udiv", b.binary("mul", b.binary("add", done, k), units), rounds)
+                    b.binary("udiv", b.binary("mul", b.binary("add", done, k), tasks), rounds)
                     for k in (0, 1)
                 )
                 with b.when(b.binary("icmp ult", low, high)):
-                    arguments = f"{bases.pointer}, ptr {table}, {low}, {high}"
-                    status = b.emit("i64", 0, f"call i64 @{names[kernel]}({arguments})")
+                    passed = f"{bases.pointer}, ptr {table}, {low}, {high}, {scratch}"
+                    status = b.emit("i64", 0, f"call i64 @{names[kernel]}({passed})")
                     with b.when(b.binary("icmp ne", status, 0)):
-                        b.line("ret i32 1")
-    b.line("ret i32 0")
+                        b.ret(constant("i32", 1))
+    b.ret(constant("i32", 0))
     parts.append(
         f"define i32 @{name}(ptr %inputs, ptr %outputs, ptr %workspace) nounwind {{\n{b.body()}\n}}"
     )

@@ -6,20 +6,23 @@ from itertools import groupby, product
 
 from sima_kernels.codegen import shuffles
 from sima_kernels.codegen.builder import Value, constant
-from sima_kernels.codegen.cells import Cells, Key, Row, Vector, cover, is_run, moved
+from sima_kernels.codegen.footprints import Footprint, Key, Row, Vector, is_run, moved
 from sima_kernels.codegen.shuffles import BLOCK_BYTES, Pick
+from sima_kernels.planner.kernel import Hint
+from sima_kernels.planner.schedule import Zeros, cover
 
+# Stores are buffered, so their lines need not be asked for as early as those of loads.
 PREFETCH_DISTANCE = 512
 
 Source = tuple[Value, Sequence[Key | None]]
 
 
-class Storer(Cells):
+class Storer(Footprint):
     def store(
         self,
         vectors: Sequence[Vector],
         compute: Callable[[Vector], Value],
-        zeros_after: tuple[int | None, int] | None,
+        zeros: Zeros | None,
     ) -> None:
         """Store the bits that `compute` gives, and zeros in the padding that follows them."""
         # Whatever is already a run goes out at once, which keeps few registers live.
@@ -32,33 +35,35 @@ class Storer(Cells):
                 if self.operand.packed:
                     sources = [self._packed(vector, compute(vector))]
                 elif axis is None or self.counts[axis] <= 2:
-                    units = self.unit_keys(vector)
-                    sources = [(self.b.bitcast(compute(vector), self.scalar, len(units)), units)]
+                    granules = self.granule_keys(vector)
+                    sources = [
+                        (self.b.bitcast(compute(vector), self.scalar, len(granules)), granules)
+                    ]
                 elif vector not in done:
                     members, _ = self._tile(vector, axis)
                     done.update(members)
                     rows = self._transposed(members, compute)
-                    whole_blocks = self.counts[axis] * self.unit >= BLOCK_BYTES and not zeros_after
+                    whole_blocks = self.counts[axis] * self.granule >= BLOCK_BYTES and not zeros
                     (ready if whole_blocks else waiting).extend(rows)
                     continue
                 else:
                     continue
                 for value, keys in sources:
-                    if keys[0] and is_run(keys) and len(keys) > 1 and not zeros_after:
+                    if keys[0] and is_run(keys) and len(keys) > 1 and not zeros:
                         self._put(value, keys[0])
                     else:
                         waiting.append((value, keys))
             self._store_blocks(ready)
-        if zeros_after:
+        if zeros:
             zero = constant(self.scalar, 0, 1)
-            waiting += [(zero, [key]) for key in self._padding(*zeros_after)]
+            waiting += [(zero, [key]) for key in self._padding(*zeros)]
         self._store_runs(waiting)
 
     def _put(self, value: Value, key: Key) -> None:
         b, address, size = self.b, self.address(*key), value.lanes * value.bits // 8
-        if self.traffic == "streamed" and size >= BLOCK_BYTES:
+        if self.operand.hint is Hint.STREAM and size >= BLOCK_BYTES:
             return self._stream(value, address, size)
-        if self.traffic != "cached" and size >= 32:
+        if self.operand.hint is not Hint.NONE and size >= 32:
             self.prefetch(address, size, PREFETCH_DISTANCE, writes=True)
         b.store(value, address)
 
@@ -68,7 +73,7 @@ class Storer(Cells):
         # The fence keeps the type, since LLVM drops the hint from a store of halves.
         value = b.intrinsic("arithmetic.fence", b.bitcast(value, "float"))
         bits, done = b.convert("ptrtoint", address, "i64"), b.fresh()
-        for alignment in dict.fromkeys((min(size, self.target.register_bytes), BLOCK_BYTES)):
+        for alignment in dict.fromkeys((min(size, self.machine.register_bytes), BLOCK_BYTES)):
             aligned, otherwise = b.fresh(), b.fresh()
             b.branch(
                 b.binary("icmp eq", b.binary("and", bits, alignment - 1), 0), aligned, otherwise
@@ -83,7 +88,7 @@ class Storer(Cells):
 
     def _store_blocks(self, sources: Sequence[Source]) -> None:
         """Transposed rows, a block at a time and in the order of their addresses."""
-        size = BLOCK_BYTES // self.unit
+        size = BLOCK_BYTES // self.granule
         blocks = {
             keys[first]: (value, first)
             for value, keys in sources
@@ -127,17 +132,17 @@ class Storer(Cells):
         ]
 
     def _store_runs(self, sources: Sequence[Source]) -> None:
-        b, widest = self.b, self.target.shuffle_bytes(self.unit) // self.unit
+        b, widest = self.b, self.machine.shuffle_bytes(self.granule) // self.granule
         rows: dict[Row, dict[int, Pick]] = defaultdict(dict)
         for value, keys in sources:
-            for first in range(0, len(keys), step := self.target.register_bytes // self.unit):
+            for first in range(0, len(keys), step := self.machine.register_bytes // self.granule):
                 piece = shuffles.part(b, value, first, min(step, len(keys)))
                 for lane, key in enumerate(keys[first : first + step]):
                     if key is not None:
                         rows[key[0]].setdefault(key[1], (piece, lane))
-        for row, cells in sorted(rows.items()):
-            for _, run in groupby(enumerate(sorted(cells)), lambda each: each[1] - each[0]):
+        for row, places in sorted(rows.items()):
+            for _, run in groupby(enumerate(sorted(places)), lambda each: each[1] - each[0]):
                 offsets = [offset for _, offset in run]
                 for first, count in cover(len(offsets), widest):
-                    picks = [cells[offset] for offset in offsets[first : first + count]]
+                    picks = [places[offset] for offset in offsets[first : first + count]]
                     self._put(shuffles.assemble(b, picks), (row, offsets[first]))

@@ -5,7 +5,8 @@ import numpy as np
 from sima_kernels.errors import invalid
 from sima_kernels.ir import floats
 from sima_kernels.ir.evaluate import evaluate
-from sima_kernels.ir.expr import Expr, encode, literal, select
+from sima_kernels.ir.expr import Expr, Immediate, encode, literal, select
+from sima_kernels.ir.primitives import Op
 from sima_kernels.ir.rounding import just_below
 from sima_kernels.spec.dtypes import BOOL, FLOAT32, FLOAT64, UINT8, DType, integer
 
@@ -89,4 +90,4 @@ def argument(value: float, type: DType) -> Expr:
         bits = encode(value, type)
     else:
         raise invalid("", f"{value} does not fit {type}, whose range is {type.min} to {type.max}")
-    return Expr("argument", type, value=bits)
+    return Immediate(Op.ARGUMENT, type, bits)

@@ -1,15 +1,17 @@
 """How a long reduction is cut into partial results, which give vectors and threads work to do.
 
-The cuts depend on the logical shape alone, never on a layout or a thread count.
+The cuts depend on the logical shape alone, never on a layout, a machine or a thread count.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from sima_kernels.ir.expr import Expr
-from sima_kernels.ir.index import Index, Position, below, unravel
-from sima_kernels.ir.nest import Nest, Read, Use
+from sima_kernels.ir.fold import State
+from sima_kernels.ir.index import Index, Position, below, to_expr, unravel
+from sima_kernels.ir.nest import Formula, Nest, Read, Use
 from sima_kernels.spec.dtypes import DType
 
 LONGEST_CHUNK = 8192
@@ -19,31 +21,84 @@ _WIDE = 64
 _INTERLEAVED = 32
 
 # Folds the values that a function gives over a grid.
-Folder = Callable[[Sequence[int], Callable[[Index], Expr]], Expr]
+Folder: TypeAlias = Callable[[Sequence[int], Callable[[Index], Expr]], Expr]
+
+
+def _results(
+    sources: Sequence[Nest],
+    shape: tuple[int, ...],
+    types: Sequence[DType],
+    elements: Callable[..., State],
+    steps: int,
+    grid: Hashable,
+) -> list[Nest]:
+    """A nest for each result of one fold. Their common grid makes the planner run it once."""
+
+    def element(k: int, at: Index, *reads: Read) -> Expr:
+        return elements(at, *reads)[k]
+
+    uses = tuple((source, Use.ONCE) for source in sources)
+    return [
+        Formula(shape, type, uses, partial(element, k), steps=steps, grid=grid)
+        for k, type in enumerate(types)
+    ]
+
+
+def reduced_over(
+    sources: Sequence[Nest],
+    axes: Sequence[int],
+    types: Sequence[DType],
+    folder: Callable[..., State],
+    *,
+    shares: bool = True,
+) -> list[Nest]:
+    """`folder(extents, *values)` over some axes, with one function of them for each source.
+
+    With `shares`, its steps may take any order, so it can run beside others over the same axes.
+    """
+    shape = sources[0].shape
+    kept = [axis for axis in range(len(shape)) if axis not in axes]
+    places = [[*kept, *axes].index(axis) for axis in range(len(shape))]
+    extents = [shape[axis] for axis in axes]
+
+    def elements(at: Index, *reads: Read) -> State:
+        def value(read: Read, along: Index) -> Expr:
+            return read(tuple((at + along)[place] for place in places))
+
+        return folder(extents, *(partial(value, read) for read in reads))
+
+    grid = tuple(axes) if shares else None
+    return _results(sources, tuple(shape[k] for k in kept), types, elements, prod(extents), grid)
 
 
 class Chunks(NamedTuple):
-    """`length` positions as chunks of `rows` rows of `lanes`. A partial row is its own chunk."""
+    """`length` positions as chunks of `rows` rows of `lanes`. A partial row is its own chunk.
+
+    With `may_repeat`, that row overlaps the one before instead of leaving lanes empty.
+    """
 
     length: int
     rows: int
     lanes: int
+    may_repeat: bool
 
     @classmethod
-    def of(cls, length: int, side_by_side: int) -> "Chunks | None":
+    def of(cls, length: int, side_by_side: int, *, may_repeat: bool = False) -> "Chunks | None":
         """For `length` reduced positions that are followed by `side_by_side` kept ones."""
         if side_by_side == 1:
-            return cls(length, LONGEST_CHUNK, 1) if length > 2 * LONGEST_CHUNK else None
-        if side_by_side >= _WIDE:
-            return cls(length, _COLUMN_CHUNK, 1) if length > 4 * _COLUMN_CHUNK else None
-        return cls(length, _COLUMN_CHUNK // 2, _INTERLEAVED) if length >= _COLUMN_CHUNK else None
+            rows, lanes, shortest = LONGEST_CHUNK, 1, 2 * LONGEST_CHUNK + 1
+        elif side_by_side >= _WIDE:
+            rows, lanes, shortest = _COLUMN_CHUNK, 1, 4 * _COLUMN_CHUNK + 1
+        else:
+            rows, lanes, shortest = _COLUMN_CHUNK // 2, _INTERLEAVED, _COLUMN_CHUNK
+        return cls(length, rows, lanes, may_repeat) if length >= shortest else None
 
     @property
     def shape(self) -> tuple[int, int]:
         whole, spare = divmod(self.length, self.lanes)
-        return -(-whole // self.rows) + bool(spare), self.lanes
+        return -(-whole // self.rows) + (1 if spare else 0), self.lanes
 
-    def span(self, chunk: Position, lane: Position, *, may_repeat: bool) -> tuple[Position, int]:
+    def _span(self, chunk: Position, lane: Position) -> tuple[Position, int]:
         """A partial result's first position, and how many it takes, `lanes` apart."""
         whole, spare = divmod(self.length, self.lanes)
         full, rest = divmod(whole, self.rows)
@@ -51,22 +106,36 @@ class Chunks(NamedTuple):
             return chunk * (self.rows * self.lanes) + lane, self.rows
         if rest and below(chunk, full + 1):
             return full * self.rows * self.lanes + lane, rest
-        if may_repeat:
+        if self.may_repeat:
             return self.length - self.lanes + lane, 1
-        return whole * self.lanes + lane, int(below(lane, spare))
+        return whole * self.lanes + lane, 1 if below(lane, spare) else 0
 
+    def partial_results(
+        self,
+        sources: Sequence[Nest],
+        axes: range,
+        types: Sequence[DType],
+        folder: Callable[..., State],
+        *,
+        shares: bool = True,
+    ) -> list[Nest]:
+        """`folder(first, extents, *values)` over each chunk, whose two axes replace `axes`."""
+        shape = sources[0].shape
+        extents = shape[axes.start : axes.stop]
 
-def folded_over(source: Nest, axes: Sequence[int], type: DType, folder: Folder) -> Nest:
-    """One fold for each result."""
-    kept = [axis for axis in range(len(source.shape)) if axis not in axes]
-    places = [[*kept, *axes].index(axis) for axis in range(len(source.shape))]
+        def elements(at: Index, *reads: Read) -> State:
+            before, (chunk, lane, *after) = at[: axes.start], at[axes.start :]
+            first, rows = self._span(chunk, lane)
 
-    def element(at: Index, read: Read) -> Expr:
-        extents = [source.shape[axis] for axis in axes]
-        return folder(extents, lambda along: read(tuple((at + along)[place] for place in places)))
+            def value(read: Read, row: Index) -> Expr:
+                return read((*before, *unravel(first + row[0] * self.lanes, extents), *after))
 
-    shape = tuple(source.shape[axis] for axis in kept)
-    return Nest(shape, type, ((source, Use.ONCE),), element, folds=True)
+            return folder(to_expr(first), [rows], *(partial(value, read) for read in reads))
+
+        parts = (*shape[: axes.start], *self.shape, *shape[axes.stop :])
+        return _results(
+            sources, parts, types, elements, self.rows, (axes, self) if shares else None
+        )
 
 
 def _first_run(shape: Sequence[int], axes: Sequence[int]) -> range:
@@ -83,18 +152,26 @@ def _first_run(shape: Sequence[int], axes: Sequence[int]) -> range:
     return max(runs, key=lambda run: min(prod(shape[axis] for axis in run), 256))
 
 
-def in_stages(
+class Level(NamedTuple):
+    """One level of a reduction's tree: each result folds up to `values` values of `type`.
+
+    `trailing` says that they are neighbours in row-major order.
+    """
+
+    type: DType
+    values: int
+    trailing: bool
+
+
+def in_levels(
     source: Nest,
     axes: Sequence[int],
-    stage: Callable[[DType, int, bool], tuple[DType, Folder]],
+    folder_for: Callable[[Level], tuple[DType, Folder]],
     *,
     may_repeat: bool = False,
+    shares: bool = True,
 ) -> Nest:
-    """A reduction, through partial results if it is long.
-
-    `stage(type, count, trailing)` gives the result type and the folder for at most `count` values
-    of `type`; `trailing` says that they are neighbours in row-major order.
-    """
+    """A reduction, through partial results if it is long. Each level has its type and folder."""
     shape = source.shape
 
     def side_by_side(last: int) -> int:
@@ -103,31 +180,26 @@ def in_stages(
     def at_once(some: Sequence[int]) -> Nest:
         count = prod(shape[axis] for axis in some)
         trailing = prod(shape[min(some, default=0) :]) == count
-        return folded_over(source, some, *stage(source.type, count, trailing))
+        type, folder = folder_for(Level(source.type, count, trailing))
+        return reduced_over([source], some, [type], lambda *a: (folder(*a),), shares=shares)[0]
 
     if not axes or not Chunks.of(prod(shape[axis] for axis in axes), side_by_side(axes[-1])):
         return at_once(axes)
     run = _first_run(shape, axes)
-    extents, after = shape[run.start : run.stop], side_by_side(run[-1])
-    chunks = Chunks.of(prod(extents), after)
+    after = side_by_side(run[-1])
+    chunks = Chunks.of(prod(shape[run.start : run.stop]), after, may_repeat=may_repeat)
     if chunks is None:
-        partial, added = at_once(run), 0
+        parts, added = at_once(run), 0
     else:
-        type, folder = stage(source.type, chunks.rows, after == 1)
-
-        def element(at: Index, read: Read) -> Expr:
-            before, (chunk, lane, *rest) = at[: run.start], at[run.start :]
-            first, rows = chunks.span(chunk, lane, may_repeat=may_repeat)
-
-            def value(row: Index) -> Expr:
-                return read((*before, *unravel(first + row[0] * chunks.lanes, extents), *rest))
-
-            return folder([rows], value)
-
-        parts = (*shape[: run.start], *chunks.shape, *shape[run.stop :])
-        partial, added = Nest(parts, type, ((source, Use.ONCE),), element, folds=True), 2
+        type, folder = folder_for(Level(source.type, chunks.rows, after == 1))
+        (parts,) = chunks.partial_results(
+            [source], run, [type], lambda first, *a: (folder(*a),), shares=shares
+        )
+        added = 2
     left = [
         axis if axis < run.start else axis - len(run) + added for axis in axes if axis not in run
     ]
     left = sorted([*left, *range(run.start, run.start + added)])
-    return in_stages(partial, left, stage, may_repeat=may_repeat) if left else partial
+    if not left:
+        return parts
+    return in_levels(parts, left, folder_for, may_repeat=may_repeat, shares=shares)

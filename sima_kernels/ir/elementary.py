@@ -7,10 +7,12 @@ import math
 from collections.abc import Sequence
 from fractions import Fraction
 
-from sima_kernels.ir.expr import Expr, copysign, either, select
+from sima_kernels.ir.expr import Expr, composite, copysign, select
+from sima_kernels.ir.floats import multiply_add
 from sima_kernels.ir.pairs import Pair, exact_product, exact_sum
+from sima_kernels.ir.primitives import Op
 from sima_kernels.ir.rounding import anchor, rint
-from sima_kernels.spec.dtypes import FLOAT32, FLOAT64
+from sima_kernels.spec.dtypes import FLOAT32, FLOAT64, DType
 
 # ln 2 in two parts, the first short enough that its product with any exponent is exact.
 _LN2 = {
@@ -39,9 +41,13 @@ def _expm1_near_zero(r: Expr) -> Expr:
     return r + r * r * _polynomial(r, _EXP_TERMS[r.type])
 
 
+def _limit(type: DType, unit: float) -> float:
+    return (type.bias + type.mantissa + 3) * unit
+
+
 def _clamped(x: Expr, unit: float) -> Expr:
     """`x` within the range where `2 ** (x / unit)` changes. NaN stays NaN."""
-    limit = (x.type.bias + x.type.mantissa + 3) * unit
+    limit = _limit(x.type, unit)
     x = select(x < -limit, -limit, x)
     return select(x > limit, limit, x)
 
@@ -52,7 +58,7 @@ def _scaled(value: Expr, anchored_exponent: Expr) -> Expr:
     biased = anchored_exponent.bits() + 2 * type.bias
     half = biased >> 1
     first, second = ((part << type.mantissa).bitcast(type) for part in (half, biased - half))
-    return either("scale", value * first * second, value, anchored_exponent - anchor(type))
+    return composite(Op.SCALE, value * first * second, value, anchored_exponent - anchor(type))
 
 
 def _less_whole_ln2s(x: Expr) -> tuple[Expr, Expr, Expr]:
@@ -73,6 +79,22 @@ def _reduced(x: Expr) -> tuple[Expr, Expr]:
 def exp(x: Expr) -> Expr:
     anchored, fraction = _reduced(x)
     return _scaled(fraction + 1, anchored)
+
+
+def exp_of_nonpositive(x: Expr) -> Expr:
+    """`exp` where softmax needs it. float32 takes half the instructions, by fused multiply-adds."""
+    if x.type is not FLOAT32:
+        return exp(x)
+    x = select(x < -_limit(x.type, math.log(2)), -_limit(x.type, math.log(2)), x)
+    anchored = multiply_add(x, 1 / math.log(2), anchor(x.type))
+    k = anchored - anchor(x.type)
+    high, low = _LN2[x.type]
+    r = multiply_add(k, -low, multiply_add(k, -high, x))
+    coefficients = [1.0, 1.0, *_EXP_TERMS[x.type]]
+    value = x.like(coefficients.pop())
+    for coefficient in reversed(coefficients):
+        value = multiply_add(value, r, coefficient)
+    return _scaled(value, anchored)
 
 
 def exp2(x: Expr) -> Expr:

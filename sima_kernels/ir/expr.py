@@ -1,24 +1,27 @@
-"""Scalar expressions: the few primitives that the generator knows.
+"""Scalar expressions: graphs of primitives, written with Python's operators.
 
 Everything else (number formats, rounding, `exp`) is built from these, so it gives the same bits
-on every CPU. Both operands of a binary primitive have one type. Narrow floats are only moved,
-selected and bitcast.
+on every CPU.
 """
 
 import struct
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Hashable, Iterable
+from typing import NamedTuple, TypeAlias, TypeVar
 
+from sima_kernels.ir.primitives import COMPARISONS, COMPOSITES, Op
 from sima_kernels.spec.dtypes import BOOL, INT64, DType, integer
 
 Operand: TypeAlias = "Expr | int | float"
+Args: TypeAlias = tuple["Expr", ...]
+_Node = TypeVar("_Node")
 
 
-def _binary(op: str, *, swap: bool = False) -> Callable[["Expr", Operand], "Expr"]:
+def _binary(op: Op, *, swap: bool = False) -> Callable[["Expr", Operand], "Expr"]:
+    compares = op in COMPARISONS
+
     def method(self: "Expr", other: Operand) -> "Expr":
         args = (self, self.like(other))
-        result = BOOL if op in ("lt", "le", "eq", "ne") else self.type
-        return Expr(op, result, args[::-1] if swap else args)
+        return Expr(op, BOOL if compares else self.type, args[::-1] if swap else args)
 
     return method
 
@@ -26,10 +29,18 @@ def _binary(op: str, *, swap: bool = False) -> Callable[["Expr", Operand], "Expr
 class Expr:
     """A node of an expression graph, compared by identity."""
 
-    __slots__ = ("args", "op", "type", "value")
+    __slots__ = ("args", "op", "type")
 
-    def __init__(self, op: str, type: DType, args: tuple["Expr", ...] = (), value: Any = None):
-        self.op, self.type, self.args, self.value = op, type, args, value
+    def __init__(self, op: Op, type: DType, args: Args = ()) -> None:
+        self.op, self.type, self.args = op, type, args
+
+    def with_args(self, args: Args) -> "Expr":
+        return Expr(self.op, self.type, args)
+
+    @property
+    def detail(self) -> Hashable:
+        """What tells this node from others with the same primitive, type and operands."""
+        return None if self.args else self
 
     def like(self, other: Operand) -> "Expr":
         if not isinstance(other, Expr):
@@ -37,28 +48,25 @@ class Expr:
         assert other.type is self.type, (self.type, other.type)
         return other
 
-    __add__ = __radd__ = _binary("add")
-    __mul__ = __rmul__ = _binary("mul")
-    __sub__, __rsub__ = _binary("sub"), _binary("sub", swap=True)
-    # Between integers these two truncate, and the divisor must not be 0 or -1.
-    __truediv__, __rtruediv__ = _binary("div"), _binary("div", swap=True)
-    fmod = _binary("rem")
-    __and__, __or__, __xor__ = _binary("and"), _binary("or"), _binary("xor")
-    __lshift__, __rshift__ = _binary("shl"), _binary("shr")
-    __lt__, __gt__ = _binary("lt"), _binary("lt", swap=True)
-    __le__, __ge__ = _binary("le"), _binary("le", swap=True)
-    equals, differs = _binary("eq"), _binary("ne")
-    # Clamps: a quiet NaN gives the bound, and the sign of a zero result is unspecified.
-    at_least, at_most = _binary("at_least"), _binary("at_most")
-    # IEEE 754's: NaN wins and -0 is below +0, so that the order of a fold never shows.
-    maximum, minimum = _binary("maximum"), _binary("minimum")
+    __add__ = __radd__ = _binary(Op.ADD)
+    __mul__ = __rmul__ = _binary(Op.MUL)
+    __sub__, __rsub__ = _binary(Op.SUB), _binary(Op.SUB, swap=True)
+    __truediv__, __rtruediv__ = _binary(Op.DIV), _binary(Op.DIV, swap=True)
+    fmod = _binary(Op.REM)
+    __and__, __or__, __xor__ = _binary(Op.AND), _binary(Op.OR), _binary(Op.XOR)
+    __lshift__, __rshift__ = _binary(Op.SHL), _binary(Op.SHR)
+    __lt__, __gt__ = _binary(Op.LT), _binary(Op.LT, swap=True)
+    __le__, __ge__ = _binary(Op.LE), _binary(Op.LE, swap=True)
+    equals, differs = _binary(Op.EQ), _binary(Op.NE)
+    at_least, at_most = _binary(Op.AT_LEAST), _binary(Op.AT_MOST)
+    maximum, minimum = _binary(Op.MAXIMUM), _binary(Op.MINIMUM)
 
     def __neg__(self) -> "Expr":
-        return Expr("neg", self.type, (self,)) if self.type.is_float else 0 - self
+        return Expr(Op.NEG, self.type, (self,)) if self.type.is_float else 0 - self
 
     def __abs__(self) -> "Expr":
         if self.type.is_float:
-            return Expr("abs", self.type, (self,))
+            return Expr(Op.ABS, self.type, (self,))
         return select(self < 0, -self, self) if self.type.signed else self
 
     def __invert__(self) -> "Expr":
@@ -68,22 +76,59 @@ class Expr:
         raise TypeError("an expression has no truth value while planning")
 
     def sqrt(self) -> "Expr":
-        return Expr("sqrt", self.type, (self,))
+        return Expr(Op.SQRT, self.type, (self,))
 
     def is_nan(self) -> "Expr":
         return self.differs(self)
 
     def convert(self, to: DType) -> "Expr":
-        """As a C cast does: integers wrap, and a float must lie in an integer target's range."""
-        return self if to is self.type else Expr("convert", to, (self,))
+        return self if to is self.type else Expr(Op.CONVERT, to, (self,))
 
     def bitcast(self, to: DType) -> "Expr":
         if to is self.type:
             return self
-        return self.args[0].bitcast(to) if self.op == "bitcast" else Expr("bitcast", to, (self,))
+        return self.args[0].bitcast(to) if self.op is Op.BITCAST else Expr(Op.BITCAST, to, (self,))
 
     def bits(self, signed: bool = False) -> "Expr":
         return self.bitcast(integer(8 * self.type.itemsize, signed))
+
+
+class Immediate(Expr):
+    """A LITERAL or an ARGUMENT."""
+
+    __slots__ = ("encoded",)
+
+    def __init__(self, op: Op, type: DType, encoded: int) -> None:
+        super().__init__(op, type)
+        self.encoded = encoded
+
+    @property
+    def detail(self) -> Hashable:
+        # Arguments that are equal by chance stay apart, or their values would shape the kernel.
+        return self.encoded if self.op is Op.LITERAL else self
+
+
+class Check(NamedTuple):
+    """The error that a kernel's failed check becomes. `message` may show `{value}`."""
+
+    code: str
+    field: str
+    message: str
+
+
+class Checked(Expr):
+    __slots__ = ("check",)
+
+    def __init__(self, args: Args, check: Check) -> None:
+        super().__init__(Op.CHECKED, args[0].type, args)
+        self.check = check
+
+    def with_args(self, args: Args) -> Expr:
+        return Checked(args, self.check)
+
+    @property
+    def detail(self) -> Hashable:
+        return self.check
 
 
 def encode(value: float, type: DType) -> int:
@@ -95,13 +140,18 @@ def encode(value: float, type: DType) -> int:
 
 def literal(value: float, type: DType) -> Expr:
     """A constant that is compiled in."""
-    return Expr("literal", type, value=encode(value, type))
+    return Immediate(Op.LITERAL, type, encode(value, type))
+
+
+def compiled_in(value: Expr) -> Expr:
+    """An argument as a literal, for values that LLVM can do much better with once it knows them."""
+    return Immediate(Op.LITERAL, value.type, value.encoded) if type(value) is Immediate else value
 
 
 def select(condition: Expr, chosen: Operand, otherwise: Operand) -> Expr:
     model = chosen if isinstance(chosen, Expr) else otherwise
     assert isinstance(model, Expr)
-    return Expr("select", model.type, (condition, model.like(chosen), model.like(otherwise)))
+    return Expr(Op.SELECT, model.type, (condition, model.like(chosen), model.like(otherwise)))
 
 
 def copysign(magnitude: Expr, sign: Expr) -> Expr:
@@ -109,44 +159,24 @@ def copysign(magnitude: Expr, sign: Expr) -> Expr:
     return (abs(magnitude).bits() | (sign.bits() & sign_bit)).bitcast(sign.type)
 
 
-def either(shortcut: str, portable: Expr, *inputs: Expr, detail: Any = None) -> Expr:
-    """`portable`, which a CPU that has the named shortcut may compute from `inputs` instead."""
-    return Expr("either", portable.type, (portable, *inputs), (shortcut, detail))
-
-
-class Check(NamedTuple):
-    """The error that a kernel's failed check becomes. `message` may show `{value}`."""
-
-    code: str
-    field: str
-    message: str
+def composite(op: Op, definition: Expr, *operands: Expr) -> Expr:
+    """`definition`, which a CPU with a shortcut for `op` computes from `operands` instead."""
+    assert op in COMPOSITES
+    return Expr(op, definition.type, (definition, *operands))
 
 
 def checked(value: Expr, valid: Expr, check: Check, shown: Operand = 0) -> Expr:
     """`value`, after stopping the kernel unless it is valid. `shown` is an int64 for the error."""
     shown = shown if isinstance(shown, Expr) else literal(shown, INT64)
-    return Expr("checked", value.type, (value, valid, shown), check)
+    return Checked((value, valid, shown), check)
 
 
 def placeholder(type: DType) -> Expr:
     """A value that is supplied later: an accumulator, or a stand-in for finding result types."""
-    return Expr("state", type)
+    return Expr(Op.STATE, type)
 
 
-def walk(roots: Iterable[Expr]) -> list[Expr]:
-    """Every node under `roots`, operands first."""
-    return ordered_after(roots, lambda node: node.args)
-
-
-def substituted(root: Expr, old: Expr, new: Expr) -> Expr:
-    copies = {old: new}
-    for node in walk([root]):
-        if node is not old:
-            copies[node] = Expr(node.op, node.type, tuple(copies[a] for a in node.args), node.value)
-    return copies[root]
-
-
-def ordered_after(roots: Iterable[Any], needs: Callable[[Any], Iterable[Any]]) -> list[Any]:
+def ordered_after(roots: Iterable[_Node], needs: Callable[[_Node], Iterable[_Node]]) -> list[_Node]:
     """A graph's nodes, each after those it needs. Iterative, because fused chains are deep."""
     order, seen = [], set()
     stack = [(root, False) for root in reversed(list(roots))]
@@ -161,11 +191,31 @@ def ordered_after(roots: Iterable[Any], needs: Callable[[Any], Iterable[Any]]) -
     return order
 
 
-_COSTS = dict.fromkeys(("literal", "argument", "state", "bitcast", "either", "result", "after"), 0)
-_COSTS |= {"div": 6, "sqrt": 8, "rem": 40, "maximum": 3, "minimum": 3}
+def walk(roots: Iterable[Expr]) -> list[Expr]:
+    """Every node under `roots`, operands first."""
+    return ordered_after(roots, lambda node: node.args)
+
+
+def rewritten(
+    roots: Iterable[Expr], rule: Callable[[Expr], Expr | None] = lambda node: None
+) -> dict[Expr, Expr]:
+    """What each node becomes when `rule` may replace it, and equal nodes are made one."""
+    copies: dict[Expr, Expr] = {}
+    known: dict[Hashable, Expr] = {}
+    for node in walk(roots):
+        copy = rule(node)
+        if copy is None:
+            args = tuple(copies[arg] for arg in node.args)
+            copy = node if args == node.args else node.with_args(args)
+        copies[node] = known.setdefault((copy.op, copy.type, copy.args, copy.detail), copy)
+    return copies
+
+
+def substituted(root: Expr, old: Expr, new: Expr) -> Expr:
+    return rewritten([root], {old: new}.get)[root]
 
 
 def cost(roots: Iterable[Expr]) -> int:
-    """Roughly how many vector instructions one evaluation takes."""
-    nodes = ordered_after(roots, lambda n: n.args[1:] if n.op == "either" else n.args)
-    return sum(_COSTS.get(node.op, 1) for node in nodes)
+    """Roughly how many vector instructions one evaluation takes, if every shortcut is taken."""
+    nodes = ordered_after(roots, lambda node: node.args[1:] if node.op in COMPOSITES else node.args)
+    return sum(node.op.cost for node in nodes)

@@ -1,7 +1,8 @@
 """One codec for every float type narrower than float32, in integer arithmetic."""
 
-from sima_kernels.ir.expr import Expr, either, select
-from sima_kernels.spec.dtypes import FLOAT16, FLOAT32, FLOAT64, INT32, UINT32, DType, integer
+from sima_kernels.ir.expr import Expr, composite, select
+from sima_kernels.ir.primitives import Op
+from sima_kernels.spec.dtypes import FLOAT16, FLOAT32, FLOAT64, INT32, INT64, UINT32, DType, integer
 
 _MANTISSA, _BIAS = FLOAT32.mantissa, FLOAT32.bias
 _INFINITY, _NAN, _MAGNITUDE = 0x7F800000, 0x7FC00000, 0x7FFFFFFF
@@ -28,7 +29,7 @@ def decode(value: Expr) -> Expr:
         special = normal | _INFINITY if type.specials == "ieee" else _NAN
         bits = select(magnitude > type.largest_code, special, bits)
     result = (bits | ((code << (32 - type.bits)) & ~_MAGNITUDE)).bitcast(FLOAT32)
-    return either("half", result, value) if type is FLOAT16 else result
+    return composite(Op.FROM_HALF, result, value) if type is FLOAT16 else result
 
 
 def encode(value: Expr, type: DType, *, saturate: bool = False) -> Expr:
@@ -50,7 +51,7 @@ def encode(value: Expr, type: DType, *, saturate: bool = False) -> Expr:
         else:
             code = select(value.is_nan(), sign_bit - 1, code) | sign
     result = code.convert(integer(8 * type.itemsize)).bitcast(type)
-    return either("half", result, value) if type is FLOAT16 and not saturate else result
+    return composite(Op.TO_HALF, result, value) if type is FLOAT16 and not saturate else result
 
 
 def _shift_to_even(bits: Expr, shift: int) -> Expr:
@@ -79,3 +80,18 @@ def round_to_odd(value: Expr) -> Expr:
     back = near.convert(FLOAT64)
     truncated = near.bits() - (abs(back) > abs(value)).convert(UINT32)
     return (truncated | back.differs(value).convert(UINT32)).bitcast(FLOAT32)
+
+
+def multiply_add(a: Expr, b: Expr | float, c: Expr | float) -> Expr:
+    """`a * b + c` in float32, rounded once."""
+    operands = a, a.like(b), a.like(c)
+    x, y, addend = (each.convert(FLOAT64) for each in operands)
+    product = x * y  # Exact, since float64 has over twice the bits.
+    total = product + addend
+    taken = total - product
+    lost = (product - (total - taken)) + (addend - taken)
+    # An inexact sum is rounded to odd, after which rounding to float32 gives the single rounding.
+    bits = total.bits(signed=True)
+    truncated = bits - ((lost < 0) ^ (total < 0)).convert(INT64)
+    odd = select(abs(lost) > 0, truncated | 1, bits).bitcast(FLOAT64)
+    return composite(Op.MULTIPLY_ADD, odd.convert(FLOAT32), *operands)

@@ -4,23 +4,20 @@ Address formulas divide and compare indices. Where the answer is not the same th
 the operation raises `Split`; `boxes` cuts or factors that loop and tries each part again.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from math import gcd
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from sima_kernels.caching import cached_property
-from sima_kernels.ir.expr import Expr, literal
+from sima_kernels.ir.access import Access, Addressed, Var
+from sima_kernels.ir.expr import Expr, Immediate, encode
+from sima_kernels.ir.primitives import Op
 from sima_kernels.spec.dtypes import INT64, UINT64
 
 Position: TypeAlias = "int | Affine"
 Index: TypeAlias = tuple[Position, ...]
 _Result = TypeVar("_Result")
-
-
-@dataclass(eq=False)
-class Loop:
-    extent: int
 
 
 @dataclass(frozen=True)
@@ -48,12 +45,23 @@ class _Quotient:
 class Split(Exception):
     """Asks for `loop` to be cut in two at `size`, or factored into rows of `size`."""
 
-    def __init__(self, loop: Loop, size: int, *, factor: bool = False) -> None:
+    def __init__(self, loop: Var, size: int, *, factor: bool = False) -> None:
         self.loop, self.size, self.factor = loop, size, factor
 
 
-class NeedsStaging(Exception):
-    """One pass cannot do this; it can once an operand has gone through the workspace."""
+class CannotFuse(Exception):
+    """One pass cannot do this, but it can once an operand has been stored in row-major order.
+
+    The message is the reason, which `explain` prints.
+    """
+
+
+class Resolved(NamedTuple):
+    """A position as an offset, a stride for each loop, and a scale for each run-time index."""
+
+    offset: int
+    strides: dict[Var, int]
+    scales: dict[Expr, int]
 
 
 class Affine:
@@ -61,7 +69,7 @@ class Affine:
 
     __slots__ = ("constant", "terms")
 
-    def __init__(self, constant: int, terms: dict[Loop | _Quotient | Expr, int]) -> None:
+    def __init__(self, constant: int, terms: dict[Var | _Quotient | Expr, int]) -> None:
         self.constant, self.terms = constant, terms
 
     def __eq__(self, other: object) -> bool:
@@ -111,10 +119,10 @@ class Affine:
 
     def __lt__(self, bound: int) -> Any:
         """A bool, or for a run-time index a position that is 0 or 1."""
-        offset, strides, run_time = resolve(self)
-        if run_time is not None:
+        offset, strides, scales = resolve(self)
+        if scales:
             return dynamic((to_expr(self) < bound).convert(INT64))
-        low, high = _range(offset, strides)
+        low, high = value_range(offset, strides)
         if low < bound <= high:
             raise _crossing(offset, strides, bound)
         return high < bound
@@ -134,44 +142,53 @@ def below(position: Position, bound: int) -> bool:
     """`position < bound`, for choosing between expressions."""
     answer = position < bound
     if not isinstance(answer, bool):
-        raise NeedsStaging
+        raise CannotFuse("a run-time index would have to choose between its parts")
     return answer
 
 
-def resolve(position: Position) -> tuple[int, dict[Loop, int], Expr | None]:
-    """An offset, a stride for each loop, and the part known only at run time."""
+def resolve(position: Position) -> Resolved:
+    """A position with its quotients worked out, which may ask for a split."""
     while isinstance(position, Affine):
         atom = next((atom for atom in position.terms if isinstance(atom, _Quotient)), None)
         if atom is None:
             break
         position = position + (atom.value - Affine(0, {atom: 1})) * position.terms[atom]
     if not isinstance(position, Affine):
-        return position, {}, None
-    strides = {atom: k for atom, k in position.terms.items() if isinstance(atom, Loop)}
-    values = [atom * _argument(k) for atom, k in position.terms.items() if isinstance(atom, Expr)]
-    return position.constant, strides, sum(values[1:], values[0]) if values else None
-
-
-def _argument(value: int) -> Expr:
-    return Expr("argument", INT64, value=literal(value, INT64).value)
+        return Resolved(position, {}, {})
+    strides = {atom: k for atom, k in position.terms.items() if isinstance(atom, Var)}
+    scales = {atom: k for atom, k in position.terms.items() if isinstance(atom, Expr)}
+    return Resolved(position.constant, strides, scales)
 
 
 def to_expr(position: Position) -> Expr:
     """A position as an int64 value."""
-    offset, strides, run_time = resolve(position)
-    affine = Expr("index", INT64, value=(offset, strides))
-    return affine if run_time is None else affine + run_time
+    offset, strides, scales = resolve(position)
+    total: Expr = Addressed(
+        Op.INDEX, INT64, Access(None, INT64, offset, frozenset(strides.items()))
+    )
+    for index, scale in scales.items():
+        total += index * Immediate(Op.ARGUMENT, INT64, encode(scale, INT64))
+    return total
 
 
-def _range(offset: int, strides: dict[Loop, int]) -> tuple[int, int]:
+def choose(position: Position, options: Sequence[Expr]) -> Expr:
+    """`options[position]`. The planner unrolls the loop, where `below` would cut it into boxes."""
+    offset, strides, scales = resolve(position)
+    if not strides and not scales:
+        return options[offset]
+    return Expr(Op.CHOOSE, options[0].type, (to_expr(position), *options))
+
+
+def value_range(offset: int, strides: Mapping[Var, int]) -> tuple[int, int]:
+    """The lowest and the highest value that an affine position takes."""
     ends = [stride * (loop.extent - 1) for loop, stride in strides.items()]
     return offset + sum(min(end, 0) for end in ends), offset + sum(max(end, 0) for end in ends)
 
 
-def _crossing(offset: int, strides: dict[Loop, int], bound: int) -> Split:
+def _crossing(offset: int, strides: dict[Var, int], bound: int) -> Split:
     """The first cut towards boxes that lie wholly on one side of `bound`."""
     loop = max(strides, key=lambda each: abs(strides[each]))
-    low, high = _range(offset, {each: k for each, k in strides.items() if each is not loop})
+    low, high = value_range(offset, {each: k for each, k in strides.items() if each != loop})
     step = strides[loop]
     clear = -((high - bound) // step) if step > 0 else (low - bound) // -step + 1
     return Split(loop, max(clear, 1))
@@ -179,19 +196,19 @@ def _crossing(offset: int, strides: dict[Loop, int], bound: int) -> Split:
 
 def _divide(quotient: _Quotient) -> Position:
     divisor = quotient.divisor
-    offset, strides, run_time = resolve(quotient.dividend)
-    if run_time is not None:
+    offset, strides, scales = resolve(quotient.dividend)
+    if scales:
         return dynamic((to_expr(quotient.dividend).bitcast(UINT64) / divisor).bitcast(INT64))
     rest = {loop: stride for loop, stride in strides.items() if stride % divisor}
-    low, high = _range(offset, rest)
+    low, high = value_range(offset, rest)
     if low // divisor == high // divisor:
         whole = {loop: stride // divisor for loop, stride in strides.items() if loop not in rest}
         return _affine(low // divisor, whole)
     loop = max(rest, key=lambda each: abs(rest[each]))
     step = rest[loop]
     period = divisor // gcd(divisor, step)
-    first_low, first_high = _range(
-        offset, {each: k for each, k in rest.items() if each is not loop}
+    first_low, first_high = value_range(
+        offset, {each: k for each, k in rest.items() if each != loop}
     )
     # Rows that start at a multiple of the divisor need no further cut.
     lead = first_low % divisor if step > 0 else (-1 - first_high) % divisor
@@ -203,46 +220,59 @@ def _divide(quotient: _Quotient) -> Position:
     raise _crossing(offset, rest, multiple * divisor)
 
 
-def _span(extent: int) -> tuple[list[Loop], Position]:
-    loop = Loop(extent)
+def substitute(index: Index, positions: Mapping[Var, Position]) -> Index:
+    """A box's index with other positions in place of some of its variables."""
+
+    def changed(position: Affine) -> Position:
+        moves = (
+            (new - Affine(0, {loop: 1})) * position.terms[loop]
+            for loop, new in positions.items()
+            if loop in position.terms
+        )
+        return sum(moves, position)
+
+    return tuple(changed(each) if isinstance(each, Affine) else each for each in index)
+
+
+def _loop(name: str, extent: int) -> tuple[list[Var], Position]:
+    """A loop and its position, or for one step no loop at all."""
+    loop = Var(name, extent)
     return ([loop], Affine(0, {loop: 1})) if extent > 1 else ([], 0)
 
 
-def _parts(loops: list[Loop], index: Index, split: Split) -> list[tuple[list[Loop], Index]]:
-    extent, size = split.loop.extent, split.size
+def _parts(loops: list[Var], index: Index, split: Split) -> list[tuple[list[Var], Index]]:
+    (name, extent), size = split.loop, split.size
     if split.factor:
-        (rows, row), (columns, column) = _span(extent // size), _span(size)
+        (rows, row), (columns, column) = _loop(f"{name}/", extent // size), _loop(f"{name}%", size)
         replacements = [(rows + columns, row * size + column)]
     else:
-        tail, position = _span(extent - size)
-        replacements = [_span(size), (tail, position + size)]
-    at, old = loops.index(split.loop), Affine(0, {split.loop: 1})
+        tail, position = _loop(f"{name}>", extent - size)
+        replacements = [_loop(f"{name}<", size), (tail, position + size)]
+    at = loops.index(split.loop)
     return [
-        (
-            [*loops[:at], *new_loops, *loops[at + 1 :]],
-            tuple(
-                each + (new - old) * each.terms.get(split.loop, 0)
-                if isinstance(each, Affine)
-                else each
-                for each in index
-            ),
-        )
+        ([*loops[:at], *new_loops, *loops[at + 1 :]], substitute(index, {split.loop: new}))
         for new_loops, new in replacements
     ]
 
 
 def boxes(
-    extents: Sequence[int], body: Callable[[Index], _Result], limit: int, *, ordered: bool = False
-) -> list[tuple[list[Loop], _Result]]:
+    name: str,
+    extents: Sequence[int],
+    body: Callable[[Index], _Result],
+    limit: int,
+    *,
+    ordered: bool = False,
+) -> list[tuple[list[Var], _Result]]:
     """`body` in each box of a grid, with the box's loops, outermost first.
 
+    Their variables are named after `name`, which must differ from that of any grid around this one.
     With `ordered`, running the boxes one after another visits the grid in row-major order.
     """
     if 0 in extents:
         return []
-    spans = [_span(extent) for extent in extents]
-    pending = [([loop for loops, _ in spans for loop in loops], tuple(at for _, at in spans))]
-    done: list[tuple[list[Loop], _Result]] = []
+    whole = [_loop(f"{name}{axis}", extent) for axis, extent in enumerate(extents)]
+    pending = [([loop for loops, _ in whole for loop in loops], tuple(at for _, at in whole))]
+    done: list[tuple[list[Var], _Result]] = []
     while pending:
         loops, index = pending.pop()
         try:
@@ -250,11 +280,11 @@ def boxes(
         except Split as split:
             if split.loop not in loops:
                 raise
-            if ordered and not split.factor and split.loop is not loops[0]:
-                raise NeedsStaging from None
+            if ordered and not split.factor and split.loop != loops[0]:
+                raise CannotFuse("cutting an inner loop would change a fold's order") from None
             pending += reversed(_parts(loops, index, split))
         if len(done) + len(pending) > limit:
-            raise NeedsStaging
+            raise CannotFuse(f"its addresses are affine only in over {limit} boxes")
     return done
 
 

@@ -45,7 +45,8 @@ def to_code(
     if type.bits > 16 or not small:
         scaled = scaled.convert(FLOAT64)
     base = scaled.like(anchor(scaled.type))
-    # The bound takes care of NaN, and keeps the sum positive, so that its bits are in order.
+    # The code is read from the bits of `anchor + value`, which rise with the value only while that
+    # sum is positive. The lower bound keeps it so, and turns NaN into the lowest code.
     total = anchored(scaled.at_least(-anchor(scaled.type) / 3), rounding)
     origin = base if zero_point_first else base - cast(zero_point, scaled.type)
     return cast(total.bits(signed=True) - origin.bits(signed=True), type)

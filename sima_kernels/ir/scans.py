@@ -6,16 +6,14 @@ from typing import NamedTuple
 from sima_kernels.ir.casts import argument, machine_type, widen
 from sima_kernels.ir.elementary import exp, log1p
 from sima_kernels.ir.expr import Expr, select
+from sima_kernels.ir.fold import State, Update
 from sima_kernels.ir.monoids import CumLogaddexp, CumMax, CumSum, Monoid
-from sima_kernels.ir.nest import Update
 from sima_kernels.spec.dtypes import DType
-
-State = tuple[Expr, ...]
 
 
 class Running(NamedTuple):
     start: State
-    step: Callable[[State, Expr], Update]
+    step: Callable[[State, Expr], Update[Expr]]
     result: Callable[[State], Expr]
 
 
@@ -34,7 +32,7 @@ def running_total(monoid: Monoid, type: DType, *, inclusive: bool) -> Running:
         """An exact scan runs on integers, which take one instruction to combine."""
         return _ranked(widen(value), monoid is CumMax) if type.is_float else widen(value)
 
-    def step(state: State, value: Expr) -> Update:
+    def step(state: State, value: Expr) -> Update[Expr]:
         term = held(value)
         return Update((monoid.combine(state[0], term),), term=term)
 
@@ -44,7 +42,7 @@ def running_total(monoid: Monoid, type: DType, *, inclusive: bool) -> Running:
     return Running((held(start),), step, result)
 
 
-def _add_power(state: State, value: Expr) -> Update:
+def _add_power(state: State, value: Expr) -> Update[Expr]:
     """The sum is `exp(peak) * (1 + rest)`, so that no step waits for an exp or a log."""
     (peak, rest), x = state, widen(value)
     ratio = exp(select(x.equals(peak), 0, -abs(x - peak)))

@@ -11,7 +11,7 @@ import numpy as np
 from sima_kernels.errors import invalid
 from sima_kernels.ir import elementary, rounding
 from sima_kernels.ir.casts import argument, cast, machine_type, widen
-from sima_kernels.ir.expr import Expr, Operand, copysign, literal, select
+from sima_kernels.ir.expr import Expr, Operand, compiled_in, copysign, literal, select
 from sima_kernels.spec.dtypes import BOOL, FLOAT16, FLOAT64, INT64, UINT64, DType, integer, lookup
 
 
@@ -235,13 +235,9 @@ def apply(name: str, *values: Operand) -> Expr:
             v if isinstance(v, Expr) else min(max(v, type.min), type.max) for v in values
         )
     operands = [widen(as_type(value, type)) for value in values]
-    if (
-        name in ("floor_divide", "remainder", "fmod")
-        and operands[1].op == "argument"
-        and type.is_integer
-    ):
+    if name in ("floor_divide", "remainder", "fmod") and type.is_integer:
         # Compiled in, a divisor becomes a multiplication that vectorises.
-        operands[1] = literal(operands[1].value, operands[1].type)
+        operands[1] = compiled_in(operands[1])
     result = None
     if name == "power" and not isinstance(values[1], Expr):
         result = _constant_power(operands[0], values[1])

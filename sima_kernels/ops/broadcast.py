@@ -5,7 +5,8 @@ from itertools import zip_longest
 from typing import Literal
 
 from sima_kernels.errors import invalid
-from sima_kernels.ir.nest import Nest, broadcast
+from sima_kernels.ir.nest import Nest
+from sima_kernels.ir.views import broadcast
 from sima_kernels.plan import UnaryPlan
 from sima_kernels.spec.fields import Shape
 from sima_kernels.spec.model import Model

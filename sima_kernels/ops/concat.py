@@ -8,7 +8,7 @@ from typing import Literal
 from sima_kernels.errors import invalid
 from sima_kernels.ir.expr import Expr
 from sima_kernels.ir.index import Index, below, replaced
-from sima_kernels.ir.nest import Nest, Read, Use
+from sima_kernels.ir.nest import Formula, Nest, Read, Use
 from sima_kernels.ir.ufuncs import as_type, promote
 from sima_kernels.plan import NaryPlan, resolve_axis
 from sima_kernels.spec.fields import Int
@@ -44,4 +44,4 @@ class Plan(NaryPlan):
             return as_type(reads[k](replaced(at, axis, at[axis] - start)), type)
 
         sources = tuple((part, Use.ONCE) for part in inputs)
-        return [Nest(replaced(first, axis, ends[-1]), type, sources, element)]
+        return [Formula(replaced(first, axis, ends[-1]), type, sources, element)]

@@ -7,7 +7,7 @@ from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 
 from sima_kernels.errors import invalid, translated
 from sima_kernels.ir.casts import argument
-from sima_kernels.ir.nest import Nest, constant
+from sima_kernels.ir.nest import Formula, Nest, constant
 from sima_kernels.plan import Plan as BasePlan
 from sima_kernels.spec.dtypes import lookup
 from sima_kernels.spec.fields import (
@@ -74,5 +74,5 @@ class Plan(BasePlan):
             raise invalid("params.values", f"has {values.size} values, but the shape is {shape}")
         if values.size == 1:
             value = argument(values.item(), type)
-            return [Nest(shape, type, element=lambda at: value)]
+            return [Formula(shape, type, element=lambda at: value)]
         return [constant(values.reshape(shape), type)]

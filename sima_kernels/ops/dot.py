@@ -8,10 +8,11 @@ from pydantic import BeforeValidator
 from sima_kernels.errors import invalid, translated
 from sima_kernels.ir.casts import argument, cast, machine_type
 from sima_kernels.ir.expr import Expr
+from sima_kernels.ir.fold import Update, fold
 from sima_kernels.ir.function import Function
 from sima_kernels.ir.index import Index
 from sima_kernels.ir.monoids import held_value
-from sima_kernels.ir.nest import Nest, Read, Update, Use, fold
+from sima_kernels.ir.nest import Formula, Nest, Read, Use
 from sima_kernels.ir.tracer import as_function
 from sima_kernels.ir.ufuncs import apply, promote
 from sima_kernels.ops.broadcast import common_shape
@@ -71,7 +72,7 @@ class Plan(NaryPlan):
                 item = (0 if n == 1 else i for i, n in zip(items[len(batch) - len(own) :], own))
                 return cast(cast(reads[k]((*item, *inner)), type, wrap=True), held)
 
-            def step(along: Index, state: tuple[Expr, ...]) -> Update:
+            def step(along: Index, state: tuple[Expr, ...]) -> Update[Expr]:
                 product = mul(operand(0, row + along), operand(1, along + column))
                 return Update(
                     (cast(add(state[0], cast(product, held, wrap=True)), held, wrap=True),)
@@ -79,6 +80,5 @@ class Plan(NaryPlan):
 
             return cast(fold(a.shape[-1:], [zero], step).results[0], type, wrap=True)
 
-        return [
-            Nest(batch + rows + columns, type, ((a, Use.MANY), (b, Use.MANY)), element, folds=True)
-        ]
+        sources = (a, Use.MANY), (b, Use.MANY)
+        return [Formula(batch + rows + columns, type, sources, element, steps=a.shape[-1])]

@@ -1,15 +1,16 @@
 """ONNX's DynamicQuantizeLinear: uint8 codes, with the scale and zero point that span the data."""
 
+from collections.abc import Callable
 from typing import Literal
 
 from sima_kernels.errors import invalid
 from sima_kernels.ir.casts import cast
-from sima_kernels.ir.chunks import in_stages
+from sima_kernels.ir.chunks import in_levels
 from sima_kernels.ir.expr import Expr, literal, select
-from sima_kernels.ir.index import Index, to_expr
-from sima_kernels.ir.nest import Nest, Read, Use, broadcast, mapped, view
+from sima_kernels.ir.nest import Nest, mapped
 from sima_kernels.ir.quantization import to_code
 from sima_kernels.ir.sums import combining
+from sima_kernels.ir.views import broadcast
 from sima_kernels.plan import UnaryPlan
 from sima_kernels.spec.dtypes import FLOAT32, UINT8
 from sima_kernels.spec.model import Model
@@ -30,20 +31,17 @@ class Plan(UnaryPlan):
             raise invalid("input.dtype", f"is {self.input.dtype}, but {self.op} reads floats")
         real = mapped(lambda x: cast(x, FLOAT32), *inputs)
 
-        def signed(at: Index, read: Read) -> Expr:
-            return read(at[1:]) * to_expr(1 - 2 * at[0]).convert(FLOAT32)
-
-        # The largest of x and of -x in one pass. Starting from 0 brings it into the range, and
-        # the clamp skips NaN as ONNX Runtime does.
-        both = Nest((2, *real.shape), FLOAT32, ((real, Use.ONCE),), signed, cost=1)
-        largest = combining(literal(0, FLOAT32), lambda top, x: x.at_least(top), any_order=True)
-        peaks = in_stages(both, range(1, len(both.shape)), lambda *stage: (FLOAT32, largest))
-        high, depth = (view(peaks, (), lambda at, k=k: (k,)) for k in (0, 1))  # type: ignore[misc]
+        def bound(clamp: Callable[[Expr, Expr], Expr]) -> Nest:
+            # Starting from 0 brings it into the range, and a clamp skips NaN as ONNX Runtime does.
+            folder = combining(literal(0, FLOAT32), lambda held, x: clamp(x, held), any_order=True)
+            axes = range(len(real.shape))
+            return in_levels(real, axes, lambda level: (FLOAT32, folder), may_repeat=True)
 
         def code(x: Expr, scale: Expr, zero_point: Expr) -> Expr:
             return to_code(x / scale, zero_point, UINT8, "nearest_even", zero_point_first=False)
 
-        scale = mapped(lambda a, b: select((a + b).equals(0), 1, (a + b) / 255), high, depth)
-        zero_point = mapped(lambda x, scale: code(x, scale, literal(0, UINT8)), depth, scale)
+        low, high = bound(Expr.at_most), bound(Expr.at_least)
+        scale = mapped(lambda a, b: select((b - a).equals(0), 1, (b - a) / 255), low, high)
+        zero_point = mapped(lambda x, scale: code(-x, scale, literal(0, UINT8)), low, scale)
         codes = mapped(code, real, broadcast(scale, real.shape), broadcast(zero_point, real.shape))
         return [codes, scale, zero_point]

@@ -4,8 +4,15 @@ from typing import Literal
 
 from sima_kernels.ir.expr import Expr
 from sima_kernels.ir.index import Index, dynamic, replaced
-from sima_kernels.ir.nest import Nest, Read, Use
-from sima_kernels.ops.indexing import Params, indexed_axis, position_of, require_inside, through
+from sima_kernels.ir.nest import Formula, Nest, Read, Use
+from sima_kernels.ops.indexing import (
+    INDEX_COST,
+    Params,
+    after_checking,
+    indexed_axis,
+    position_of,
+    require_inside,
+)
 from sima_kernels.plan import NaryPlan
 
 __all__ = ["Params", "Plan"]
@@ -23,8 +30,7 @@ class Plan(NaryPlan):
 
         def element(at: Index, read: Read, read_index: Read) -> Expr:
             position = position_of(read_index(at), source.shape[axis], self.op)
-            return through(position, read(replaced(at, axis, dynamic(position))))
+            return after_checking(position, read(replaced(at, axis, dynamic(position))))
 
-        # MANY keeps a fold that computes the index out of this kernel, whose lanes cannot index.
-        use = Use.MANY if index.elements > source.elements else Use.ONCE
-        return [Nest(index.shape, source.type, ((source, use), (index, Use.MANY)), element)]
+        sources = (source, Use.INDEXED), (index, Use.SAME)
+        return [Formula(index.shape, source.type, sources, element, cost=INDEX_COST)]

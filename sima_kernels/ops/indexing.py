@@ -1,13 +1,21 @@
 """What gather, scatter and take share: positions that are read from a tensor, and checked."""
 
+from math import prod
+
 from sima_kernels.errors import KernelError, invalid
 from sima_kernels.ir.casts import argument, cast
 from sima_kernels.ir.expr import Check, Expr, checked, select
-from sima_kernels.ir.nest import Nest
+from sima_kernels.ir.nest import Nest, Use
+from sima_kernels.ir.primitives import Op
 from sima_kernels.plan import resolve_axis
 from sima_kernels.spec.dtypes import INT64
 from sima_kernels.spec.fields import Int
 from sima_kernels.spec.model import Model
+
+# Reading an index, wrapping it and checking it, on 64-bit lanes.
+INDEX_COST = 8
+# Slices of fewer elements than this leave most of a vector's lanes to other indices.
+_SHORT_SLICE = 16
 
 
 class Params(Model):
@@ -23,6 +31,11 @@ def indexed_axis(params: Params, source: Nest, index: Nest) -> int:
             "index", "index", f"axis {axis} of {source.shape} is empty, so no index fits"
         )
     return axis
+
+
+def indexed_use(shape: tuple[int, ...], axis: int) -> Use:
+    """How a nest reads a source of which it takes whole slices at run-time positions on `axis`."""
+    return Use.INDEXED if prod(shape[axis + 1 :]) < _SHORT_SLICE else Use.MANY
 
 
 def require_inside(index: Nest, other: Nest, what: str, axis: int | None) -> None:
@@ -43,6 +56,6 @@ def position_of(value: Expr, extent: int, op: str, *, from_end: bool = False) ->
     return checked(index, index.bits() < bound.bits(), check, given)
 
 
-def through(position: Expr, value: Expr) -> Expr:
+def after_checking(position: Expr, value: Expr) -> Expr:
     """`value`, with `position` checked even if no address needs it, as on an axis of stride 0."""
-    return Expr("after", value.type, (value, position))
+    return Expr(Op.AFTER, value.type, (value, position))

@@ -4,7 +4,8 @@ from typing import Literal
 
 from sima_kernels.errors import translated
 from sima_kernels.ir.function import Function
-from sima_kernels.ir.nest import Nest, broadcast, mapped
+from sima_kernels.ir.nest import Nest, mapped
+from sima_kernels.ir.views import broadcast
 from sima_kernels.ops.broadcast import common_shape
 from sima_kernels.plan import NaryPlan
 from sima_kernels.spec.model import Model

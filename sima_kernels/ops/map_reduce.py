@@ -6,10 +6,11 @@ from typing import Annotated, Any, Literal
 from sima_kernels.errors import invalid, translated
 from sima_kernels.ir.casts import argument, cast
 from sima_kernels.ir.expr import Expr, placeholder
+from sima_kernels.ir.fold import Store, Update, fold
 from sima_kernels.ir.function import Function
 from sima_kernels.ir.index import Index, resolve
 from sima_kernels.ir.monoids import held_value
-from sima_kernels.ir.nest import Nest, Pass, Read, Store, Update, Use, Write, fold
+from sima_kernels.ir.nest import Formula, Nest, Procedure, Read, Statement, Use, Write
 from sima_kernels.limits import MAX_OPERANDS, MAX_TENSOR_BYTES, require_within
 from sima_kernels.ops.access_maps import MAX_LOOPS, AccessMap
 from sima_kernels.plan import NaryPlan
@@ -94,20 +95,22 @@ class Plan(NaryPlan):
             type = post(start, *samples[count:]).type
 
         def element(at: Index, *reads: Read) -> Expr:
-            def step(along: Index, state: tuple[Expr, ...]) -> Update:
+            def step(along: Index, state: tuple[Expr, ...]) -> Update[Expr]:
                 values = (read(each(at + along)) for read, each in zip(reads, params.maps))
                 return Update((cast(params.fold(state[0], *values), held, wrap=True),))
 
             folded = fold(params.loops[split:], [start], step)
             if params.sched:
-                strides = resolve(at[params.sched.vdim])[1] if params.sched.vdim < split else {}
+                strides = (
+                    resolve(at[params.sched.vdim]).strides if params.sched.vdim < split else {}
+                )
                 folded.lanes = min(strides, key=lambda loop: abs(strides[loop]), default=None)
                 folded.unroll = params.sched.unroll
             written = params.out_map(at) if params.out_map else at
             extras = (read(each(written)) for read, each in zip(reads[count:], params.post_maps))
             return post(folded.results[0], *extras)
 
-        def scattered(at: Index, write: Write, *reads: Read) -> list[Store]:
+        def scattered(at: Index, write: Write, *reads: Read) -> list[Store[Expr]]:
             assert params.out_map
             return [write(params.out_map(at), element(at, *reads))]
 
@@ -116,9 +119,10 @@ class Plan(NaryPlan):
             (operand, Use.MANY if each.repeats(grid, operand.shape) else Use.ONCE)
             for operand, each, grid in zip(inputs, params.maps + params.post_maps, grids)
         )
+        steps = prod(params.loops[split:])
         if params.out_map:
-            return [Nest(shape, type, sources, passes=(Pass(parallel, scattered),), folds=True)]
-        return [Nest(shape, type, sources, element, folds=True)]
+            return [Procedure(shape, type, sources, (Statement(parallel, scattered),), steps=steps)]
+        return [Formula(shape, type, sources, element, steps=steps)]
 
     def _output_shape(self, parallel: tuple[int, ...]) -> tuple[int, ...]:
         """What `out_map` spans, of which it must write every element exactly once."""

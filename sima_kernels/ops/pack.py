@@ -5,8 +5,10 @@ from typing import Literal
 
 from sima_kernels.errors import translated
 from sima_kernels.ir import storage
+from sima_kernels.ir.expr import Expr
+from sima_kernels.ir.fold import Store
 from sima_kernels.ir.index import Index
-from sima_kernels.ir.nest import Nest, Pass, Read, Store, Use, Write
+from sima_kernels.ir.nest import Nest, Procedure, Read, Statement, Use, Write
 from sima_kernels.plan import NaryPlan
 from sima_kernels.spec.dtypes import UINT8
 from sima_kernels.spec.fields import Positive
@@ -28,7 +30,7 @@ class Plan(NaryPlan):
 
     def lower(self, *inputs: Nest) -> list[Nest]:
         self.require_inputs()
-        passes, start = [], 0
+        statements, start = [], 0
         for k, spec in enumerate(self.inputs):
             with translated("inputs", k):
                 spec.require_writable()
@@ -38,15 +40,16 @@ class Plan(NaryPlan):
             gaps = spec.has_gaps
             first = 0 if gaps else used
             spare = Padding((size - first,), 1, lambda at: Place(at[0]))
-            passes += storage.zeroing([spare], start + first)
-            passes += [] if gaps else storage.padding(spec, start)
-            passes.append(Pass(spec.shape, partial(_store, k, spec, start), phase=int(gaps)))
+            statements += storage.zeroing([spare], start + first)
+            statements += [] if gaps else storage.padding(spec, start)
+            elements = partial(_store, k, spec, start)
+            statements.append(Statement(spec.shape, elements, order=1 if gaps else 0))
             start += size
         sources = tuple((part, Use.ONCE) for part in inputs)
-        return [Nest((start,), UINT8, sources, passes=tuple(passes), writes_raw=True)]
+        return [Procedure((start,), UINT8, sources, tuple(statements), writes_raw=True)]
 
 
 def _store(
     k: int, spec: TensorSpec, start: int, at: Index, write: Write, *reads: Read
-) -> list[Store]:
+) -> list[Store[Expr]]:
     return [write((0,), reads[k](at), storage.locate(spec, at, start))]

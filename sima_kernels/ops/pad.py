@@ -9,7 +9,7 @@ from sima_kernels.errors import invalid, translated
 from sima_kernels.ir.casts import argument
 from sima_kernels.ir.expr import Expr
 from sima_kernels.ir.index import Index, Position, below
-from sima_kernels.ir.nest import Nest, Read, Use
+from sima_kernels.ir.nest import Formula, Nest, Read, Use
 from sima_kernels.limits import MAX_RANK
 from sima_kernels.plan import UnaryPlan
 from sima_kernels.spec.fields import Count, Number, listing, one_of
@@ -69,4 +69,4 @@ class Plan(UnaryPlan):
             return read(tuple(inside))
 
         shape = tuple(before + n + after for n, (before, after) in zip(source.shape, widths))
-        return [Nest(shape, source.type, ((source, Use.MANY if edge else Use.ONCE),), element)]
+        return [Formula(shape, source.type, ((source, Use.MANY if edge else Use.ONCE),), element)]

@@ -9,8 +9,8 @@ from sima_kernels.errors import invalid
 from sima_kernels.ir import extremes, sums
 from sima_kernels.ir.casts import cast, machine_type
 from sima_kernels.ir.monoids import CumMax, CumMin, CumProd, CumSum
-from sima_kernels.ir.nest import Nest, mapped, view
-from sima_kernels.ops.transpose import transposed
+from sima_kernels.ir.nest import Nest, mapped
+from sima_kernels.ir.views import reshaped, transposed
 from sima_kernels.plan import UnaryPlan, resolve_axis
 from sima_kernels.spec.fields import Flag, Int, Ints, whole_number
 from sima_kernels.spec.model import Model
@@ -68,11 +68,10 @@ def reduced(op: str, source: Nest, axes: Sequence[int]) -> Nest:
     elif op == "sum":
         wide = sums.float_sum(source, axes)
     else:
-        wide = sums.in_order(source, axes, monoid, machine_type(source.type))
+        wide = sums.sequential(source, axes, monoid, machine_type(source.type))
     return mapped(lambda value: cast(value, monoid.result_type(source.type), wrap=True), wide)
 
 
 def with_axes(result: Nest, source: Nest, axes: Sequence[int]) -> Nest:
     """A reduction's result with its reduced axes back, each of extent 1."""
-    shape = [1 if axis in axes else extent for axis, extent in enumerate(source.shape)]
-    return view(result, shape, lambda at: tuple(i for axis, i in enumerate(at) if axis not in axes))
+    return reshaped(result, tuple(1 if k in axes else n for k, n in enumerate(source.shape)))

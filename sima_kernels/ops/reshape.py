@@ -4,14 +4,13 @@ from math import prod
 from typing import Literal
 
 from sima_kernels.errors import invalid
-from sima_kernels.ir.index import unravel
-from sima_kernels.ir.nest import Nest, view
+from sima_kernels.ir.nest import Nest
+from sima_kernels.ir.views import reshaped
 from sima_kernels.plan import UnaryPlan
 from sima_kernels.spec.fields import (
     Ints,
 )
 from sima_kernels.spec.model import Model
-from sima_kernels.spec.strides import dot, row_major
 
 
 class Params(Model):
@@ -36,9 +35,3 @@ class Plan(UnaryPlan):
             )
             raise invalid("params.shape", problem)
         return [reshaped(source, shape)]
-
-
-def reshaped(source: Nest, shape: tuple[int, ...]) -> Nest:
-    if shape == source.shape:
-        return source
-    return view(source, shape, lambda at: unravel(dot(at, row_major(shape)), source.shape))

@@ -5,9 +5,10 @@ from typing import Literal
 from sima_kernels.errors import invalid
 from sima_kernels.ir.casts import cast
 from sima_kernels.ir.expr import Expr
+from sima_kernels.ir.fold import Fold, Update, fold
 from sima_kernels.ir.index import Index
 from sima_kernels.ir.monoids import MONOIDS
-from sima_kernels.ir.nest import Fold, Nest, Pass, Read, Update, Use, Write, fold
+from sima_kernels.ir.nest import Nest, Procedure, Read, Statement, Use, Write
 from sima_kernels.ir.scans import running_total
 from sima_kernels.plan import UnaryPlan, resolve_axis
 from sima_kernels.spec.dtypes import lookup
@@ -43,7 +44,7 @@ class Plan(UnaryPlan):
         running = running_total(monoid, type, inclusive=params.inclusive)
 
         def line(kept: Index, write: Write, read: Read) -> list[Fold]:
-            def step(along: Index, state: tuple[Expr, ...]) -> Update:
+            def step(along: Index, state: tuple[Expr, ...]) -> Update[Expr]:
                 if params.reverse:
                     along = tuple(extent - 1 - index for extent, index in zip(extents, along))
                 at = (*kept[:first], *along, *kept[first:])
@@ -55,5 +56,5 @@ class Plan(UnaryPlan):
             return [fold(extents, running.start, step)]
 
         shape = (source.elements,) if params.axis is None else source.shape
-        passes = (Pass((*source.shape[:first], *source.shape[end:]), line),)
-        return [Nest(shape, type, ((source, Use.ONCE),), passes=passes, folds=True)]
+        lines = (Statement((*source.shape[:first], *source.shape[end:]), line),)
+        return [Procedure(shape, type, ((source, Use.ONCE),), lines, steps=1)]

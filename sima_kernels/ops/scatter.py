@@ -4,9 +4,16 @@ from typing import Literal
 
 from sima_kernels.errors import invalid
 from sima_kernels.ir.expr import Expr
+from sima_kernels.ir.fold import Fold, Store, Update, fold
 from sima_kernels.ir.index import Index, dynamic, replaced
-from sima_kernels.ir.nest import Fold, Nest, Pass, Read, Store, Update, Use, Write, fold
-from sima_kernels.ops.indexing import Params, indexed_axis, position_of, require_inside, through
+from sima_kernels.ir.nest import Nest, Procedure, Read, Statement, Use, Write
+from sima_kernels.ops.indexing import (
+    Params,
+    after_checking,
+    indexed_axis,
+    position_of,
+    require_inside,
+)
 from sima_kernels.plan import NaryPlan
 
 __all__ = ["Params", "Plan"]
@@ -27,20 +34,20 @@ class Plan(NaryPlan):
                 "inputs[2].dtype", f"the updates are {updates.type}, but x is {source.type}"
             )
 
-        def copy(at: Index, write: Write, read: Read, *others: Read) -> list[Store]:
+        def copy(at: Index, write: Write, read: Read, *others: Read) -> list[Store[Expr]]:
             return [write(at, read(at))]
 
         def update(line: Index, write: Write, _: Read, read_index: Read, read: Read) -> list[Fold]:
-            def step(along: Index, state: tuple[Expr, ...]) -> Update:
+            def step(along: Index, state: tuple[Expr, ...]) -> Update[Expr]:
                 at = replaced(line, axis, along[0])
                 position = position_of(read_index(at), source.shape[axis], self.op)
                 where = replaced(line, axis, dynamic(position))
-                return Update((), (write(where, through(position, read(at))),))
+                return Update((), (write(where, after_checking(position, read(at))),))
 
             return [fold([index.shape[axis]], (), step)]
 
-        passes = [Pass(source.shape, copy)]
+        statements = [Statement(source.shape, copy)]
         if index.elements:
-            passes.append(Pass(replaced(index.shape, axis, 1), update, phase=1))
+            statements.append(Statement(replaced(index.shape, axis, 1), update, order=1))
         sources = tuple((each, Use.ONCE) for each in inputs)
-        return [Nest(source.shape, source.type, sources, passes=tuple(passes), folds=True)]
+        return [Procedure(source.shape, source.type, sources, tuple(statements), steps=1)]

@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 from sima_kernels.errors import invalid
 from sima_kernels.ir.index import Index
-from sima_kernels.ir.nest import Nest, view
+from sima_kernels.ir.nest import Nest
+from sima_kernels.ir.views import view
 from sima_kernels.limits import MAX_RANK
 from sima_kernels.plan import UnaryPlan
 from sima_kernels.spec.fields import Int, Ints, listing

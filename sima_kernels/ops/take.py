@@ -5,8 +5,16 @@ from typing import Literal
 from sima_kernels.errors import invalid
 from sima_kernels.ir.expr import Expr
 from sima_kernels.ir.index import Index, dynamic, replaced
-from sima_kernels.ir.nest import Nest, Read, Use
-from sima_kernels.ops.indexing import Params, indexed_axis, position_of, through
+from sima_kernels.ir.nest import Formula, Known, Nest, Read, Use
+from sima_kernels.ir.storage import PositionTable
+from sima_kernels.ops.indexing import (
+    INDEX_COST,
+    Params,
+    after_checking,
+    indexed_axis,
+    indexed_use,
+    position_of,
+)
 from sima_kernels.plan import NaryPlan
 
 __all__ = ["Params", "Plan"]
@@ -24,12 +32,24 @@ class Plan(NaryPlan):
             raise invalid(
                 "inputs[1].shape", f"the index must be 1-D, got {index.shape}; see gather"
             )
-        extent = source.shape[axis]
+        extent, shape = source.shape[axis], replaced(source.shape, axis, index.elements)
+        slices = source, indexed_use(source.shape, axis)
+        if isinstance(index, Known) and _all_inside(index.values.tolist(), extent):
+            table = PositionTable(index.values.astype("int64") % extent)
+
+            def planned(at: Index, read: Read) -> Expr:
+                return read(replaced(at, axis, table[at[axis]]))
+
+            return [Formula(shape, source.type, (slices,), planned)]
 
         def element(at: Index, read: Read, read_index: Read) -> Expr:
             position = position_of(read_index((at[axis],)), extent, self.op, from_end=True)
-            return through(position, read(replaced(at, axis, dynamic(position))))
+            return after_checking(position, read(replaced(at, axis, dynamic(position))))
 
-        use = Use.MANY if index.elements > extent else Use.ONCE
-        shape = replaced(source.shape, axis, index.elements)
-        return [Nest(shape, source.type, ((source, use), (index, Use.MANY)), element)]
+        # The index is checked once for each slice, which only counts where slices are short.
+        cost = INDEX_COST if slices[1] is Use.INDEXED else 0
+        return [Formula(shape, source.type, (slices, (index, Use.MANY)), element, cost=cost)]
+
+
+def _all_inside(positions: list[int], extent: int) -> bool:
+    return bool(positions) and -extent <= min(positions) and max(positions) < extent

@@ -3,7 +3,8 @@
 from typing import Literal
 
 from sima_kernels.errors import invalid
-from sima_kernels.ir.nest import Nest, view
+from sima_kernels.ir.nest import Nest
+from sima_kernels.ir.views import transposed
 from sima_kernels.plan import UnaryPlan, resolve_axis
 from sima_kernels.spec.fields import Ints
 from sima_kernels.spec.model import Model
@@ -30,8 +31,3 @@ class Plan(UnaryPlan):
         if sorted(axes) != list(range(rank)):
             raise invalid("params.axes", f"{given} must name each of the {rank} axes once")
         return [transposed(source, axes)]
-
-
-def transposed(source: Nest, axes: list[int]) -> Nest:
-    shape = [source.shape[axis] for axis in axes]
-    return view(source, shape, lambda at: tuple(at[axes.index(axis)] for axis in range(len(axes))))

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from sima_kernels.errors import invalid, translated
-from sima_kernels.ir.nest import Nest, Use
+from sima_kernels.ir.nest import Formula, Nest, Use
 from sima_kernels.ir.storage import locate
 from sima_kernels.plan import UnaryPlan
 from sima_kernels.spec.model import Model
@@ -35,6 +35,6 @@ def reinterpreted(source: Nest, spec: TensorSpec) -> Nest:
         problem = f"{spec.summary()} takes {needed} bytes, but what it reads has {size}"
         raise invalid("", f"{problem}; give offset_bytes to read a part")
     origin = (0,) * len(source.shape)
-    return Nest(
+    return Formula(
         spec.shape, spec.type, ((source, Use.RAW),), lambda at, read: read(origin, locate(spec, at))
     )

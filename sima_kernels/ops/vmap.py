@@ -9,7 +9,8 @@ from pydantic import (
 )
 
 from sima_kernels.errors import invalid
-from sima_kernels.ir.nest import Nest, batched
+from sima_kernels.ir.batching import batched
+from sima_kernels.ir.nest import Nest
 from sima_kernels.limits import MAX_OPERANDS
 from sima_kernels.plan import NaryPlan
 from sima_kernels.plan import Plan as BasePlan

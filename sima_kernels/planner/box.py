@@ -1,121 +1,166 @@
-"""A box: loops in which every operand's address is affine, and what happens at each point."""
+"""A box: loops in which every operand's address is affine, and the body that they run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import prod
 
 from sima_kernels.caching import cached_property
-from sima_kernels.ir.expr import Expr, walk
-from sima_kernels.ir.index import Loop
-from sima_kernels.ir.nest import Access, Fold, Store
+from sima_kernels.ir.access import Access, Addressed, Var
+from sima_kernels.ir.expr import Expr, cost, walk
+from sima_kernels.ir.nest import Effect
+from sima_kernels.ir.primitives import Op
+from sima_kernels.planner.body import Body, make_body
 from sima_kernels.spec.strides import Dim, merged, reach
 
 
 @dataclass
 class Box:
-    """`dims` are the parallel loops in the output's order and `reduced` each segment's loops, all
-    innermost first. Operand 0 is an output."""
+    """Each list of loops has the innermost first. The operands begin with the destinations."""
 
-    operands: list[Access]
-    numbers: dict[Expr | Access, int]
+    body: Body[Expr]
+    operands: list[Addressed]
     offsets: list[int]
+    # The parallel loops, in the order in which the first destination lies in memory.
     dims: list[Dim]
-    reduced: list[list[Dim]]
-    stores: list[Store]
-    fold: Fold | None
-    roots: list[Expr]
-    # Strides of the loop that a user's Sched asks to vectorise.
-    preferred_lanes: tuple[int, ...] | None = None
+    # The loops of each segment, or None without a fold.
+    reduced: list[list[Dim]] | None
+    # The loops from band to band, around all the others.
+    bands: list[Dim]
+    is_padding: bool = False
+    # A user's Sched: the strides of the loop to vectorise, and how many reduced loops to expand.
+    asked_lanes: tuple[int, ...] | None = None
+    asked_unroll: int | None = None
+
+    @property
+    def folds(self) -> bool:
+        return self.reduced is not None
 
     @property
     def points(self) -> int:
+        """In one band, as are `steps` and `bytes_of`."""
         return prod(dim.extent for dim in self.dims)
 
     @property
     def steps(self) -> int:
         """How many times the fold steps at each point, or 1."""
-        return sum(prod(dim.extent for dim in dims) for dims in self.reduced) or 1
+        return sum(prod(dim.extent for dim in dims) for dims in self.reduced or ()) or 1
 
-    def unit(self, operand: int) -> int:
+    @property
+    def band_count(self) -> int:
+        return prod(dim.extent for dim in self.bands)
+
+    @cached_property
+    def cost(self) -> int:
+        """Roughly the vector instructions of one step."""
+        return cost(self.body.work()) // max(len(self.body.updates), 1)
+
+    @cached_property
+    def numbers(self) -> dict[Expr, int]:
+        return {node: number for number, node in enumerate(self.operands)}
+
+    def access(self, operand: int) -> Access:
+        return self.operands[operand].access
+
+    @property
+    def packed(self) -> list[int]:
+        return [k for k, node in enumerate(self.operands) if node.access.packed]
+
+    @property
+    def in_memory(self) -> list[int]:
+        return [k for k, node in enumerate(self.operands) if node.access.buffer is not None]
+
+    def pitch(self, operand: int) -> int:
         """The stride at which an operand's elements are adjacent."""
-        access = self.operands[operand]
+        access = self.access(operand)
         if access.packed:
             return access.type.bits
         return access.type.itemsize if access.plane == 1 else 1
 
-    def is_unit(self, dim: Dim, operand: int) -> bool:
-        return abs(dim.strides[operand]) == self.unit(operand)
+    def is_adjacent(self, dim: Dim, operand: int) -> bool:
+        return abs(dim.strides[operand]) == self.pitch(operand)
 
-    def in_memory(self) -> list[int]:
-        return [k for k, access in enumerate(self.operands) if access.buffer is not None]
+    def operands_under(self, roots: Iterable[Expr]) -> set[int]:
+        """The operands whose strides say along which loops these expressions change."""
+        # A fold's result changes wherever the first destination does.
+        nodes = (node for node in walk(roots) if node.op is Op.STATE or node in self.numbers)
+        return {self.numbers.get(node, 0) for node in nodes}
 
-    def traffic(self, operand: int) -> float:
-        """The bytes of an operand that the box touches."""
-        access = self.operands[operand]
-        visits = [prod(dim.extent for dim in dims if dim.strides[operand]) for dims in self.reduced]
-        cells = prod(dim.extent for dim in self.dims if dim.strides[operand]) * max([1, *visits])
-        return cells * (access.type.bits / 8 if access.packed else access.type.itemsize)
+    @cached_property
+    def _index_operands(self) -> list[set[int]]:
+        return [self.operands_under(node.args) for node in self.operands]
+
+    @property
+    def is_indexed(self) -> bool:
+        """Whether any address has a run-time index."""
+        return any(node.args for node in self.operands)
+
+    def index_changes(self, dim: Dim, operands: Iterable[int] | None = None) -> bool:
+        """Whether a run-time index of these operands, or of any, changes along a loop."""
+        chosen = range(len(self.operands)) if operands is None else operands
+        return any(dim.strides[each] for k in chosen for each in self._index_operands[k])
+
+    @cached_property
+    def choices(self) -> set[int]:
+        """The INDEX operands that pick among the options of a CHOOSE."""
+        picks = (node.args[0] for node in walk(self.body.work()) if node.op is Op.CHOOSE)
+        return {self.numbers[index] for index in picks if index in self.numbers}
+
+    @cached_property
+    def _bytes(self) -> list[float]:
+        def visits(dims: Sequence[Dim], k: int) -> int:
+            return prod(d.extent for d in dims if d.strides[k] or self.index_changes(d, [k]))
+
+        return [
+            visits(self.dims, k)
+            * max([1, *(visits(dims, k) for dims in self.reduced or ())])
+            * (node.access.type.bits / 8 if node.access.packed else node.access.type.itemsize)
+            for k, node in enumerate(self.operands)
+        ]
+
+    def bytes_of(self, operand: int) -> float:
+        """The bytes that the box reads or writes through an operand."""
+        return self._bytes[operand]
+
+    def in_scratch(self, operand: int) -> bool:
+        buffer = self.access(operand).buffer
+        return buffer is not None and buffer.is_scratch
 
     @cached_property
     def bytes_moved(self) -> int:
-        return round(sum(map(self.traffic, self.in_memory())))
+        """In all bands. Scratch does not count, since it stays in the nearest caches."""
+        moved = (self.bytes_of(k) for k in self.in_memory if not self.in_scratch(k))
+        return round(sum(moved)) * self.band_count
 
     def written_range(self) -> tuple[int, int]:
-        """The offsets that the first output spans."""
+        """The offsets that the first destination spans."""
         extents, strides = [dim.extent for dim in self.dims], [dim.strides[0] for dim in self.dims]
-        low, high = reach(extents, strides, self.unit(0))
+        low, high = reach(extents, strides, self.pitch(0))
         return self.offsets[0] + low, self.offsets[0] + high
 
-    def indirect(self) -> set[int]:
-        """The operands from which run-time offsets are computed."""
-        offsets = [
-            each.run_time_offset for each in self.operands if each.run_time_offset is not None
-        ]
-        return {self.numbers[node] for node in walk(offsets) if node in self.numbers}
 
-    def has_run_time_offsets(self) -> bool:
-        return any(access.run_time_offset is not None for access in self.operands)
+def make_box(
+    loops: Sequence[Var],
+    effects: Sequence[Effect],
+    bands: Sequence[Var] = (),
+    *,
+    is_padding: bool = False,
+) -> Box:
+    body, fold = make_body(effects)
+    nodes = [store.destination for store in body.all_stores()] + walk(body.work())
+    operands = list(dict.fromkeys(node for node in nodes if isinstance(node, Addressed)))
+    strides = [dict(node.access.strides) for node in operands]
 
-
-def _needs(stores: Sequence[Store]) -> list[Expr]:
-    offsets = [store.access.run_time_offset for store in stores]
-    return [store.value for store in stores] + [each for each in offsets if each is not None]
-
-
-def make_box(loops: Sequence[Loop], effects: Sequence[Store | Fold]) -> Box:
-    stores = [effect for effect in effects if isinstance(effect, Store)]
-    roots = _needs(stores)
-    folds = [effect for effect in effects if isinstance(effect, Fold)]
-    folds += [node.value[0] for node in walk(roots) if node.op == "result"]
-    fold = folds[0] if folds else None
-    assert all(each is fold for each in folds)
-    segments = fold.segments if fold else []
-    written = stores + [store for _, update in segments for store in update.stores]
-    if fold:
-        roots += fold.start
-        roots += [root for _, step in segments for root in (*step.state, *_needs(step.stores))]
-        roots += [step.position for _, step in segments if step.position is not None]
-
-    accesses: dict[Expr | Access, Access] = {store.access: store.access for store in written}
-    for node in walk(roots):
-        if node.op == "load":
-            accesses[node] = node.value
-        elif node.op == "index":
-            offset, strides = node.value
-            accesses[node] = Access(None, node.type, offset, strides, 1, False, None)
-    operands = list(accesses.values())
-
-    def dim(loop: Loop) -> Dim:
-        return Dim(loop.extent, tuple(access.strides.get(loop, 0) for access in operands))
+    def dim(loop: Var) -> Dim:
+        return Dim(loop.extent, tuple(each.get(loop, 0) for each in strides))
 
     return Box(
+        body,
         operands,
-        {key: number for number, key in enumerate(accesses)},
-        [access.offset for access in operands],
+        [node.access.offset for node in operands],
         merged(sorted(map(dim, loops), key=lambda each: abs(each.strides[0]))),
-        [merged(map(dim, reversed(segment.loops))) for segment in segments],
-        stores,
-        fold,
-        roots,
+        None if fold is None else [merged(map(dim, reversed(s.loops))) for s in fold.segments],
+        [dim(loop) for loop in reversed(bands)],
+        is_padding,
         dim(fold.lanes).strides if fold and fold.lanes else None,
+        fold.unroll if fold else None,
     )

@@ -1,83 +1,94 @@
-"""A box's expressions as a list of instructions, with their arguments and tables."""
+"""A box's expressions as a list of instructions, with the constants and tables that they use."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-import numpy as np
-
-from sima_kernels.ir.evaluate import byte_sources, tabulate
-from sima_kernels.ir.expr import Check, Expr, cost, walk
-from sima_kernels.ir.nest import Store
+from sima_kernels.ir.access import Addressed, Buffer
+from sima_kernels.ir.expr import Check, Checked, Expr, Immediate, encode, ordered_after
+from sima_kernels.ir.primitives import Op
+from sima_kernels.planner.body import Body
 from sima_kernels.planner.box import Box
-from sima_kernels.planner.kernel import (
-    Instruction,
-    Output,
-    table_cost,
-)
+from sima_kernels.planner.kernel import Instruction, Windows
 from sima_kernels.spec.arrays import Array
-from sima_kernels.spec.dtypes import BOOL
+from sima_kernels.spec.dtypes import INT64
+from sima_kernels.spec.strides import Dim
 
-TABLE_MIN_ELEMENTS = 4096
+# An index that counts elements or pixels is scaled by a constant, which addressing does for free.
+MAX_COMPILED_SCALE = 16
+
+
+class Table(NamedTuple):
+    """An operand that the planner adds. It moves along the loops in `strides`, by trip."""
+
+    buffer: Buffer
+    strides: dict[Dim, int]
+
+
+class Replacement(NamedTuple):
+    """The instruction wanted for a node. With `scales`, its operands are indices."""
+
+    op: Op
+    args: tuple[Expr, ...]
+    immediate: int
+    scales: tuple[int, ...] | None = None
+
+
+class Tables:
+    """The tables of one box. They are numbered after its own operands."""
+
+    def __init__(self, box: Box) -> None:
+        self.all: list[Table] = []
+        self.windows: list[Windows] = []
+        self._first = len(box.operands)
+        self._known: dict[object, int] = {}
+
+    def add(self, values: Array, along: Sequence[Dim] = ()) -> int:
+        """The operand for an array whose leading axes go with these loops."""
+        key = values.shape, values.tobytes(), tuple(along)
+        if key not in self._known:
+            values = values.copy(order="C")
+            buffer = Buffer(values.nbytes, constant=values)
+            self._known[key] = self._first + len(self.all)
+            self.all.append(Table(buffer, dict(zip(along, values.strides))))
+        return self._known[key]
 
 
 class Code:
-    """`others` are expressions that the schedule needs besides the box's own."""
-
-    def __init__(self, box: Box, others: Sequence[Expr]) -> None:
-        self.box = box
+    def __init__(self, box: Box, body: Body[Expr], replaced: Mapping[Expr, Replacement]) -> None:
         self.instructions: list[Instruction] = []
-        self.tables: list[Array] = []
         # Numbers, and checks, which the program numbers.
-        self.arguments: list[int | Check] = []
+        self.constants: list[int | Check] = []
+        self._box = box
         self._numbers: dict[Expr, int] = {}
-        nodes = walk([*box.roots, *others])
-        looked_up = self._worth_a_table(nodes)
-        for node in nodes:
-            self._define(node, node.op, node.args, self._value(node))
-            if node in looked_up:
-                detail = (len(box.operands) + len(self.tables), cost([node]))
-                results = tabulate(node, looked_up[node]).view(np.uint8).reshape(256, -1)
-                self.tables.append(np.append(results, results.T))
-                self._define(node, "either", (node, looked_up[node]), ("table", detail))
+        for node in ordered_after(body.nodes(), lambda node: replaced.get(node, node).args):
+            op, args, immediate, scales = replaced.get(node) or self._unchanged(node)
+            operands = [self._numbers[arg] for arg in args]
+            if scales:
+                operands = [*map(self._scaled, operands, scales)]
+            self._numbers[node] = self._add(Instruction(op, node.type, tuple(operands), immediate))
+        self.body = body.map(self._numbers.__getitem__)
 
-    def numbers(self, nodes: Iterable[Expr]) -> tuple[int, ...]:
-        return tuple(self._numbers[node] for node in nodes)
+    def _unchanged(self, node: Expr) -> Replacement:
+        if isinstance(node, Addressed):
+            return Replacement(node.op, node.args, self._box.numbers[node], node.access.scales)
+        immediate = 0
+        if isinstance(node, Immediate):
+            immediate = node.encoded if node.op is Op.LITERAL else self._constant(node.encoded)
+        elif isinstance(node, Checked):
+            immediate = self._constant(node.check)
+        return Replacement(node.op, node.args, immediate)
 
-    def outputs(self, stores: Sequence[Store]) -> tuple[Output, ...]:
-        return tuple(
-            Output(
-                self.box.numbers[access],
-                self._numbers[value],
-                self.optional(access.run_time_offset),
-            )
-            for access, value in stores
-        )
+    def _add(self, instruction: Instruction) -> int:
+        self.instructions.append(instruction)
+        return len(self.instructions) - 1
 
-    def optional(self, node: Expr | None) -> int | None:
-        return None if node is None else self._numbers[node]
+    def _constant(self, value: int | Check) -> int:
+        self.constants.append(value)
+        return len(self.constants) - 1
 
-    def _define(self, node: Expr, op: str, args: Sequence[Expr], value: Any) -> None:
-        self.instructions.append(Instruction(op, node.type, self.numbers(args), value))
-        self._numbers[node] = len(self.instructions) - 1
-
-    def _value(self, node: Expr) -> Any:
-        if node.op in ("argument", "checked"):
-            self.arguments.append(node.value)
-            return len(self.arguments) - 1
-        if node.op == "result":
-            return node.value[1]
-        return self.box.numbers.get(node, node.value)
-
-    def _worth_a_table(self, nodes: Sequence[Expr]) -> dict[Expr, Expr]:
-        """The longest chains on one loaded byte. The generator decides if a lookup is faster."""
-        if self.box.points * self.box.steps < TABLE_MIN_ELEMENTS or self.box.has_run_time_offsets():
-            return {}
-        sources = byte_sources(self.box.roots)
-        ends = [arg for node in nodes if node not in sources for arg in node.args]
-        return {
-            node: sources[node]
-            for node in (*self.box.roots, *ends)
-            if node in sources
-            and node.type is not BOOL
-            and cost([node]) >= table_cost(node.type.itemsize)
-        }
+    def _scaled(self, index: int, scale: int) -> int:
+        if abs(scale) <= MAX_COMPILED_SCALE:
+            factor = Instruction(Op.LITERAL, INT64, (), encode(scale, INT64))
+        else:
+            factor = Instruction(Op.ARGUMENT, INT64, (), self._constant(scale))
+        return self._add(Instruction(Op.MUL, INT64, (index, self._add(factor))))

@@ -1,49 +1,76 @@
-"""A program in words: loops, vector axes, threads and bytes moved."""
+"""A program in words: loops, vector axes, threads, what is stored and why, and bytes moved."""
 
+from collections.abc import Iterable
 from typing import Any
 
+from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.job import Job
+from sima_kernels.planner.lowering import Intermediate
 from sima_kernels.planner.program import Program
+from sima_kernels.planner.schedule import Loop, Style, dim_of
 
 
 def describe(program: Program, threads: int) -> dict[str, Any]:
-    stages = [
-        {"threads": stage.threads, "boxes": [_describe_job(job) for job in jobs]}
-        for stage, jobs in zip(program.stages(threads), program.jobs)
-    ]
+    shared = program.shared_among(threads)
     return {
-        "bytes_moved": sum(job.box.bytes_moved for jobs in program.jobs for job in jobs),
+        "machine": program.machine.name,
+        "bytes_moved": sum(job.box.bytes_moved for job in program.jobs),
         "workspace_bytes": program.workspace_bytes,
-        "kernels": len({job.kernel for jobs in program.jobs for job in jobs}),
-        "threads": max((stage["threads"] for stage in stages), default=1),  # type: ignore[type-var]
-        "passes": stages,
+        "scratch_bytes": program.scratch_bytes,
+        "kernels": len({job.kernel for job in program.jobs}),
+        "threads": max((each.threads for each in shared), default=1),
+        "passes": [
+            {
+                "threads": divided.threads,
+                "stores": [*map(_describe_intermediate, each.intermediates)],
+                "boxes": [*map(_describe_job, each.jobs)],
+            }
+            for divided, each in zip(shared, program.passes)
+        ],
     }
+
+
+def _describe_intermediate(stored: Intermediate) -> dict[str, str]:
+    return {
+        "tensor": f"{stored.nest.type} {stored.nest.shape}",
+        "place": "scratch, a band at a time" if stored.in_scratch else "the workspace",
+        "reason": stored.reason,
+    }
+
+
+def _steps(loops: Iterable[Loop[int]]) -> list[list[int]]:
+    return [[loop.step, dim_of(loop).extent] for loop in loops][::-1]
 
 
 def _describe_job(job: Job) -> dict[str, Any]:
-    schedule = job.schedule
-    in_register = [
-        run.unrolled[0] for sweep in schedule.sweeps for run in sweep.runs if run.in_register
-    ]
+    box, schedule = job.box, job.schedule
+    vector = _steps(schedule.lanes)
+    if schedule.style is Style.COPY:
+        vector = [[extent, extent] for _, extent in vector]
+    elif schedule.accumulators:
+        runs = (run for segment in schedule.segments for run in segment.runs if run.inside)
+        vector = _steps(next(runs).inside)
+    code = job.code.instructions
+    lanes = [dim_of(loop) for loop in schedule.lanes]
+    loads = [each.immediate for each in code if each.op is Op.LOAD]
+    results = len(box.body.stores)
     notes = {
+        schedule.style.value: schedule.style not in (Style.MAP, Style.ACROSS),
+        f"has {results} results": results > 1,
         "transposes in registers": schedule.transposes,
-        "keeps a row of accumulators": schedule.keeps_row,
-        "scans in registers": in_register and not schedule.merges,
-        "copies or fills whole runs": schedule.in_bulk,
-        "merges lanes": schedule.merges,
-        "zeroes padding": schedule.zeros_after,
-        "has a 256-entry table": job.tables,
-        "stores around the cache": job.kernel.operands[0].traffic == "streamed",
+        "zeroes padding": schedule.zeros,
+        "has a 256-entry table": any(each.op is Op.LOOKUP for each in code),
+        "shuffles planned windows": job.tables.windows,
+        "loads lane by lane": any(box.index_changes(dim, loads) for dim in lanes),
+        **{operand.hint.value: operand.hint.value for operand in job.kernel.operands},
     }
     return {
-        "loops": [dim.extent for dim in reversed(job.box.dims)],
-        "reduced": [[dim.extent for dim in reversed(dims)] for dims in job.box.reduced],
-        "vector": [
-            [span.dim.extent if schedule.in_bulk else span.count, span.dim.extent]
-            for span in reversed(in_register[:1] or schedule.lanes)
-        ],
-        "unrolled": [[span.count, span.dim.extent] for span in reversed(schedule.unrolled)],
-        "bytes_moved": job.box.bytes_moved,
+        "bands": box.band_count,
+        "loops": [dim.extent for dim in reversed(box.dims)],
+        "reduced": [[dim.extent for dim in reversed(dims)] for dims in box.reduced or ()],
+        "vector": vector,
+        "unrolled": _steps(schedule.unrolled),
+        "bytes_moved": box.bytes_moved,
         "notes": [note for note, applies in notes.items() if applies],
     }
 
@@ -51,21 +78,29 @@ def _describe_job(job: Job) -> dict[str, Any]:
 def narrate(description: dict[str, Any]) -> list[str]:
     """The lines that `explain` prints for a description."""
     lines = []
-    for number, stage in enumerate(description["passes"], 1):
-        lines.append(f"pass {number}: threads {stage['threads']}")
-        for box in stage["boxes"]:
-            parts = [f"loops {_product(box['loops'])}"]
-            if box["reduced"]:
-                parts.append(f"folding {' + '.join(map(_product, box['reduced']))}")
-            for kind in ("vector", "unrolled"):
-                if box[kind]:
-                    parts.append(f"{kind} axis {_product(f'{n} of {all}' for n, all in box[kind])}")
-            if not box["vector"]:
-                parts.append("scalar, no vector axis")
-            lines.append(f"  {'; '.join(parts + box['notes'])}")
-    totals = "bytes moved {bytes_moved:,}; workspace {workspace_bytes:,} bytes; kernels {kernels}"
-    return [*lines, totals.format(**description)]
+    for number, each in enumerate(description["passes"], 1):
+        lines.append(f"pass {number}: threads {each['threads']}")
+        stored = "  stores {tensor} in {place}: {reason}"
+        lines += [stored.format(**intermediate) for intermediate in each["stores"]]
+        lines += [f"  {'; '.join(_narrate_box(box))}" for box in each["boxes"]]
+    totals = "bytes moved {bytes_moved:,}; workspace {workspace_bytes:,} bytes"
+    if description["scratch_bytes"]:
+        totals += "; scratch {scratch_bytes:,} bytes a thread"
+    return [*lines, (totals + "; kernels {kernels}").format(**description)]
 
 
-def _product(factors: Any) -> str:
+def _narrate_box(box: dict[str, Any]) -> list[str]:
+    parts = [f"{box['bands']} bands"] if box["bands"] > 1 else []
+    parts.append(f"loops {_product(box['loops'])}")
+    if box["reduced"]:
+        parts.append(f"folding {' + '.join(map(_product, box['reduced']))}")
+    for kind in ("vector", "unrolled"):
+        if box[kind]:
+            parts.append(f"{kind} axis {_product(f'{n} of {all}' for n, all in box[kind])}")
+    if not box["vector"]:
+        parts.append("scalar, no vector axis")
+    return parts + box["notes"]  # type: ignore[no-any-return]
+
+
+def _product(factors: Iterable[object]) -> str:
     return " x ".join(map(str, factors)) or "1"

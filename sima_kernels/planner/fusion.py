@@ -1,72 +1,219 @@
 """Which nests are stored, and which are computed inside their consumers."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from sima_kernels.ir.nest import Nest, Use, in_order
+from sima_kernels.ir.expr import ordered_after
+from sima_kernels.ir.nest import Formula, Nest, Procedure, Use, sources_first
+from sima_kernels.ir.views import squeezed
 
-# Work that is cheaper to repeat than to store and load again: about one dequantization.
-CHEAP = 8
+# Costs count vector instructions for each element. Storing a value and its trip through the cache:
+STORE_COST = 4
+# Loading lane by lane, as `take` does along the last axis.
+GATHER_COST = 16
+# A map has this much time to spare while it waits for memory: about one dequantization.
+SPARE_COST = 6
+# What one more kernel call costs, in the same units times elements.
+CALL_COST = 4000
+# These bound a kernel's size, and the depth of the Python calls that build it.
 MAX_PATHS = 16
-# Bounds a kernel's size, and the depth of the Python calls that build it.
 MAX_DEPTH = 48
 MAX_COST = 1500
+
+
+@dataclass(eq=False)
+class Stored:
+    """Nests that one set of loops computes and stores, and why they are not fused.
+
+    There are several where folds share a pass over their source, as a max and an argmax do.
+    """
+
+    nests: list[Nest]
+    reason: str
+    # The grid of the fold that its loops run, or that fold's nest if no other can join it.
+    fold: Hashable = None
 
 
 class _Path(NamedTuple):
     """One way in which a stored nest comes to read another."""
 
-    rereads: bool = False
-    under_fold: bool = False
+    reads: float
+    # What one load costs down here, which is more below a run-time index.
+    load_cost: int = 1
+    in_fold: bool = False
     depth: int = 0
     cost: int = 0
-    repeated_cost: int = 0
 
 
-def stored_nests(outputs: Sequence[Nest]) -> list[Nest]:
-    """The nests that need memory, each after those it reads."""
-    order = in_order(outputs)
-    stored = set(outputs)
-    with_fold: set[Nest] = set()
-    # Keyed by the stored nest and the moves on the way: equal keys read equal indices.
-    paths: dict[Nest, dict[tuple[Nest, object], _Path]] = defaultdict(dict)
-    for nest in reversed(order):
-        own = paths.pop(nest, {})
-        repeats = len(own) > 1 or any(path.rereads for path in own.values())
-        if nest in stored or not _may_fuse(nest, own, repeats, with_fold):
-            stored.add(nest)
-            own, repeats = {(nest, None): _Path()}, False
-        for (root, route), path in own.items():
-            if nest.folds:
-                with_fold.add(root)
-            for position, (source, use) in enumerate(nest.sources):
-                if use is Use.RAW:
-                    stored.add(source)
-                onward = _Path(
-                    path.rereads or use is Use.MANY,
-                    path.under_fold or nest.folds,
-                    path.depth + 1,
-                    path.cost + nest.cost,
-                    path.repeated_cost + nest.cost * repeats,
-                )
-                key = (root, route if use is Use.SAME else (route, nest, position))
-                paths[source][key] = _Path(*map(max, onward, paths[source].get(key, onward)))  # type: ignore[arg-type]
-    return [nest for nest in order if nest in stored]
+class _Route(NamedTuple):
+    """A stored nest, and the moves on the way from it. Equal routes read equal indices."""
+
+    root: Nest
+    moves: Hashable = None
 
 
-def _may_fuse(
-    nest: Nest, paths: dict[tuple[Nest, object], _Path], repeats: bool, with_fold: set[Nest]
-) -> bool:
-    if nest.element is None or len(paths) > MAX_PATHS:
-        return False
-    if any(path.depth >= MAX_DEPTH or path.cost >= MAX_COST for path in paths.values()):
-        return False
-    if nest.folds:  # A kernel has at most one fold.
-        return not repeats and not any(root in with_fold for root, _ in paths)
-    if not repeats or not nest.cost:
+class _Work(NamedTuple):
+    """What one element takes if every map that it reads is fused into it."""
+
+    operations: int
+    loads: int
+
+
+def _fold_of(nest: Nest) -> Hashable:
+    """Equal for the folds that can share their loops."""
+    return nest if nest.grid is None else (nest.grid, nest.sources)
+
+
+class _Fusion:
+    """Decides from the outputs backwards, so that every reader of a nest is known by its turn."""
+
+    def __init__(self, outputs: Sequence[Nest]) -> None:
+        self.order = sources_first(outputs)
+        self.stored = {nest: Stored([nest], "it is an output") for nest in outputs}
+        self.paths: dict[Nest, dict[_Route, _Path]] = defaultdict(dict)
+        self.siblings: dict[Hashable, list[Nest]] = defaultdict(list)
+        self.work: dict[Nest, _Work] = {}
+        for nest in self.order:
+            self.siblings[_fold_of(nest)].append(nest)
+            self.work[nest] = self._work(nest)
+        together = [siblings[0] for siblings in self.siblings.values()]
+        for first in reversed(together):
+            self._decide(self.siblings[_fold_of(first)])
+
+    def _work(self, nest: Nest) -> _Work:
+        if not isinstance(nest, Formula) or nest.steps is not None:
+            return _Work(0, 1)
+        operations, loads = nest.cost, 0
+        for source, use in nest.sources:
+            below = self.work[source]
+            # A part of a concatenation takes only its share of the elements.
+            share = min(source.elements / max(nest.elements, 1), 1) if use is Use.ONCE else 1
+            operations += round(share * below.operations)
+            if use is Use.INDEXED:
+                operations += (GATHER_COST - 1) * below.loads
+            loads += round(share * below.loads) if source.elements > 1 else 0
+        return _Work(min(operations, MAX_COST), min(loads, MAX_PATHS))
+
+    def _decide(self, siblings: list[Nest]) -> None:
+        for nest in siblings:
+            if nest not in self.stored and (reason := self._why_stored(nest)):
+                self.stored[nest] = Stored([nest], reason)
+        if len(siblings) > 1:
+            self._share_a_pass(siblings)
+        for nest in siblings:
+            paths = self.paths.pop(nest, {})
+            if nest in self.stored:
+                paths = {_Route(nest): _Path(nest.elements)}
+            for route, path in paths.items():
+                self._pass_on(nest, route, path)
+
+    def _why_stored(self, nest: Nest) -> str | None:
+        paths = self.paths[nest]
+        if isinstance(nest, Procedure):
+            return "it is written piece by piece, as a scan, a scatter or a pack is"
+        if not isinstance(nest, Formula):
+            return "it is given"
+        too_deep = any(path.depth >= MAX_DEPTH or path.cost >= MAX_COST for path in paths.values())
+        if len(paths) > MAX_PATHS or too_deep:
+            return "one kernel would be too large"
+        if nest.steps is None:
+            return self._why_not_repeated(nest, paths.values())
+        (route, path), *others = paths.items()
+        if others or path.reads > nest.elements or path.load_cost > 1:
+            return "it is a fold whose results are read more than once, or by index"
+        if self.stored[route.root].fold is not None:
+            return "its reader already has a fold"
+        return None
+
+    def _why_not_repeated(self, nest: Nest, paths: Iterable[_Path]) -> str | None:
+        only_moves = not nest.cost and len(nest.sources) == 1
+        # A single value is computed outside the loops, and a view leaves the choice to its source.
+        if nest.elements <= 1 or (only_moves and nest.sources[0][0].elements <= nest.elements):
+            return None
+        operations, loads = self.work[nest]
+        extra = reads = 0.0
+        for path in paths:
+            each = operations + max(loads - 1, 0) * path.load_cost
+            extra += path.reads * max(each - (0 if path.in_fold else SPARE_COST), 0)
+            reads += path.reads
+        if extra <= nest.elements * (operations + loads + STORE_COST) + CALL_COST:
+            return None
+        if reads <= nest.elements:
+            return f"a run-time index would load each of its {loads} sources lane by lane"
+        return f"fusing would compute each element {reads / nest.elements:,.3g} times"
+
+    def _share_a_pass(self, folds: list[Nest]) -> None:
+        """Store together the nests that these folds are fused into, or else the folds."""
+        roots = [root for root in map(self._only_root, folds) if root]
+        if len(roots) < len(folds) or not self._tie(roots):
+            for nest in folds:
+                self.stored.setdefault(nest, Stored([nest], "it shares a pass with another fold"))
+            self._tie(folds)
+
+    def _only_root(self, nest: Nest) -> Nest | None:
+        """The stored nest that computes a fold at its own index, if there is one."""
+        if nest in self.stored:
+            return nest
+        (route,) = self.paths[nest]
+        return route.root if route.moves is None and isinstance(route.root, Formula) else None
+
+    def _tie(self, nests: Sequence[Nest]) -> bool:
+        """Store these together, unless their shapes differ or one of them needs another."""
+        groups = list(dict.fromkeys(self.stored[nest] for nest in nests))
+        members = [nest for group in groups for nest in group.nests]
+
+        def needs(nest: Nest) -> list[Nest]:
+            tied = self.stored[nest].nests if nest in self.stored else [nest]
+            return [source for each in tied for source, _ in each.sources]
+
+        needed = ordered_after([source for nest in members for source in needs(nest)], needs)
+        if len({squeezed(nest.shape) for nest in members}) > 1 or set(needed) & set(members):
+            return False
+        groups[0].nests = members
+        self.stored |= dict.fromkeys(members, groups[0])
         return True
-    return all(
-        path.repeated_cost + nest.cost <= CHEAP and not (path.rereads and path.under_fold)
-        for path in paths.values()
+
+    def _pass_on(self, nest: Nest, route: _Route, path: _Path) -> None:
+        folds = nest.steps is not None
+        if folds:
+            self.stored[route.root].fold = _fold_of(nest)
+            # The folds of one group read each element of their source together.
+            route = route._replace(root=self.stored[route.root].nests[0])
+        for position, (source, use) in enumerate(nest.sources):
+            if use is Use.RAW:
+                self.stored.setdefault(source, Stored([source], "a view reads its bytes"))
+            reads = path.reads * max(nest.steps or 1, 1)
+            if use in (Use.SAME, Use.ONCE):
+                reads = min(reads, path.reads * source.elements / max(nest.elements, 1))
+            onward = _Path(
+                reads,
+                GATHER_COST if use is Use.INDEXED else path.load_cost,
+                path.in_fold or folds,
+                path.depth + 1,
+                path.cost + nest.cost,
+            )
+            moves = route.moves if use is Use.SAME else (route.moves, _fold_of(nest), position)
+            key = _Route(route.root, moves)
+            other = self.paths[source].get(key, onward)
+            self.paths[source][key] = _Path._make(map(max, onward, other))
+
+
+def fuse(outputs: Sequence[Nest]) -> list[Stored]:
+    """What needs memory, each after those it reads. Inputs and constants are among them."""
+    stored = _Fusion(outputs).stored
+    return ordered_after(
+        [stored[nest] for nest in outputs], lambda each: stored_sources(each, stored)
     )
+
+
+def stored_sources(reader: Stored, stored: dict[Nest, Stored]) -> list[Stored]:
+    """The stored nests that the loops of another read."""
+
+    def fused_sources(nest: Nest) -> list[Nest]:
+        return [] if nest in stored else [source for source, _ in nest.sources]
+
+    direct = [source for nest in reader.nests for source, _ in nest.sources]
+    reached = ordered_after(direct, fused_sources)
+    return list(dict.fromkeys(stored[nest] for nest in reached if nest in stored))

@@ -1,165 +1,172 @@
-"""A scheduled box as a kernel, and the run-time numbers that make it do this box."""
+"""A scheduled box as a kernel, and the arguments that make that kernel do this box."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
+from math import prod
+from typing import NamedTuple
 
 from sima_kernels.caching import cached_property
+from sima_kernels.ir.access import Buffer
 from sima_kernels.ir.expr import Check
-from sima_kernels.planner import tuning
-from sima_kernels.planner.code import Code
-from sima_kernels.planner.kernel import (
-    INNER_LOOPS,
-    Axis,
-    Kernel,
-    Operand,
-    Pace,
-    Record,
-    Stretch,
-)
-from sima_kernels.planner.schedule import Schedule, Span
-from sima_kernels.spec.arrays import Array
+from sima_kernels.planner import costs
+from sima_kernels.planner.arguments import Arguments, Number
+from sima_kernels.planner.box import Box
+from sima_kernels.planner.code import Code, Tables
+from sima_kernels.planner.kernel import INNER_LOOPS, Kernel, Operand, Strips
+from sima_kernels.planner.lookups import lookups
+from sima_kernels.planner.machine import Machine
+from sima_kernels.planner.schedule import Loop, Run, Schedule, SegmentLoops, Style, dim_of, stepping
+from sima_kernels.planner.windows import permutes
 from sima_kernels.spec.dtypes import UINT8
 from sima_kernels.spec.strides import Dim
 
-# Strides up to this are compiled in, which lets neighbouring rows share a load or a store.
+# Strides up to this are compiled into a panel, so that neighbouring rows can share a load.
 NEAR_BYTES = 256
 
 
-@dataclass(eq=False)
-class Buffer:
-    """Memory that kernels address: `offset` bytes into the base numbered `base`."""
+class Call(NamedTuple):
+    """A job as the executor sees it."""
 
-    size: int = 0
-    base: int = -1
-    offset: int = 0
-    constant: Array | None = None
+    kernel: Kernel
+    arguments: list[int]
+    tasks: int
 
 
 class Job:
-    def __init__(self, schedule: Schedule) -> None:
-        self.schedule, self.box = schedule, schedule.box
-        fold = self.box.fold
-        merging = (*fold.other, *fold.merged) if fold and schedule.merges else ()
-        self.code = Code(self.box, (*fold.state, *merging) if fold else ())
-        self.tables = [Buffer(constant=table) for table in self.code.tables]
-        self.nanoseconds = tuning.nanoseconds(schedule)
+    def __init__(self, box: Box, schedule: Schedule[int], machine: Machine) -> None:
+        self.box, self.schedule, self.machine = box, schedule, machine
+        self.tables = Tables(box)
+        replaced = lookups(box, machine, min(self.lanes, machine.register_bytes), self.tables)
+        if schedule.style in (Style.MAP, Style.ACROSS, Style.ROW) and box.is_indexed:
+            replaced = permutes(box, schedule, machine, self.tables, replaced)
+        merges = schedule.style is Style.ALONG
+        self.code = Code(
+            box, box.body if merges else box.body._replace(other=(), merged=()), replaced
+        )
+        self.nanoseconds = costs.nanoseconds(box, schedule, machine)
 
     @property
-    def buffers(self) -> list[Buffer | None]:
-        return [access.buffer for access in self.box.operands] + self.tables
+    def lanes(self) -> int:
+        return costs.lanes(self.schedule)
 
-    def _strides(self, dim: Dim) -> tuple[int, ...]:
-        return dim.strides + (0,) * len(self.tables)
-
-    def _axis(self, span: Span, *, compiled_in: bool = True) -> Axis:
-        def known(operand: int, stride: int) -> int | None:
-            access = self.box.operands[operand]
-            whole = access.packed or access.buffer is None or stride % self.box.unit(operand) == 0
-            near = abs(stride) <= NEAR_BYTES * (8 if access.packed else 1)
-            if access.buffer is None:
-                near = abs(stride) <= 1
-            return stride if compiled_in and whole and near else None
-
-        strides = tuple(known(*each) for each in enumerate(span.dim.strides))
-        return Axis(span.count, strides + (0,) * len(self.tables))
-
-    @cached_property
-    def _loops(self) -> list[Span]:
-        loops = self.schedule.loops
-        idle = Span(Dim(1, (0,) * len(self.box.operands)), 1)
-        return loops + [idle] * (INNER_LOOPS - len(loops))
+    @property
+    def buffers(self) -> list[Buffer]:
+        own = (node.access.buffer for node in self.box.operands)
+        return [*filter(None, own), *(table.buffer for table in self.tables.all)]
 
     @cached_property
     def kernel(self) -> Kernel:
-        schedule, box, fold = self.schedule, self.box, self.box.fold
-        code, merging = self.code, fold if schedule.merges else None
-        stretches = tuple(
-            Stretch(
-                code.numbers(update.state),
-                code.outputs(update.stores),
-                code.optional(update.term),
-                tuple(
-                    Pace(
-                        self._axis(run.loop, compiled_in=run.loop.count > 1),
-                        tuple(map(self._axis, run.unrolled)),
-                        run.in_register,
-                        run.skipped,
-                    )
-                    for run in sweep.runs
-                ),
-                tuple(self._axis(Span(dim, 1), compiled_in=False) for dim in sweep.loops),
-            )
-            for (_, update), sweep in zip(fold.segments if fold else (), schedule.sweeps)
-        )
-        zeros_after = None
-        if schedule.zeros_after:
-            run, count = schedule.zeros_after
-            zeros_after = (run and [span.dim for span in schedule.panel].index(run), count)
-        operands = [
-            Operand(
-                each.type,
-                each.buffer is not None,
-                each.packed,
-                each.plane,
-                tuning.traffic(schedule, k),
-            )
-            for k, each in enumerate(box.operands)
-        ]
-        return Kernel(
-            tuple(code.instructions),
-            (*operands, *[Operand(UINT8, True, False, 1)] * len(self.tables)),
-            len(code.arguments),
-            tuple(map(self._axis, schedule.lanes)),
-            tuple(map(self._axis, schedule.unrolled)),
-            tuple(
-                self._axis(span, compiled_in=span in schedule.panel)
-                for span in self._loops[:INNER_LOOPS]
+        """It depends neither on the threads nor on where the buffers lie."""
+        return self.call(1, 1, lambda check: 0).kernel
+
+    def call(self, threads: int, tasks: int, number_of: Callable[[Check], int]) -> Call:
+        """The job in about `tasks` tasks for each band."""
+        box, schedule, binder = self.box, self.schedule, _Binder(self)
+        add = binder.arguments.add
+        idle = stepping(Dim(1, (0,) * len(box.operands)), 1)
+        loops = [*schedule.loops, *[idle] * (INNER_LOOPS - len(schedule.loops))]
+        inner = loops[:INNER_LOOPS]
+        outer = loops[INNER_LOOPS:] + [stepping(dim, 1) for dim in box.bands]
+        lengths = costs.strip_lengths(schedule, loops, self.machine, threads, tasks)
+        counts = [-(-loop.trips // length) for loop, length in zip(inner, lengths)]
+        operands = binder.operands()
+        kernel = Kernel(
+            machine=self.machine,
+            code=tuple(self.code.instructions),
+            body=self.code.body,
+            constants=tuple(
+                add(number_of(value) if isinstance(value, Check) else value)
+                for value in self.code.constants
             ),
-            code.outputs(box.stores),
-            code.numbers(fold.start if fold else ()),
-            code.numbers(fold.state if fold else ()),
-            schedule.merges,
-            code.numbers(merging.other if merging else ()),
-            code.numbers(merging.merged if merging else ()),
-            stretches,
-            schedule.keeps_row,
-            schedule.in_bulk,
-            zeros_after,
+            operands=operands,
+            windows=tuple(self.tables.windows),
+            schedule=binder.schedule(replace(schedule, loops=tuple(inner))),
+            strips=tuple(Strips(add(length), add(count)) for length, count in zip(lengths, counts)),
+            outer_loops=binder.arguments.add_rows(
+                1 + len(operands), [(loop.trips, *binder.strides(loop)) for loop in outer]
+            ),
+        )
+        return Call(kernel, binder.arguments.values, prod(counts + [loop.trips for loop in outer]))
+
+
+class _Binder:
+    """Decides which of a job's numbers are compiled in, and passes the others as arguments."""
+
+    def __init__(self, job: Job) -> None:
+        self.job, self.box, self.arguments = job, job.box, Arguments()
+        whole = [dim_of(loop) for loop in job.schedule.unrolled if loop.trips == 1]
+        others = [dim for dim in self.box.dims + self.box.bands if dim not in whole]
+        others += [dim for dims in self.box.reduced or () for dim in dims]
+        # A choice that changes only along unrolled loops is made while compiling.
+        self.settled = {k for k in self.box.choices if not any(dim.strides[k] for dim in others)}
+
+    def operands(self) -> tuple[Operand, ...]:
+        job, add, found = self.job, self.arguments.add, []
+        for k, node in enumerate(self.box.operands):
+            buffer, offset = node.access.buffer, self.box.offsets[k]
+            if buffer is None:
+                found.append(Operand(node.type, None, offset if k in self.settled else add(offset)))
+                continue
+            base = None if buffer.is_scratch else add(buffer.base or 0)
+            start = add(offset + buffer.offset * (8 if node.access.packed else 1))
+            hint = costs.hint(self.box, job.schedule, job.machine, k)
+            found.append(
+                Operand(node.access.type, base, start, node.access.packed, node.access.plane, hint)
+            )
+        for buffer, _ in job.tables.all:
+            found.append(Operand(UINT8, add(buffer.base or 0), add(buffer.offset), by_trip=True))
+        return tuple(found)
+
+    def strides(self, loop: Loop[int]) -> tuple[int, ...]:
+        dim = dim_of(loop)
+        return loop.strides + tuple(table.strides.get(dim, 0) for table in self.job.tables.all)
+
+    def _is_compiled_in(self, operand: int, stride: int) -> bool:
+        """Whether a stride within the panel is."""
+        access = self.box.access(operand)
+        if access.buffer is None:
+            return abs(stride) <= 1
+        if access.packed:
+            return abs(stride) <= 8 * NEAR_BYTES
+        return abs(stride) <= NEAR_BYTES and stride % self.box.pitch(operand) == 0
+
+    def _strides(self, loop: Loop[int], *, in_panel: bool) -> tuple[Number, ...]:
+        def is_fixed(k: int, stride: int) -> bool:
+            if k >= len(self.box.operands):  # Most tables never move.
+                return not self.job.tables.all[k - len(self.box.operands)].strides
+            return k in self.settled or (in_panel and self._is_compiled_in(k, stride))
+
+        return tuple(
+            stride if is_fixed(k, stride) else self.arguments.add(stride)
+            for k, stride in enumerate(self.strides(loop))
         )
 
-    def words(
-        self, threads: int, rounds: int, check_number: Callable[[Check], int]
-    ) -> tuple[list[int], int]:
-        """The kernel's `words`, and how many units they divide the job into: about `rounds`."""
-        words: list[int] = []
-        offsets = self.box.offsets + [0] * len(self.tables)
-        for buffer, offset, operand in zip(self.buffers, offsets, self.kernel.operands):
-            start = buffer.offset * (8 if operand.packed else 1) if buffer else 0
-            words += [buffer.base if buffer else 0, start + offset]
-        for value in self.code.arguments:
-            bits = check_number(value) if isinstance(value, Check) else value
-            words.append(bits - (bits >> 63 << 64))
+    def _one_step(self, loops: tuple[Loop[int], ...]) -> tuple[Loop[Number], ...]:
+        """Loops of a panel, as the panel sees them."""
+        return tuple(Loop(loop.step, self._strides(loop, in_panel=True), 1, 0, 0) for loop in loops)
 
-        def record(dim: Dim, trips: int = 1, strip: int = 1, bound: int = 0) -> int:
-            strips = -(-trips // strip)
-            words.extend((*Record(trips, strip, strips, bound), *self._strides(dim)))
-            return strips
+    def _counted(self, loop: Loop[int]) -> Loop[Number]:
+        add = self.arguments.add
+        strides = self._strides(loop, in_panel=loop.step > 1 or loop in self.job.schedule.panel)
+        return Loop(loop.step, strides, add(loop.trips), add(loop.first), add(loop.last))
 
-        for span in self.schedule.panel:
-            record(span.dim)
-        units = 1
-        for span, strip in zip(
-            self._loops, tuning.strips(self.schedule, self._loops, threads, rounds)
-        ):
-            units *= record(span.dim, span.trips, strip, span.dim.extent - span.count)
-        for sweep in self.schedule.sweeps:
-            for dim in sweep.loops:
-                record(dim, dim.extent)
-            for run in sweep.runs:
-                record(run.loop.dim, run.trips, bound=run.first)
-                for span in run.unrolled:
-                    record(span.dim)
-        words.append(len(self._loops) - INNER_LOOPS)
-        for span in self._loops[INNER_LOOPS:]:
-            units *= record(span.dim, span.trips)
-        return words, units
+    def schedule(self, given: Schedule[int]) -> Schedule[Number]:
+        segments = tuple(
+            SegmentLoops(
+                tuple(
+                    Run(self._counted(r.loop), self._one_step(r.inside), r.skipped) for r in runs
+                ),
+                tuple(map(self._counted, outer)),
+            )
+            for runs, outer in given.segments
+        )
+        return Schedule(
+            given.style,
+            self._one_step(given.lanes),
+            self._one_step(given.unrolled),
+            tuple(map(self._counted, given.loops)),
+            segments,
+            given.accumulators,
+            given.transposes,
+            given.zeros,
+        )

@@ -1,120 +1,96 @@
 """What the generator is asked for: plain data, whose text is the kernel's cache key.
 
-A kernel is `i64 kernel(bases, words, first, end)`. It runs units `first` to `end` of a job and
-returns 0, or `value << 16 | check` when a check fails. `words` holds, in order:
-
-- for each operand, its buffer's number in `bases` and its offset;
-- the arguments;
-- a record for each of `Kernel.axes()`;
-- the number of outer loops, and a record for each.
-
-A record is the fields of `Record`, then one stride for each operand.
+A kernel is `i64 kernel(bases, arguments, first, end, scratch)`. `bases` are the addresses of the
+program's buffers, and `scratch` is memory of the calling thread's own. It runs the tasks from
+`first` to before `end`, and returns 0, or `value << CHECK_BITS | check` when a check fails.
 """
 
-from typing import Any, Literal, NamedTuple
+from enum import Enum
+from typing import NamedTuple
 
+from sima_kernels.ir.primitives import Op
+from sima_kernels.planner.arguments import Number, Rows, Slot
+from sima_kernels.planner.body import Body
+from sima_kernels.planner.machine import Machine
+from sima_kernels.planner.schedule import Schedule
 from sima_kernels.spec.dtypes import DType
 
+# Every kernel has this many parallel loops of its own. Further ones come from a table.
 INNER_LOOPS = 3
-# Lanes of accumulators that a kernel with `keeps_row` holds on its stack.
+# Lanes of accumulators that a kernel of the style ROW holds on its stack.
 ROW_LANES = 2048
 CHECK_BITS = 16
 
-# What to do about data that outgrows the caches.
-Traffic = Literal["cached", "prefetched", "streamed"]
-
-
-class Record(NamedTuple):
-    """A loop of `trips` steps in `strips` pieces. `bound` is its last position if it is
-    parallel, and its first if it is reduced."""
-
-    trips: int
-    strip: int
-    strips: int
-    bound: int
-
 
 class Instruction(NamedTuple):
-    op: str
+    """A primitive whose operands are earlier instructions.
+
+    `immediate` holds a LITERAL's bits, or numbers one of the kernel's `constants` (ARGUMENT and
+    CHECKED), `windows` (PERMUTE) or `operands`. The operands of a LOAD are offsets in bytes.
+    """
+
+    op: Op
     type: DType
-    args: tuple[int, ...]
-    value: Any
+    args: tuple[int, ...] = ()
+    immediate: int = 0
+
+
+class Hint(Enum):
+    """What to do about data that outgrows the caches."""
+
+    NONE = ""
+    PREFETCH = "prefetches"
+    STREAM = "stores around the cache"
+
+    def __repr__(self) -> str:
+        return self.name
 
 
 class Operand(NamedTuple):
-    """Offsets and strides count bits if `packed`. One that is not `in_memory` is an index."""
+    """Offsets and strides count bits if `packed`. One with no `base` is scratch or an INDEX."""
 
     type: DType
-    in_memory: bool
-    packed: bool
-    plane: int
-    traffic: Traffic = "cached"
+    base: Slot | None
+    offset: Number
+    packed: bool = False
+    plane: int = 1
+    hint: Hint = Hint.NONE
+    # Whether its strides go from trip to trip, as a table with an entry for each panel needs.
+    by_trip: bool = False
 
 
-class Axis(NamedTuple):
-    """`count` elements at a time, with each operand's stride if it is compiled in."""
+class Windows(NamedTuple):
+    """How a PERMUTE builds each vector of its panel, one piece of a register at a time.
 
-    count: int  # type: ignore[assignment]
-    strides: tuple[int | None, ...]
-
-
-class Output(NamedTuple):
-    operand: int
-    value: int
-    run_time_offset: int | None
-
-
-class Pace(NamedTuple):
-    """A run of a reduced loop, and the axes unrolled inside it, innermost first.
-
-    If `in_register`, its one such axis is the vector, whose first `skipped` lanes do not count.
+    A piece takes `rounds` windows of `size` bytes from the operand `source`. The operand `starts`
+    says where each begins, and `picks` which of its bytes goes to each byte of the piece, or -1.
+    Both are laid out by round and then by piece. `used` says which bytes of a value are not 0.
     """
 
-    loop: Axis
-    unrolled: tuple[Axis, ...]
-    in_register: bool
-    skipped: int
+    source: int
+    starts: int
+    picks: int
+    size: int
+    rounds: int
+    used: tuple[bool, ...]
 
 
-class Stretch(NamedTuple):
-    """A segment of a fold."""
+class Strips(NamedTuple):
+    """A loop's trips as `number` strips of `length`. A task is one strip of each inner loop."""
 
-    state: tuple[int, ...]
-    outputs: tuple[Output, ...]
-    term: int | None
-    paces: tuple[Pace, ...]
-    loops: tuple[Axis, ...]
+    length: Slot
+    number: Slot
 
 
 class Kernel(NamedTuple):
+    machine: Machine
     code: tuple[Instruction, ...]
+    body: Body[int]
+    constants: tuple[Slot, ...]
     operands: tuple[Operand, ...]
-    arguments: int
-    lanes: tuple[Axis, ...]
-    unrolled: tuple[Axis, ...]
-    loops: tuple[Axis, ...]
-    outputs: tuple[Output, ...]
-    start: tuple[int, ...]
-    state: tuple[int, ...]
-    # The accumulators of each result, if it has several; then a second state, and both merged.
-    merges: int
-    other: tuple[int, ...]
-    merged: tuple[int, ...]
-    stretches: tuple[Stretch, ...]
-    keeps_row: bool
-    in_bulk: bool
-    # The panel axis (None: every element) after whose end operand 0 gets this many zeros.
-    zeros_after: tuple[int | None, int] | None
-
-    def axes(self) -> list[Axis]:
-        axes = [*self.lanes, *self.unrolled, *self.loops]
-        for stretch in self.stretches:
-            axes += stretch.loops
-            for pace in stretch.paces:
-                axes += [pace.loop, *pace.unrolled]
-        return axes
-
-
-def table_cost(size: int) -> int:
-    """The instructions that looking up `size`-byte results takes on the CPU that does it best."""
-    return 3 + 2 * size
+    windows: tuple[Windows, ...]
+    # Its `loops` are the inner ones, and go with `strips`.
+    schedule: Schedule[Number]
+    strips: tuple[Strips, ...]
+    # For each outer loop, its trips and then each operand's stride.
+    outer_loops: Rows

@@ -1,169 +1,346 @@
-"""Turning stored nests into stages of jobs, through the workspace only where one pass cannot do."""
+"""Turning stored nests into passes of jobs, through the workspace only where one pass cannot do."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
-from typing import Any, NamedTuple
+from math import inf
+from typing import NamedTuple
 
 from sima_kernels.errors import KernelError
 from sima_kernels.ir import storage
-from sima_kernels.ir.expr import Expr
-from sima_kernels.ir.index import Index, NeedsStaging, boxes
-from sima_kernels.ir.nest import Cell, Nest, Pass, Store, Use, Write, mapped
+from sima_kernels.ir.access import Buffer
+from sima_kernels.ir.expr import Expr, ordered_after
+from sima_kernels.ir.fold import Store
+from sima_kernels.ir.index import CannotFuse, Index, boxes
+from sima_kernels.ir.nest import Effect, Formula, Location, Nest, Procedure, Statement, Use, mapped
+from sima_kernels.planner.bands import in_bands
 from sima_kernels.planner.box import make_box
-from sima_kernels.planner.fusion import stored_nests
-from sima_kernels.planner.job import Buffer, Job
+from sima_kernels.planner.fusion import SPARE_COST, Stored, fuse, stored_sources
+from sima_kernels.planner.job import Job
+from sima_kernels.planner.machine import Machine
 from sima_kernels.planner.padding import schedule_all
-from sima_kernels.spec.layouts import Strided
-from sima_kernels.spec.strides import row_major
+from sima_kernels.planner.placement import Evaluation, Placement, own_placement
+from sima_kernels.planner.scheduling import schedule, whole_bytes
 from sima_kernels.spec.tensor import TensorSpec
 
 # Enough for two nested tilings clipped on every axis. More means that they do not nest.
 MAX_BOXES = 160
-# Past this many kernels, a fold counting more, staging saves seconds of compiling.
-MAX_EFFORT = 28
 _LAST_RESORT_BOXES = 4096
+# Past this many kernels for one nest, storing an operand saves seconds of compiling. Each segment
+# of a fold counts as two more.
+MAX_KERNELS = 28
+# Finding bands takes time for each phase, and a softmax inside a decoder needs fewer than this.
+MAX_PHASES = 8
+# A band is the least that a thread can take, so long ones must be many enough to share.
+MAX_BAND_NANOSECONDS = 25_000
+MANY_BANDS = 16
+# A job with fewer lanes than this is scalar in effect, and slows whatever is fused into it.
+FEW_LANES = 8
+# Jobs that are quicker than this gain less from another pass than it costs.
+BRIEF_NANOSECONDS = 1000
 
 
-class Home(NamedTuple):
-    """Where a stored nest lies."""
+class Group(NamedTuple):
+    """Jobs that advance together: the phases of bands, or boxes whose outputs interleave.
 
-    buffer: Buffer
-    spec: TensorSpec
+    Those then write a cache line at one time, and from one thread.
+    """
 
-    def read(self, at: Index, cell: Cell | None = None) -> Expr:
-        return storage.load(self.buffer, storage.past(storage.locate(self.spec, at), cell))
-
-    def write(self, at: Index, value: Expr, cell: Cell | None = None) -> Store:
-        return storage.store(self.buffer, storage.past(storage.locate(self.spec, at), cell), value)
+    jobs: list[Job]
+    in_bands: bool = False
 
 
-class _Temporary(TensorSpec):
-    """The limits on users' tensors, such as their rank, do not apply to it."""
+class Intermediate(NamedTuple):
+    """A nest that is stored although it is not an output."""
 
-    def model_post_init(self, context: Any) -> None:
-        pass
+    nest: Nest
+    reason: str
+    in_scratch: bool = False
 
 
-def _plain_home(nest: Nest) -> Home:
-    layout = Strided.model_construct(strides_bytes=row_major(nest.shape, nest.type.itemsize))
-    spec = _Temporary.model_construct(shape=nest.shape, dtype=nest.type.name, layout=layout)
-    return Home(Buffer(nest.elements * nest.type.itemsize, constant=nest.constant), spec)
+@dataclass
+class Pass:
+    """Groups that need nothing from each other. Every thread finishes a pass before the next."""
+
+    groups: list[Group] = field(default_factory=list)
+    intermediates: list[Intermediate] = field(default_factory=list)
+    written: set[Buffer] = field(default_factory=set)
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [job for group in self.groups for job in group.jobs]
 
 
 def _copy(nest: Nest) -> Nest:
     return mapped(lambda value: value, nest)
 
 
+def _is_computed(nest: Nest) -> bool:
+    return isinstance(nest, Formula | Procedure)
+
+
 class Lowering:
-    """`stages` run one after another; the jobs of one stage are independent."""
-
     def __init__(
-        self, inputs: Sequence[tuple[Nest, TensorSpec]], outputs: Sequence[tuple[Nest, TensorSpec]]
+        self,
+        inputs: Sequence[tuple[Nest, TensorSpec]],
+        outputs: Sequence[tuple[Nest, TensorSpec]],
+        machine: Machine,
     ) -> None:
-        self.stages: list[list[Job]] = []
-        self._homes = {nest: Home(Buffer(base=k), spec) for k, (nest, spec) in enumerate(inputs)}
-        self._being_written: set[Buffer] = set()
-        destinations: dict[Nest, Home] = {}
+        self.passes: list[Pass] = []
+        self._machine = machine
+        self._placed = {
+            nest: Placement(Buffer(base=k), spec) for k, (nest, spec) in enumerate(inputs)
+        }
+        results = []
         for base, (nest, spec) in enumerate(outputs, len(inputs)):
-            computed = nest.element or nest.passes
-            if not computed or nest in destinations or (nest.writes_raw and not spec.is_row_major):
-                nest = _copy(nest)
-            destinations[nest] = Home(Buffer(base=base), spec)
-        for nest in stored_nests(list(destinations)):
-            if nest not in self._homes:
-                self._store(nest, destinations.get(nest) or _plain_home(nest))
-
-    def _store(self, nest: Nest, home: Home, *, may_stage_output: bool = True) -> None:
-        if nest.constant is None and nest.elements:
-            self._compute(nest, home, may_stage_output)
-        self._homes[nest] = home
-
-    def _compute(self, nest: Nest, home: Home, may_stage_output: bool) -> None:
-        with suppress(NeedsStaging):
-            return self._emit(nest, home, MAX_BOXES + len(nest.sources))
-        if home.spec.strides is None and may_stage_output:
-            self._store(nest, _plain_home(nest))
-            return self._store(_copy(nest), home, may_stage_output=False)
-        for leaf in self._stored_sources(nest):
-            if self._homes[leaf].spec.strides is None:
-                self._make_plain(leaf)
-        with suppress(NeedsStaging):
-            return self._emit(nest, home, MAX_BOXES + len(nest.sources))
-        for source, _ in nest.sources:
-            self._make_plain(source)
-        with suppress(NeedsStaging):
-            return self._emit(nest, home, _LAST_RESORT_BOXES)
-        problem = f"computing a tensor of shape {nest.shape} needs over {_LAST_RESORT_BOXES} boxes"
-        raise KernelError("unsupported", "", f"{problem}; use simpler layouts or access maps")
-
-    def _stored_sources(self, nest: Nest) -> list[Nest]:
-        found: dict[Nest, None] = {}
-        for source, _ in nest.sources:
-            found |= dict.fromkeys(
-                [source] if source in self._homes else self._stored_sources(source)
+            raw = isinstance(nest, Procedure) and nest.writes_raw and not spec.is_row_major
+            results.append(
+                _copy(nest) if raw or not _is_computed(nest) or nest in results else nest
             )
-        return list(found)
+            self._placed[results[-1]] = Placement(Buffer(base=base), spec)
+        stored = fuse(results)
+        for nest in (nest for each in stored for nest in each.nests if nest not in self._placed):
+            self._placed[nest] = own_placement(nest)
+        computed = [
+            each for each in stored if _is_computed(each.nests[0]) and each.nests[0].elements
+        ]
+        banded = self._find_bands(stored, computed)
+        phases = {phase for producers, _ in banded.values() for phase in producers}
+        for each in computed:
+            if each in banded:
+                self._add_bands(each, *banded[each])
+            elif each not in phases:
+                self._compute(each)
 
-    def _make_plain(self, nest: Nest) -> None:
-        """Give a nest a row-major home from here on."""
-        if nest not in self._homes:
-            self._store(nest, _plain_home(nest))
-        elif not self._homes[nest].spec.is_row_major:
-            home = _plain_home(nest)
-            self._emit(_copy(nest), home, _LAST_RESORT_BOXES)
-            self._homes[nest] = home
+    def _find_bands(
+        self, stored: list[Stored], computed: list[Stored]
+    ) -> dict[Stored, tuple[list[Stored], list[Group]]]:
+        """For each nest that is computed in bands, its producers and its groups of phases."""
+        by_nest = {nest: each for each in stored for nest in each.nests}
+        readers: dict[Stored, set[Stored]] = {each: set() for each in stored}
+        for each in computed:
+            for source in stored_sources(each, by_nest):
+                readers[source].add(each)
+        waiting = [each for each in computed if isinstance(each.nests[0], Formula)]
+        found = {}
+        while waiting:
+            root = waiting.pop()
+            private = self._private_producers(root, waiting, readers)
+            # A single value, such as the whole tensor's maximum, may belong before the bands.
+            spread = [each for each in private if each.nests[0].elements > 1]
+            attempts = [private, self._private_producers(root, spread[::-1], readers)]
+            for producers in filter(None, attempts if spread != private else attempts[:1]):
+                with suppress(CannotFuse):
+                    found[root] = producers, self._bands(root, producers)
+                    waiting = [each for each in waiting if each not in producers]
+                    break
+        return found
 
-    def _readers(self, nest: Nest, known: dict[Any, Expr]) -> list[Callable[..., Expr]]:
-        def read(source: Nest, use: Use, at: Index, cell: Cell | None = None) -> Expr:
-            key = (source, at, cell)
-            if key not in known:
-                if use is Use.RAW:
-                    self._make_plain(source)
-                if source in self._homes:
-                    known[key] = self._homes[source].read(at, cell)
-                else:
-                    assert source.element
-                    known[key] = source.element(at, *self._readers(source, known))
-            return known[key]
+    def _private_producers(
+        self, root: Stored, candidates: list[Stored], readers: dict[Stored, set[Stored]]
+    ) -> list[Stored]:
+        """The candidates that only `root` needs, each before those it reads."""
+        found = [root]
+        for each in reversed(candidates):
+            internal = all(self._placed[nest].buffer.base is None for nest in each.nests)
+            if internal and readers[each] and readers[each] <= set(found):
+                found.append(each)
+            if len(found) == MAX_PHASES:
+                break
+        return found[1:]
 
-        return [partial(read, source, use) for source, use in nest.sources]
+    def _bands(self, root: Stored, producers: list[Stored]) -> list[Group]:
+        machine, groups = self._machine, []
+        for found in in_bands(root, producers, self._placed, machine):
+            parts = [part for box in found for part in whole_bytes(box)]
+            groups.append(Group([Job(p, schedule(p, machine), machine) for p in parts], True))
+        counts = [group.jobs[0].box.band_count for group in groups]
+        times = [sum(job.nanoseconds for job in g.jobs) / n for g, n in zip(groups, counts)]
+        if sum(counts) < MANY_BANDS and max(times) > MAX_BAND_NANOSECONDS:
+            raise CannotFuse("its few bands could not be shared among threads")
+        jobs = [job for group in groups for job in group.jobs]
+        self._require_few_kernels(jobs, 4 * len(producers))
+        for phase in (root, *producers):
+            self._require_lanes(phase.nests, jobs)
+        return groups
 
-    def _emit(self, nest: Nest, home: Home, limit: int) -> None:
-        def whole(at: Index, write: Write, *readers: Any) -> list[Store]:
-            assert nest.element
-            return [write(at, nest.element(at, *readers))]
+    def _add_bands(self, root: Stored, producers: list[Stored], groups: list[Group]) -> None:
+        paddings = [
+            job
+            for nest in root.nests
+            for job in self._jobs([nest], [], self._placed[nest], MAX_BOXES)
+        ]
+        self._add(groups + _interleaved(paddings), root)
+        self.passes[-1].intermediates += [
+            Intermediate(nest, each.reason, in_scratch=True)
+            for each in reversed(producers)
+            for nest in each.nests
+        ]
 
-        def write_padding(at: Index, value: Expr, cell: Cell) -> Store:
-            return storage.store(home.buffer, cell, value)
+    def _compute(self, stored: Stored, *, may_copy_output: bool = True) -> None:
+        """Try ever more copying: of the output, of tiled sources, and of everything it reads."""
+        nest = stored.nests[0]
+        for source in self._read_as_bytes(stored.nests):
+            self._store_row_major(source, "a view needs its bytes in row-major order")
+        limit = MAX_BOXES + len(nest.sources)
+        if not (reason := self._attempt(stored, limit)):
+            return
+        if len(stored.nests) > 1:
+            for each in stored.nests:
+                self._compute(Stored([each], stored.reason))
+            return
+        target = self._placed[nest]
+        if target.spec.strides is None and may_copy_output:
+            copy = _copy(nest)
+            self._placed |= {nest: own_placement(nest), copy: target}
+            self._compute(Stored([nest], reason))
+            self._compute(Stored([copy], stored.reason), may_copy_output=False)
+            return
+        tiled = [
+            each
+            for each in self._reached(stored.nests)
+            if each in self._placed and self._placed[each].spec.strides is None
+        ]
+        for source in tiled:
+            self._store_row_major(source, reason)
+        if tiled and not (reason := self._attempt(stored, limit)):
+            return
+        for source, _ in nest.sources:
+            self._store_row_major(source, reason)
+        if reason := self._attempt(stored, _LAST_RESORT_BOXES):
+            problem = f"cannot compute a tensor of shape {nest.shape}, because {reason}"
+            raise KernelError("unsupported", "", f"{problem}; use simpler layouts or access maps")
 
-        def at_point(each: Pass, write: Any, at: Index) -> Any:
-            return each.body(at, write, *self._readers(nest, {}))
+    def _reached(self, nests: Sequence[Nest]) -> list[Nest]:
+        """The nests that are fused into these, and the stored ones that they read."""
 
-        passes = [(each, home.write) for each in nest.passes or [Pass(nest.shape, whole)]]
-        passes += [(each, write_padding) for each in storage.padding(home.spec)]  # type: ignore[misc]
-        passes.sort(key=lambda each: each[0].phase)
-        phases = []
-        for _, group in groupby(passes, lambda each: each[0].phase):
-            found = [
-                make_box(*box)
-                for each, write in group
-                for box in boxes(each.extents, partial(at_point, each, write), limit)
-            ]
-            phases.append([Job(schedule) for schedule in schedule_all(found)])
-        kernels = {job.kernel for jobs in phases for job in jobs}
-        effort = sum(1 + 2 * len(kernel.stretches) for kernel in kernels)
-        if (
-            limit < _LAST_RESORT_BOXES
-            and len(kernels) > 1
-            and effort > MAX_EFFORT + len(passes) + len(nest.sources)
+        def fused_sources(nest: Nest) -> list[Nest]:
+            return [] if nest in self._placed else [source for source, _ in nest.sources]
+
+        return ordered_after(
+            [source for nest in nests for source, _ in nest.sources], fused_sources
+        )
+
+    def _fused(self, nests: Sequence[Nest]) -> list[Nest]:
+        return [each for each in self._reached(nests) if each not in self._placed]
+
+    def _read_as_bytes(self, nests: Sequence[Nest]) -> list[Nest]:
+        readers = [*nests, *self._fused(nests)]
+        return [source for each in readers for source, use in each.sources if use is Use.RAW]
+
+    def _store_row_major(self, nest: Nest, reason: str) -> None:
+        """Have a nest in row-major order from here on."""
+        if nest in self._placed and self._placed[nest].spec.is_row_major:
+            return
+        stored = _copy(nest) if nest in self._placed else nest
+        self._placed[stored] = own_placement(stored)
+        if stored is nest and nest.elements:
+            self._compute(Stored([nest], reason))
+        elif nest.elements and (
+            failure := self._attempt(Stored([stored], reason), _LAST_RESORT_BOXES)
         ):
-            raise NeedsStaging
-        for jobs in filter(None, phases):
-            used = {buffer for job in jobs for buffer in job.buffers}
-            if not self.stages or used & self._being_written:
-                self.stages.append([])
-                self._being_written.clear()
-            self.stages[-1] += jobs
-            self._being_written.add(home.buffer)
+            raise KernelError("unsupported", "", f"cannot copy {nest.shape}, because {failure}")
+        self._placed[nest] = self._placed[stored]
+
+    def _attempt(self, stored: Stored, limit: int) -> str:
+        """Add the passes that compute these nests as they stand, or give the reason against it."""
+        nests, target = stored.nests, self._placed[stored.nests[0]]
+        statements = nests[0].statements if isinstance(nests[0], Procedure) else None
+        try:
+            if statements is None:
+                ordered = [self._jobs(nests, None, target, limit)]
+                for nest in nests[1:]:
+                    ordered[0] += self._jobs([nest], [], self._placed[nest], limit)
+            else:
+                orders = sorted({0, *(each.order for each in statements)})
+                ordered = [
+                    self._jobs(
+                        nests, [s for s in statements if s.order == k], target, limit, k == 0
+                    )
+                    for k in orders
+                ]
+            if limit < _LAST_RESORT_BOXES:
+                jobs = [job for jobs in ordered for job in jobs]
+                regions = len(storage.padding(target.spec)) + len(statements or [None])
+                self._require_few_kernels(jobs, regions + len(nests[0].sources))
+                self._require_lanes(nests, jobs)
+        except CannotFuse as reason:
+            return str(reason)
+        for jobs in filter(None, ordered):
+            self._add(_interleaved(jobs), stored)
+        return ""
+
+    def _jobs(
+        self,
+        nests: Sequence[Nest],
+        statements: Sequence[Statement] | None,
+        target: Placement,
+        limit: int,
+        pads: bool = True,
+    ) -> list[Job]:
+        """The jobs of some statements, or with None of the nests' elements, and of the padding."""
+
+        def elements(at: Index) -> Sequence[Effect]:
+            return Evaluation(self._placed).stores(nests, [self._placed[n] for n in nests], at)
+
+        def statement(each: Statement, at: Index) -> Sequence[Effect]:
+            return each.body(at, target.write, *Evaluation(self._placed).readers(nests[0]))
+
+        def write_raw(at: Index, value: Expr, raw: Location) -> Store[Expr]:
+            return storage.store(target.buffer, raw, value)
+
+        found = []
+        if statements is None:
+            found += [make_box(*box) for box in boxes("i", nests[0].shape, elements, limit)]
+        grids = [(each, partial(statement, each)) for each in statements or ()]
+        for each in storage.padding(target.spec) if pads else ():
+            grids.append((each, partial(each.body, write=write_raw)))
+        for each, body in grids:
+            for loops, effects in boxes("i", each.extents, body, limit):
+                found.append(make_box(loops, effects, is_padding=each.is_padding))
+        return [Job(*each, self._machine) for each in schedule_all(found, self._machine)]
+
+    def _require_few_kernels(self, jobs: Iterable[Job], expected: int) -> None:
+        kernels = {job.kernel for job in jobs}
+        effort = sum(1 + 2 * len(kernel.schedule.segments) for kernel in kernels)
+        if len(kernels) > 1 and effort > MAX_KERNELS + expected:
+            raise CannotFuse(f"it would take {len(kernels)} kernels, which are slow to compile")
+
+    def _require_lanes(self, nests: Sequence[Nest], jobs: Sequence[Job]) -> None:
+        """Refuse to run the arithmetic of fused sources on the few lanes that a scan may have."""
+        fused = self._fused(nests)
+        cost = sum(each.cost for each in fused)
+        for job in jobs:
+            steps = job.box.points * job.box.steps
+            starved = job.lanes < FEW_LANES and job.nanoseconds > BRIEF_NANOSECONDS
+            whole = all(each.elements <= 2 * steps * len(jobs) for each in fused)
+            if starved and whole and min(cost, job.box.cost) > SPARE_COST * job.lanes:
+                raise CannotFuse(f"its reader would compute it on {job.lanes} of a vector's lanes")
+
+    def _add(self, groups: list[Group], stored: Stored) -> None:
+        used = {buffer for group in groups for job in group.jobs for buffer in job.buffers}
+        if not self.passes or used & self.passes[-1].written:
+            self.passes.append(Pass())
+        last = self.passes[-1]
+        last.groups += groups
+        for nest in stored.nests:
+            buffer = self._placed[nest].buffer
+            if buffer.base is None and not any(buffer in each.written for each in self.passes):
+                last.intermediates.append(Intermediate(nest, stored.reason))
+            last.written.add(buffer)
+
+
+def _interleaved(jobs: list[Job]) -> list[Group]:
+    """The jobs, grouped where the ranges of bytes that they write overlap."""
+    groups: list[Group] = []
+    for _, same_buffer in groupby(jobs, lambda job: job.buffers[0]):
+        end = -inf
+        for job in sorted(same_buffer, key=lambda job: job.box.written_range()):
+            low, high = job.box.written_range()
+            if low >= end:
+                groups.append(Group([]))
+            groups[-1].jobs.append(job)
+            end = max(end, high)
+    return groups

@@ -1,125 +1,153 @@
 """The loops chosen for a box.
 
-The body of a kernel is a panel: a few axes of constant size, some flattened into vector lanes and
-the others unrolled. Everything around the panel is a run-time loop, so one kernel serves many
-shapes. Nothing here depends on the CPU.
+The innermost code is a panel: one step of a few loops, of constant size. Some of those loops are
+flattened into vector lanes and the others are unrolled. Everything around the panel runs at run
+time, so one kernel serves many shapes.
+
+Dequantizing 400 rows of 24 codes that lie 32 bytes apart has the lanes (24 of 24), the unrolled
+loops (none), and around them one loop of 400 trips.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass
+from enum import Enum
+from itertools import product
+from typing import Generic, NamedTuple, TypeVar
 
-from sima_kernels.planner.box import Box
+from sima_kernels.planner.machine import Machine
 from sima_kernels.spec.strides import Dim
 
-LANES = 16
-MAX_LANES = 64
-MAX_PANEL = 256
-TILE = 16
+# An int while planning. In a kernel, either an int that is compiled in or an argument's Slot.
+N = TypeVar("N")
+Point = tuple[int, ...]
 
 
-class Span(NamedTuple):
-    """`count` elements of a loop at a time. A last, partial step overlaps the one before."""
+class Style(Enum):
+    """How a kernel's panel works. The values are what `explain` says."""
 
-    dim: Dim
-    count: int  # type: ignore[assignment]
+    MAP = ""
+    COPY = "copies or fills whole runs"
+    ACROSS = "has a lane for each result"
+    ROW = "keeps a row of accumulators"
+    ALONG = "merges lanes along the fold"
+    SCAN = "scans in registers"
 
-    @property
-    def trips(self) -> int:
-        return -(-self.dim.extent // self.count)
+    def __repr__(self) -> str:
+        return self.name
 
 
-class Run(NamedTuple):
-    """Part of a segment's innermost loop: `trips` steps from `first`, over `unrolled` axes."""
+class Loop(NamedTuple, Generic[N]):
+    """`trips` steps of `step` elements, with each operand's stride from element to element.
 
-    loop: Span
-    first: int
-    trips: int
-    unrolled: tuple[Span, ...] = ()
-    in_register: bool = False
+    The steps begin at `first`. None begins beyond `last`, so a partial one overlaps the one before.
+    """
+
+    step: int
+    strides: tuple[N, ...]
+    trips: N
+    first: N
+    last: N
+
+
+def stepping(dim: Dim, step: int) -> Loop[int]:
+    """All of a box's loop, `step` elements at a time."""
+    return Loop(step, dim.strides, -(-dim.extent // step), 0, dim.extent - step)
+
+
+def part_of(dim: Dim, step: int, first: int, trips: int) -> Loop[int]:
+    return Loop(step, dim.strides, trips, first, first + (trips - 1) * step)
+
+
+def dim_of(loop: Loop[int]) -> Dim:
+    """The reverse of `stepping`."""
+    return Dim(loop.last + loop.step, loop.strides)
+
+
+class Run(NamedTuple, Generic[N]):
+    """Part of a segment's innermost loop, and the reduced loops in its panel, innermost first.
+
+    In the styles ALONG and SCAN the one such loop fills the lanes. The first `skipped` of those
+    do not count, because an earlier run has taken them.
+    """
+
+    loop: Loop[N]
+    inside: tuple[Loop[N], ...] = ()
     skipped: int = 0
 
 
-class Sweep(NamedTuple):
-    """A segment: its runs, inside its outer loops (innermost first)."""
+class SegmentLoops(NamedTuple, Generic[N]):
+    """A segment's runs, inside its outer loops."""
 
-    runs: tuple[Run, ...]
-    loops: tuple[Dim, ...]
+    runs: tuple[Run[N], ...]
+    outer: tuple[Loop[N], ...]
 
 
-@dataclass
-class Schedule:
-    box: Box
-    lanes: list[Span] = field(default_factory=list)
-    unrolled: list[Span] = field(default_factory=list)
-    sweeps: list[Sweep] = field(default_factory=list)
+class Zeros(NamedTuple):
+    """`length` zeros of padding after the panel's loop number `after`, or after each element."""
+
+    after: int | None
+    length: int
+
+
+@dataclass(frozen=True)
+class Schedule(Generic[N]):
+    """Each tuple of loops has the innermost first."""
+
+    style: Style
+    lanes: tuple[Loop[N], ...] = ()
+    unrolled: tuple[Loop[N], ...] = ()
+    # The parallel loops around the panel. They include those of the panel that take several trips.
+    loops: tuple[Loop[N], ...] = ()
+    segments: tuple[SegmentLoops[N], ...] = ()
+    # How many lanes of accumulators each result has in the styles ALONG and SCAN.
+    accumulators: int = 0
+    # Whether an operand is adjacent along an unrolled loop, so that registers transpose it.
     transposes: bool = False
-    # Whether accumulators are kept for a whole row, with the reduced loops outside it.
-    keeps_row: bool = False
-    # How many accumulators each result has, in the lanes of a vector along the reduced loop.
-    merges: int = 0
-    # Whether the first loop is a plain copy or fill, which libc does best.
-    in_bulk: bool = False
-    # Zeros stored after each run of the output along a panel axis, or after each element.
-    zeros_after: tuple[Dim | None, int] | None = None
+    zeros: Zeros | None = None
 
     @property
-    def panel(self) -> list[Span]:
+    def panel(self) -> tuple[Loop[N], ...]:
         return self.lanes + self.unrolled
 
-    @property
-    def loops(self) -> list[Span]:
-        """The parallel loops around the panel, innermost first."""
-        inside = [span.dim for span in self.panel]
-        stepping = [span for span in self.panel if span.trips > 1]
-        if not self.lanes:
-            return [
-                next((s for s in stepping if s.dim == dim), Span(dim, 1)) for dim in self.box.dims
-            ]
-        return stepping + [Span(dim, 1) for dim in self.box.dims if dim not in inside]
+
+def points(loops: Sequence[Loop[N]]) -> list[Point]:
+    """Every position in one step of these loops, the first varying fastest."""
+    return [point[::-1] for point in product(*(range(loop.step) for loop in reversed(loops)))]
 
 
-def best_step(extent: int, choices: Sequence[int]) -> int:
-    """The largest count whose overlapping last step wastes little more than the best one's."""
-    fitting = [count for count in choices if count <= extent] or [extent]
-    work = {count: -(-extent // count) * count for count in fitting}
-    return max(count for count in fitting if work[count] <= 1.13 * min(work.values()))
+def power_below(number: int) -> int:
+    return 1 << (number.bit_length() - 1)
 
 
-def halvings(most: int, least: int) -> list[int]:
-    return [1 << k for k in range(most.bit_length()) if 1 << k >= least]
+def power_above(number: int) -> int:
+    return 1 << (number - 1).bit_length()
 
 
-def lane_spans(
-    box: Box, dims: Sequence[Dim], width: int, zeros: int = 0, limit: int = MAX_PANEL
-) -> list[Span]:
-    """A slice of the first loop, or if that is short, all of it and some rows of the next."""
-    first = dims[0]
-    if first.extent > width:
-        return [Span(first, best_step(first.extent, halvings(width, LANES)))]
-    lanes, total = [Span(first, first.extent)], first.extent
-    for dim in dims[1:]:
-        row = lanes[-1].dim
-        follows = abs(dim.strides[0]) == (row.extent + zeros) * abs(row.strides[0])
-        if total >= LANES or (total >= 4 and not follows and not box.fold):
-            break
-        near = all(abs(dim.strides[k]) <= 16 for k in box.in_memory())
-        most = width // total if total & (total - 1) == 0 else min(limit // total, width)
-        if not near or zeros:
-            most = min(most, LANES)
-        if most < 2:
-            break
-        count = (
-            dim.extent if dim.extent <= most else best_step(dim.extent, halvings(most, most // 4))
-        )
-        lanes.append(Span(dim, count))
-        total, zeros = total * count, 0
-        if count < dim.extent:
-            break
-    return lanes
+def cover(length: int, widest: int, narrowest: int = 1) -> list[tuple[int, int]]:
+    """Pieces of a run as (first, count), each a power of two; the last may overlap.
+
+    >>> cover(85, 64)
+    [(0, 64), (64, 16), (77, 8)]
+    """
+    pieces, done = [], 0
+    while done < length:
+        left = length - done
+        count = min(power_below(left), widest)
+        if left < min(widest, 16) and max(power_above(left), narrowest) <= length:
+            count = max(power_above(left), narrowest)
+        pieces.append((min(done, length - count), count))
+        done += count
+    return pieces
 
 
-def heavy_operands(box: Box) -> list[int]:
-    """The operands whose layout matters, most traffic first."""
-    ranked = sorted(box.in_memory(), key=box.traffic, reverse=True)
-    return [k for k in ranked if 16 * box.traffic(k) >= box.traffic(ranked[0])]
+def vectors(lanes: Sequence[Loop[N]], machine: Machine, *, packed: bool) -> list[tuple[Point, ...]]:
+    """The points of the lanes, cut into vectors of at most a register of bytes."""
+    every = points(lanes)
+    # Packed bits need groups of up to 8 elements to fill whole bytes.
+    narrowest = 8 if packed else 4
+    # Several short rows gain nothing from overlapping vectors until they fill 16 lanes.
+    if len(every) < (16 if len(lanes) > 1 and not packed else narrowest):
+        return [tuple(every + every[-1:] * (power_above(len(every)) - len(every)))]
+    return [
+        tuple(every[k : k + n]) for k, n in cover(len(every), machine.register_bytes, narrowest)
+    ]

@@ -13,7 +13,8 @@ import numpy as np
 
 from sima_kernels.errors import KernelError
 from sima_kernels.planner.kernel import CHECK_BITS
-from sima_kernels.planner.program import Program, Stage
+from sima_kernels.planner.program import Program
+from sima_kernels.planner.sharing import SharedPass
 from sima_kernels.runtime import buffers, entry, kernels, pool, structs
 from sima_kernels.runtime.buffers import Accepted, Port
 from sima_kernels.runtime.overlap import separated
@@ -53,21 +54,25 @@ class Executor:
         self.plan, self._asked_threads = source, threads
         self._inputs, self._outputs, self._checks = inputs, outputs, program.checks
         self._allocators = [buffers.allocator(port.spec, aligned=False) for port in outputs]
-        stages = program.stages(most_threads)
-        self.threads = max((stage.threads for stage in stages), default=1)
+        passes = program.shared_among(most_threads)
+        self.threads = max((each.threads for each in passes), default=1)
         self._memory = structs.Memory()
-        self._constants, self._workspace = program.constants, aligned_bytes(program.workspace_bytes)
+        self._constants, self._workspace = (
+            program.constants,
+            aligned_bytes(program.memory_bytes(self.threads)),
+        )
         with entry.compiled_meanwhile():
-            native_stages = [_native_stage(stage, self._memory) for stage in stages]
+            native_passes = [_native_pass(each, self._memory) for each in passes]
         native_program = structs.Program(
-            stages=self._memory.address_of_structs(native_stages),
-            stage_count=len(stages),
+            passes=self._memory.address_of_structs(native_passes),
+            pass_count=len(passes),
             input_count=len(inputs),
             threads=self.threads,
-            holds_gil=sum(stage.nanoseconds for stage in stages) < HOLDS_GIL_NANOSECONDS,
+            holds_gil=sum(each.nanoseconds for each in passes) < HOLDS_GIL_NANOSECONDS,
             constants=self._constants.ctypes.data,
             workspace=self._workspace.ctypes.data,
-            workspace_bytes=program.workspace_bytes,
+            workspace_bytes=self._workspace.size,
+            scratch_bytes=program.scratch_bytes,
         )
         self._program = self._memory.address_of_structs([native_program])
         self._launch = pool.launcher()
@@ -189,26 +194,26 @@ def _as_array(binding: structs.Binding) -> Array:
     return np.frombuffer(bytes(binding), np.uint8)
 
 
-def _native_stage(stage: Stage, memory: structs.Memory) -> structs.Stage:
+def _native_pass(shared: SharedPass, memory: structs.Memory) -> structs.Pass:
     jobs, first_round = [], 0
-    for launches, rounds in stage.weaves:
+    for calls, rounds in shared.groups:
         jobs += [
             structs.Job(
                 kernel=kernels.address_of(kernel),
-                words=memory.address_of_words(words),
-                units=units,
+                arguments=memory.address_of_words(arguments),
+                tasks=tasks,
                 first_round=first_round,
                 rounds=rounds,
             )
-            for kernel, words, units in launches
+            for kernel, arguments, tasks in calls
         ]
         first_round += rounds
-    return structs.Stage(
+    return structs.Pass(
         jobs=memory.address_of_structs(jobs),
         job_count=len(jobs),
         rounds=first_round,
-        threads=stage.threads,
-        nanoseconds=int(stage.nanoseconds),
+        threads=shared.threads,
+        nanoseconds=int(shared.nanoseconds),
     )
 
 

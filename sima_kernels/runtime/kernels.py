@@ -56,7 +56,7 @@ def _symbol(description: str) -> str:
 @cache
 def _engine() -> llvm.ExecutionEngine:
     # The engine takes its target machine for itself, so it gets a copy.
-    machine = replace(host()).machine
+    machine = replace(host()).llvm_machine
     # LLVM's own memory manager may put an object's sections over 2 GiB apart, and then aborts.
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True)
 

@@ -21,20 +21,20 @@ def _to_next_cache_line(used_words: int) -> list[tuple[str, type[c_int64]]]:
 
 
 class Job(ctypes.Structure):
-    """A kernel and its numbers. Its units of work are spread evenly over its rounds."""
+    """A kernel and its arguments. Its tasks are spread evenly over its rounds."""
 
     _fields_ = (
         ("kernel", Address),
-        ("words", Address),
-        ("units", c_int64),
+        ("arguments", Address),
+        ("tasks", c_int64),
         # Neighbouring jobs with the same rounds advance together.
         ("first_round", c_int64),
         ("rounds", c_int64),
     )
 
 
-class Stage(ctypes.Structure):
-    """Rounds that may run in any order, on any thread. The next stage waits for them all."""
+class Pass(ctypes.Structure):
+    """Rounds that may run in any order, on any thread. The next pass waits for them all."""
 
     _fields_ = (
         ("jobs", Address),
@@ -47,8 +47,8 @@ class Stage(ctypes.Structure):
 
 class Program(ctypes.Structure):
     _fields_ = (
-        ("stages", Address),
-        ("stage_count", c_int64),
+        ("passes", Address),
+        ("pass_count", c_int64),
         ("input_count", c_int64),
         ("threads", c_int64),
         ("holds_gil", c_int64),
@@ -56,6 +56,8 @@ class Program(ctypes.Structure):
         ("workspace", Address),
         ("workspace_bytes", c_int64),
         ("workspace_taken", c_int64),
+        # The workspace ends with this much scratch for each thread.
+        ("scratch_bytes", c_int64),
     )
 
 
@@ -111,9 +113,11 @@ class Pool(ctypes.Structure):
         ("in_use", c_int64),
         ("last_end", c_int64),
         *_to_next_cache_line(10),
-        # The stage that is running, and how many threads share it.
-        ("stage", Address),
+        # The current that is running, and how many threads share it.
+        ("current", Address),
         ("bases", Address),
+        ("scratch", Address),
+        ("scratch_bytes", c_int64),
         ("sharing", c_int64),
         ("failure", c_int64),
         *_to_next_cache_line(20),

@@ -33,7 +33,7 @@ def test_the_variable_chooses_a_lower_level():
     source = """
 import numpy as np, sima_kernels as sk
 from sima_kernels.codegen.host import host
-print(host().cpu, host().register_bytes, sk.dequantize(np.ones(99, np.int8), 0.5).sum())
+print(host().cpu, host().machine.register_bytes, sk.dequantize(np.ones(99, np.int8), 0.5).sum())
 """
     assert run_python(source, SIMA_KERNELS_CPU=" X86-64-V2") == "x86-64-v2 16 49.5"
 

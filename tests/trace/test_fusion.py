@@ -6,6 +6,7 @@ import pytest
 import sima_kernels as sk
 from sima_kernels.ops import dequant, quant
 from tests.functions.samples import indices, sample
+from tests.harness import intermediates
 from tests.reference import arithmetic, assert_same_bits
 from tests.reference.dtypes import every_code
 from tests.reference.guard import guarded
@@ -63,13 +64,13 @@ KEPT_APART = {
 
 @pytest.mark.parametrize("function", ONE_PASS.values(), ids=ONE_PASS)
 def test_fusion_that_must_happen(function):
-    assert pipeline_of(function, X, Y).workspace_bytes == 0
+    assert intermediates(pipeline_of(function, X, Y)) == []
     assert_jit_changes_nothing(function, guarded(X, "before"), guarded(Y, "after"))
 
 
 @pytest.mark.parametrize("function", KEPT_APART.values(), ids=KEPT_APART)
 def test_fusion_that_must_not_happen(function):
-    assert pipeline_of(function, X, Y).workspace_bytes > 0
+    assert intermediates(pipeline_of(function, X, Y))
     assert_jit_changes_nothing(function, X, Y)
 
 

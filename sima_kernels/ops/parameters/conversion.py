@@ -9,7 +9,7 @@ from sima_kernels.errors import invalid, translated
 from sima_kernels.ir.casts import argument
 from sima_kernels.ir.expr import Expr, cost, placeholder
 from sima_kernels.ir.index import Index
-from sima_kernels.ir.nest import Nest, Read, Use, constant
+from sima_kernels.ir.nest import Formula, Known, Nest, Read, Use, constant
 from sima_kernels.ops.parameters.operands import constant_operand
 from sima_kernels.ops.parameters.rules import check_values, checked_in_kernel
 from sima_kernels.plan import Conversion, resolve_axis
@@ -87,8 +87,8 @@ class ScaledConversion(Conversion):
                     nest = constant(constant_operand(name, given, codes, precision))
                 locate = self._locator(name, nest.shape)
             samples[name] = placeholder(nest.type)
-            if nest.constant is not None and nest.elements == 1:
-                samples[name] = argument(nest.constant.item(), nest.type)
+            if isinstance(nest, Known) and nest.elements == 1:
+                samples[name] = argument(nest.values.item(), nest.type)
             else:
                 readers[name] = locate
                 sources.append((nest, Use.MANY))
@@ -100,7 +100,7 @@ class ScaledConversion(Conversion):
             return formula(read(at), **(samples | varying))
 
         sample = formula(placeholder(source.type), **samples)
-        return [Nest(source.shape, sample.type, tuple(sources), element, cost=cost([sample]))]
+        return [Formula(source.shape, sample.type, tuple(sources), element, cost=cost([sample]))]
 
     def _locator(self, name: str, given: tuple[int, ...]) -> Callable[[Index], Index]:
         shape, block = self.input.shape, self.params.block_size

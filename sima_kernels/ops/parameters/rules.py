@@ -1,6 +1,5 @@
 """The values that a parameter may have: checked in Python if known, and otherwise in the kernel."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -68,7 +67,7 @@ def checked_in_kernel(name: str, values: Nest, precision: DType, *, may_be_zero:
         is_valid, rule = fits_precision, f"be finite in {precision}, and not 0"
     check = failed_check(name, rule)
     # The check costs nothing, so that it is fused and needs no workspace.
-    return replace(mapped(lambda value: checked(value, is_valid(value), check), values), cost=0)
+    return mapped(lambda value: checked(value, is_valid(value), check), values)
 
 
 def failed_check(name: str, rule: str) -> Check:

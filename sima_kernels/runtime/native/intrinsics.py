@@ -96,15 +96,17 @@ def compare_and_swap(context: Any, record: Any, field: Any, expected: Any, value
 
 
 @_intrinsic
-def call_kernel(context: Any, kernel: Any, bases: Any, words: Any, first: Any, end: Any) -> Any:
-    """Runs the units `first` to `end` of the kernel at an address, and gives its status."""
+def call_kernel(
+    context: Any, kernel: Any, bases: Any, arguments: Any, first: Any, end: Any, scratch: Any
+) -> Any:
+    """Runs the tasks `first` to `end` of the kernel at an address, and gives its status."""
+    kind = ir.FunctionType(_WORD, [_POINTER, _POINTER, _WORD, _WORD, _POINTER])
 
-    def emit(b: ir.IRBuilder, kernel: Any, bases: Any, words: Any, first: Any, end: Any) -> Any:
-        kind = ir.FunctionType(_WORD, [_POINTER, _POINTER, _WORD, _WORD])
-        arguments = b.inttoptr(bases, _POINTER), b.inttoptr(words, _POINTER), first, end
-        return b.call(b.inttoptr(kernel, kind.as_pointer()), arguments)
+    def emit(b: ir.IRBuilder, kernel: Any, *words: Any) -> Any:
+        typed = [b.inttoptr(x, to) if to is _POINTER else x for x, to in zip(words, kind.args)]
+        return b.call(b.inttoptr(kernel, kind.as_pointer()), typed)
 
-    return _emitting(int64(*[int64] * 5), emit)
+    return _emitting(int64(*[int64] * 6), emit)
 
 
 @_intrinsic

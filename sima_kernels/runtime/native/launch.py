@@ -1,4 +1,4 @@
-"""A call from Python: find the arguments' memory, and run the program's stages on it."""
+"""A call from Python: find the arguments' memory, and run the program's passes on it."""
 
 import ctypes
 from ctypes import c_int
@@ -13,22 +13,22 @@ from sima_kernels.runtime.native.intrinsics import (
     store_release,
     words_at,
 )
-from sima_kernels.runtime.native.workers import pool_at, run_rounds, run_shared, stage_at
+from sima_kernels.runtime.native.workers import pass_at, pool_at, run_rounds, run_shared
 from sima_kernels.runtime.structs import (
     NO_MEMORY,
     OVERLAPPING,
     UNBOUND,
     WRITEABLE,
     Binding,
+    Pass,
     Pool,
     Program,
     PyArrayObject,
     PyBuffer,
     Signature,
-    Stage,
 )
 
-STAGE_BYTES = ctypes.sizeof(Stage)
+PASS_BYTES = ctypes.sizeof(Pass)
 VIEW_WORDS = ctypes.sizeof(PyBuffer) // 8
 
 array_at, view_at = array_of(PyArrayObject), array_of(PyBuffer)
@@ -83,18 +83,20 @@ def run_program(pool: Pool, program: Program, bases: int, count: int) -> int:
             return NO_MEMORY
     words_at(bases)[count] = workspace
     words_at(bases)[count + 1] = program.constants
+    scratch = workspace + program.workspace_bytes - program.threads * program.scratch_bytes
 
     thread = 0 if program.holds_gil else release_gil()
     callers_mode = enter_default_float_mode()
     status = done = 0
-    while done < program.stage_count and status == 0:
-        stage = stage_at(program.stages, done)
-        sharing = stage.threads if stage.threads <= pool.workers else pool.workers + 1
+    while done < program.pass_count and status == 0:
+        current = pass_at(program.passes, done)
+        sharing = current.threads if current.threads <= pool.workers else pool.workers + 1
         if sharing > 1 and compare_and_swap(pool, "in_use", 0, 1) == 0:
-            status = run_shared(pool, program.stages + done * STAGE_BYTES, bases, sharing)
+            pool.scratch, pool.scratch_bytes = scratch, program.scratch_bytes
+            status = run_shared(pool, program.passes + done * PASS_BYTES, bases, sharing)
             store_release(pool, "in_use", 0)
         else:
-            status = run_rounds(stage, bases, 0, stage.rounds)
+            status = run_rounds(current, bases, 0, current.rounds, scratch)
         done += 1
     restore_float_mode(callers_mode)
     if thread:

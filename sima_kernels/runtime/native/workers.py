@@ -1,9 +1,9 @@
-"""Running a stage's rounds, on the calling thread and on the pool's workers.
+"""Running a pass's rounds, on the calling thread and on the pool's workers.
 
 A worker's slot is in one of four states. Each change has one author:
 
-    IDLE     -> ASSIGNED   the caller, once it has described the stage and dealt the rounds
-    ASSIGNED -> WORKING    the worker, which now may read the stage
+    IDLE     -> ASSIGNED   the caller, once it has described the pass and dealt the rounds
+    ASSIGNED -> WORKING    the worker, which now may read the pass
     WORKING  -> IDLE       the worker, when no round is left to claim
     ASSIGNED -> IDLE       the caller, when the rounds ran out before the worker came
     IDLE     -> PARKED     the worker, tired of spinning; it then blocks on its parking lock
@@ -13,7 +13,7 @@ Both threads can leave IDLE and ASSIGNED, so those changes are made by compare-a
 
 The invariants:
 
-- Only the caller that holds `pool.in_use` writes the pool's stage, or assigns workers.
+- Only the caller that holds `pool.in_use` writes the pool's pass, or assigns workers.
 - Every round runs once: it belongs to the thread whose `fetch_add` drew its number.
 - The caller returns only when no slot is ASSIGNED or WORKING. So no worker touches a call's
   buffers after it has ended, and the caller sees all that the workers wrote.
@@ -36,7 +36,7 @@ from sima_kernels.runtime.native.intrinsics import (
     store_release,
     words_at,
 )
-from sima_kernels.runtime.structs import ASSIGNED, IDLE, PARKED, WORKING, Job, Pool, Slot, Stage
+from sima_kernels.runtime.structs import ASSIGNED, IDLE, PARKED, WORKING, Job, Pass, Pool, Slot
 
 # How long a worker waits for more work before it parks.
 SPIN_NANOSECONDS = 150_000
@@ -47,7 +47,7 @@ CALLER_YIELD_NANOSECONDS = SPIN_NANOSECONDS // 4
 WAKE_NANOSECONDS = 25_000
 MONOTONIC = time.CLOCK_MONOTONIC
 
-job_at, pool_at, slot_at, stage_at = array_of(Job), array_of(Pool), array_of(Slot), array_of(Stage)
+job_at, pool_at, slot_at, pass_at = array_of(Job), array_of(Pool), array_of(Slot), array_of(Pass)
 clock_gettime = c_function("clock_gettime", c_int, c_int, int)
 sched_yield = c_function("sched_yield", c_int)
 acquire_lock = c_function("PyThread_acquire_lock", c_int, int, c_int)
@@ -63,20 +63,20 @@ def now() -> int:
 
 
 @native
-def run_rounds(stage: Stage, bases: int, first: int, end: int) -> int:
+def run_rounds(current: Pass, bases: int, first: int, end: int, scratch: int) -> int:
     """Runs the rounds `first` to `end`, and gives the first failure or 0."""
     failure = unfinished = number = 0
     while first < end and failure == 0:
-        job = job_at(stage.jobs, number)
+        job = job_at(current.jobs, number)
         done = first - job.first_round
         number += 1
         if done >= job.rounds:
             unfinished = number  # Later rounds need not look at this job again.
         elif done >= 0:
-            low, high = done * job.units // job.rounds, (done + 1) * job.units // job.rounds
+            low, high = done * job.tasks // job.rounds, (done + 1) * job.tasks // job.rounds
             if low < high:
-                failure = call_kernel(job.kernel, bases, job.words, low, high)
-        if done < 0 or number == stage.job_count:
+                failure = call_kernel(job.kernel, bases, job.arguments, low, high, scratch)
+        if done < 0 or number == current.job_count:
             number, first = unfinished, first + 1
     return failure
 
@@ -84,12 +84,14 @@ def run_rounds(stage: Stage, bases: int, first: int, end: int) -> int:
 @native
 def claim_rounds(pool: Pool, number: int) -> None:
     """Runs a thread's own rounds, which its cache may still hold, and then helps the others."""
-    turn = 0
+    turn, scratch = 0, pool.scratch + number * pool.scratch_bytes
     while turn < pool.sharing:
         slot = slot_at(pool.slots, (number + turn) % pool.sharing)
         claimed = fetch_add(slot, "next_round", 1)
         if claimed < slot.end_round:
-            failure = run_rounds(stage_at(pool.stage, 0), pool.bases, claimed, claimed + 1)
+            failure = run_rounds(
+                pass_at(pool.current, 0), pool.bases, claimed, claimed + 1, scratch
+            )
             if failure != 0:
                 store_release(pool, "failure", failure)
         else:
@@ -118,26 +120,29 @@ def serve(slot: Slot) -> None:
 
 
 @native
-def run_shared(pool: Pool, stage_address: int, bases: int, sharing: int) -> int:
-    """Runs a stage on at most `sharing` threads, for the caller that holds the pool."""
-    stage = stage_at(stage_address, 0)
+def run_shared(pool: Pool, pass_address: int, bases: int, sharing: int) -> int:
+    """Runs a pass on at most `sharing` threads, for the caller that holds the pool.
+
+    That caller has already told the pool where the threads' scratch is.
+    """
+    current = pass_at(pass_address, 0)
     parked = load_acquire(slot_at(pool.slots, 1), "state") == PARKED
     if parked and now() - pool.last_end > SPIN_NANOSECONDS:
-        # Unless calls follow each other closely, wake only the workers that the stage repays.
-        repaid = 1 + stage.nanoseconds // WAKE_NANOSECONDS
+        # Unless calls follow each other closely, wake only the workers that the pass repays.
+        repaid = 1 + current.nanoseconds // WAKE_NANOSECONDS
         sharing = sharing if sharing < repaid else repaid
     if sharing == 1:
-        failure = run_rounds(stage, bases, 0, stage.rounds)
+        failure = run_rounds(current, bases, 0, current.rounds, pool.scratch)
         pool.last_end = now()
         return failure
 
-    pool.stage, pool.bases, pool.sharing, pool.failure = stage_address, bases, sharing, 0
+    pool.current, pool.bases, pool.sharing, pool.failure = pass_address, bases, sharing, 0
     number = 0
     while number < sharing:
         slot = slot_at(pool.slots, number)
-        store_release(slot, "next_round", number * stage.rounds // sharing)
+        store_release(slot, "next_round", number * current.rounds // sharing)
         number += 1
-        slot.end_round = number * stage.rounds // sharing
+        slot.end_round = number * current.rounds // sharing
     number = 1
     while number < sharing:
         slot = slot_at(pool.slots, number)

@@ -1,7 +1,9 @@
 """Where one operand's part of a panel lies.
 
-Every cell of the panel has a key: a row, whose address is known only at run time, and a constant
+Every point of the panel has a key: a row, whose address is known only at run time, and a constant
 offset in it. Short rows, padding, reversal, byte planes and transposes are all just other keys.
+Four rows of 3 bytes that lie 16 apart have the offsets 0 1 2, 16 17 18 and so on in one row. If
+that stride were passed at run time, or an index moved them, they would be four rows of 0 1 2.
 """
 
 from collections.abc import Sequence
@@ -9,17 +11,20 @@ from typing import NamedTuple
 
 from sima_kernels.codegen import shuffles
 from sima_kernels.codegen.builder import Builder, Value, constant
-from sima_kernels.codegen.shuffles import BLOCK_BYTES, power_above, power_below
-from sima_kernels.codegen.target import Target
+from sima_kernels.codegen.shuffles import BLOCK_BYTES
+from sima_kernels.planner.costs import CACHE_LINE
 from sima_kernels.planner.kernel import Operand
+from sima_kernels.planner.machine import Machine
+from sima_kernels.planner.schedule import Point, power_above
 
-Point = tuple[int, ...]
 Row = tuple[int, ...]
 Key = tuple[Row, int]
+# Lanes that lie up to this many granules apart, as one channel of RGBA does, are picked directly.
+_NEAR = 4
 
 
 class Vector(NamedTuple):
-    """Points of the lane axes, at one position of the unrolled axes."""
+    """Points of the loops in the lanes, at one position of the unrolled loops."""
 
     lanes: tuple[Point, ...]
     position: Point
@@ -30,32 +35,36 @@ class Vector(NamedTuple):
         return len(self.lanes) if len(self.lanes) > 1 else 0
 
 
-class Cells:
-    """`counts` and `strides` go with the lane axes, then the unrolled ones."""
+class Footprint:
+    """`counts` and `strides` go with the loops in the lanes, then the unrolled ones. Along those
+    in `indexed`, a run-time index moves the operand too."""
 
     def __init__(
         self,
         b: Builder,
-        target: Target,
+        machine: Machine,
         operand: Operand,
         origin: Value,
         counts: Sequence[int],
         strides: Sequence[int | Value],
+        indexed: Sequence[int],
     ) -> None:
-        self.b, self.target, self.operand, self.origin = b, target, operand, origin
+        self.b, self.machine, self.operand, self.origin = b, machine, operand, origin
         self.counts, self.strides = counts, strides
-        # Arm cores detect streams by themselves, and hints have not been measured there.
-        self.traffic = "cached" if target.is_arm else operand.traffic
         planar = operand.plane != 1
-        # Keys count units: whole elements, or bytes where elements are split or packed.
-        self.unit = 1 if planar else operand.type.itemsize
-        self.scalar = f"i{8 * self.unit}"
+        # Keys count granules: whole elements, or bytes where elements are split or packed.
+        self.granule = 1 if planar else operand.type.itemsize
+        self.scalar = f"i{8 * self.granule}"
         self.planes = [k * operand.plane for k in range(operand.type.itemsize if planar else 1)]
-        self._run_time = [k for k, stride in enumerate(strides) if isinstance(stride, Value)]
-        self._constant = [
-            stride // self.unit if isinstance(stride, int) else 0 for stride in strides
-        ]
+        known = {k: n for k, n in enumerate(strides) if isinstance(n, int) and k not in indexed}
+        self._run_time = [k for k in range(len(strides)) if k not in known]
+        self._constant = [known.get(k, 0) // self.granule for k in range(len(strides))]
+        self._indices: dict[Row, Sequence[Value]] = {}
         self._addresses: dict[Row, Value] = {}
+
+    def move_rows(self, vector: Vector, distances: Sequence[Sequence[Value]]) -> None:
+        """Say how many bytes each index moves each lane."""
+        self._indices |= {row: each for (row, _), each in zip(self.keys(vector), distances)}
 
     def key(self, point: Point) -> Key:
         """Its offset counts bits for a packed operand."""
@@ -65,15 +74,15 @@ class Cells:
     def keys(self, vector: Vector) -> list[Key]:
         return [self.key(lane + vector.position) for lane in vector.lanes]
 
-    def unit_keys(self, vector: Vector) -> list[Key]:
-        """The key of each unit of the vector's value."""
+    def granule_keys(self, vector: Vector) -> list[Key]:
+        """The key of each granule of the vector's value."""
         return [moved(key, plane) for key in self.keys(vector) for plane in self.planes]
 
     def prefetch(self, address: Value, size: int, distance: int, *, writes: bool) -> None:
         """Ask for the lines that lie `distance` bytes on. That never faults."""
         b = self.b
         b.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
-        for line in range(distance, distance + size, 64):
+        for line in range(distance, distance + size, CACHE_LINE):
             ahead = b.offset(address, line)
             b.line(f"call void @llvm.prefetch.p0({ahead}, i32 {writes:d}, i32 3, i32 1)")
 
@@ -84,16 +93,19 @@ class Cells:
                 distance = self.b.scaled_sum(distance, index, self.strides[axis])
             if self.operand.packed:
                 distance = self.b.binary("ashr", distance, 3)
-            self._addresses[row] = self.b.offset(self.origin, distance)
-        return self.b.offset(self._addresses[row], offset * self.unit)
+            address = self.b.offset(self.origin, distance)
+            for moved_by in self._indices.get(row, ()):
+                address = self.b.offset(address, moved_by)
+            self._addresses[row] = address
+        return self.b.offset(self._addresses[row], offset * self.granule)
 
     def _cross_axis(self, vector: Vector) -> int | None:
-        """An unrolled axis along which cells are adjacent, if transposing beats picking lanes."""
+        """The unrolled loop along which elements are adjacent, if transposing beats picking."""
         keys = self.keys(vector)
-        if self.operand.packed or len(keys) < BLOCK_BYTES // self.unit:
+        if self.operand.packed or len(keys) < BLOCK_BYTES // self.granule:
             return None
         (row, first), (next_row, second) = keys[:2]
-        if row == next_row and abs(second - first) <= 4:
+        if row == next_row and abs(second - first) <= _NEAR:
             return None
         unrolled = range(len(vector.lanes[0]), len(self.counts))
         return next(
@@ -103,7 +115,7 @@ class Cells:
     def _tile(self, vector: Vector, axis: int) -> tuple[list[Vector | None], int]:
         """The vectors that are transposed together with this one, and its place among them."""
         count, at = self.counts[axis], axis - len(vector.lanes[0])
-        columns = min(BLOCK_BYTES // self.unit, power_above(count))
+        columns = min(BLOCK_BYTES // self.granule, power_above(count))
         first = max(min(vector.position[at] // columns * columns, count - columns), 0)
         members: list[Vector | None] = [
             vector._replace(position=(*vector.position[:at], k, *vector.position[at + 1 :]))
@@ -117,8 +129,8 @@ class Cells:
         columns = [member and self.keys(member) for member in members]
         lanes = max(len(keys or ()) for keys in columns)
         return [
-            [(keys := columns[column]) and moved(keys[row], plane) for row, column in cells]  # type: ignore[misc]
-            for cells in shuffles.tile_cells(lanes, len(members), BLOCK_BYTES // self.unit)
+            [(keys := columns[column]) and moved(keys[row], plane) for row, column in places]  # type: ignore[misc]
+            for places in shuffles.tile_places(lanes, len(members), BLOCK_BYTES // self.granule)
         ]
 
     def _group_bytes(self, vector: Vector) -> tuple[list[Key | None], int]:
@@ -136,19 +148,6 @@ class Cells:
 
 def moved(key: Key, distance: int) -> Key:
     return key[0], key[1] + distance
-
-
-def cover(length: int, widest: int, narrowest: int = 1) -> list[tuple[int, int]]:
-    """Pieces of a run as (first, count), each a power of two; the last may overlap."""
-    pieces, done = [], 0
-    while done < length:
-        left = length - done
-        count = min(power_below(left), widest)
-        if left < min(widest, 16) and max(power_above(left), narrowest) <= length:
-            count = max(power_above(left), narrowest)
-        pieces.append((min(done, length - count), count))
-        done += count
-    return pieces
 
 
 def is_run(keys: Sequence[Key | None]) -> bool:

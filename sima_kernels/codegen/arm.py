@@ -1,0 +1,42 @@
+"""Shortcuts for aarch64. Every such CPU has NEON."""
+
+from collections.abc import Sequence
+
+from sima_kernels.codegen import shuffles
+from sima_kernels.codegen.builder import Builder, Value
+from sima_kernels.codegen.shortcuts import Shortcut, fills, from_half, intrinsic, is_float, to_half
+from sima_kernels.ir.primitives import Op
+
+
+def _pair_dot(b: Builder, first: Value, second: Value) -> Value:
+    """In the form that becomes `smull` and `smlal`."""
+    halves = [b.bitcast(each, "i16") for each in (first, second)]
+
+    def product(which: int) -> Value:
+        x, y = (b.shuffle(each, None, range(which, each.lanes, 2)) for each in halves)
+        return b.binary("mul", b.convert("sext", x, "i32"), b.convert("sext", y, "i32"))
+
+    return b.binary("add", product(0), product(1))
+
+
+def _permute(b: Builder, picks: Value, used: Value, windows: Sequence[Value]) -> Value:
+    """`tbl`, which takes 16 bytes from up to four registers, and gives 0 for a negative pick."""
+    pieces = []
+    for k, window in enumerate(windows):
+        registers = [shuffles.part(b, window, first, 16) for first in range(0, window.lanes, 16)]
+        name = f"llvm.aarch64.neon.tbl{len(registers)}.v16i8"
+        pieces.append(b.call(name, *registers, shuffles.part(b, picks, 16 * k, 16)))
+    return shuffles.join(b, pieces)
+
+
+SHORTCUTS = (
+    Shortcut(Op.FROM_HALF, "neon", from_half),
+    Shortcut(Op.TO_HALF, "neon", to_half),
+    Shortcut(Op.MULTIPLY_ADD, "neon", intrinsic("fma")),
+    Shortcut(Op.AT_LEAST, "neon", intrinsic("maxnum"), is_float),
+    Shortcut(Op.AT_MOST, "neon", intrinsic("minnum"), is_float),
+    Shortcut(Op.MAXIMUM, "neon", intrinsic("maximum"), is_float),
+    Shortcut(Op.MINIMUM, "neon", intrinsic("minimum"), is_float),
+    Shortcut(Op.PAIR_DOT, "neon", _pair_dot, fills(16)),
+    Shortcut(Op.PERMUTE, "neon", _permute),
+)

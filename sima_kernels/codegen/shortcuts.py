@@ -1,0 +1,46 @@
+"""A shortcut is an instruction set's own way to compute a primitive, with the same bits."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from sima_kernels.codegen.builder import Builder, Value, bits_of
+from sima_kernels.ir.primitives import Op
+
+
+def _anything(scalar: str, lanes: int) -> bool:
+    return True
+
+
+class Shortcut(NamedTuple):
+    """A row of `x86.SHORTCUTS` or `arm.SHORTCUTS`. The first row that fits is taken.
+
+    `emit(builder, *operands)` writes it, if the CPU has `feature` (by LLVM's name) and
+    `accepts(scalar, lanes)` holds for the last operand. A composite's definition is no operand.
+    """
+
+    op: Op
+    feature: str
+    emit: Callable[..., Value]
+    accepts: Callable[[str, int], bool] = _anything
+
+
+def is_float(scalar: str, lanes: int) -> bool:
+    return scalar in ("float", "double")
+
+
+def fills(size: int) -> Callable[[str, int], bool]:
+    """Accepts vectors of at least `size` bytes."""
+    return lambda scalar, lanes: lanes * bits_of(scalar) >= 8 * size
+
+
+def intrinsic(name: str) -> Callable[..., Value]:
+    """One of LLVM's own intrinsics, which without the right instruction would call a library."""
+    return lambda b, *operands: b.intrinsic(name, *operands)
+
+
+def from_half(b: Builder, codes: Value) -> Value:
+    return b.convert("fpext", b.bitcast(codes, "half"), "float")
+
+
+def to_half(b: Builder, value: Value) -> Value:
+    return b.bitcast(b.convert("fptrunc", value, "half"), "i16")

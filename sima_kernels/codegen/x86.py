@@ -1,0 +1,171 @@
+"""Shortcuts for x86-64."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from sima_kernels.codegen import shuffles
+from sima_kernels.codegen.builder import Builder, Value, constant
+from sima_kernels.codegen.shortcuts import Shortcut, fills, from_half, intrinsic, is_float, to_half
+from sima_kernels.ir.primitives import Op
+
+_CURRENT_ROUNDING = constant("i32", 4)
+_QUIET_NAN = {"float": 0x7FC0_0000, "double": 0x7FF8_0000_0000_0000}
+
+
+def _by_register(b: Builder, size: int, emit: Callable[..., Value], *operands: Value) -> Value:
+    """`emit` on each `size` bytes of the operands."""
+    count = 8 * size // operands[0].bits
+    return shuffles.join(
+        b,
+        [
+            emit(*(shuffles.part(b, each, first, count) for each in operands))
+            for first in range(0, operands[0].lanes, count)
+        ],
+    )
+
+
+def _suffix(value: Value) -> str:
+    return f"p{'s' if value.bits == 32 else 'd'}.{value.lanes * value.bits}"
+
+
+def _every_lane(value: Value) -> Value:
+    return constant(f"i{max(value.lanes, 8)}", -1)
+
+
+def _scale(b: Builder, value: Value, exponent: Value) -> Value:
+    def register(x: Value, k: Value) -> Value:
+        name = f"llvm.x86.avx512.mask.scalef.{_suffix(x)}"
+        return b.call(name, x, k, x, _every_lane(x), _CURRENT_ROUNDING)
+
+    return _by_register(b, 64, register, value, exponent)
+
+
+def _extreme(selector: int, b: Builder, first: Value, second: Value) -> Value:
+    """`vrange` orders the zeros as IEEE 754 does, but passes over a NaN."""
+
+    def register(x: Value, y: Value) -> Value:
+        name, nan = f"llvm.x86.avx512.mask.range.{_suffix(x)}", _QUIET_NAN[x.scalar]
+        rounding = [_CURRENT_ROUNDING] if x.lanes * x.bits == 512 else []
+        chosen = b.call(name, x, y, constant("i32", selector), x, _every_lane(x), *rounding)
+        return b.select(b.binary("fcmp ord", x, y), chosen, constant(x.scalar, nan, x.lanes))
+
+    return _by_register(b, min(first.lanes * first.bits // 8, 64), register, first, second)
+
+
+def _pair_dot(name: str, size: int, b: Builder, first: Value, second: Value) -> Value:
+    def register(x: Value, y: Value) -> Value:
+        return b.call(name, b.bitcast(x, "i16"), b.bitcast(y, "i16"), like=x)
+
+    return _by_register(b, size, register, first, second)
+
+
+def _select(b: Builder, condition: Value, *options: Value) -> Value:
+    """Keeps bit logic out of a masked instruction, where LLVM up to 22.1.0 gets it wrong.
+
+    https://github.com/llvm/llvm-project/issues/157929
+    """
+
+    def fenced(value: Value) -> Value:
+        if value.bits < 32 or b.origin(value) not in ("or", "xor", "add", "copysign"):
+            return value
+        as_float = b.bitcast(value, "float" if value.bits == 32 else "double")
+        return b.bitcast(b.intrinsic("arithmetic.fence", as_float), value.scalar)
+
+    return b.select(condition, *map(fenced, options))
+
+
+def _permute_widely(b: Builder, picks: Value, used: Value, windows: Sequence[Value]) -> Value:
+    """Each 64 bytes from a window of 64 or 128."""
+    pieces = []
+    for k, window in enumerate(windows):
+        indices, low = shuffles.part(b, picks, 64 * k, 64), shuffles.part(b, window, 0, 64)
+        if window.lanes == 64:
+            pieces.append(b.call("llvm.x86.avx512.permvar.qi.512", low, indices))
+        else:
+            high = shuffles.part(b, window, 64, 64)
+            pieces.append(b.call("llvm.x86.avx512.vpermi2var.qi.512", low, indices, high))
+    return b.select(used, shuffles.join(b, pieces), constant("i8", 0, used.lanes))
+
+
+def _permute_blocks(
+    widest: int, b: Builder, picks: Value, used: Value, windows: Sequence[Value]
+) -> Value:
+    """`pshufb`, in which each 16 bytes come from their own window, and a negative pick gives 0."""
+    names = {16: "ssse3.pshuf.b.128", 32: "avx2.pshuf.b", 64: "avx512.pshuf.b.512"}
+    size = min(widest, picks.lanes)
+    register = partial(b.call, f"llvm.x86.{names[size]}")
+    return _by_register(b, size, register, shuffles.join(b, windows), picks)
+
+
+def _look_up(b: Builder, table: Value, size: int, codes: Value) -> Value:
+    """Each byte of the results from its own plane of the table."""
+    index = shuffles.part(b, codes, 0, 64)
+    upper = b.binary("icmp slt", index, 0)
+    planes = []
+    for byte in range(size):
+        rows = [b.read("i8", 64, b.offset(table, 256 * (size + byte) + 64 * k)) for k in range(4)]
+        low, high = (
+            b.call("llvm.x86.avx512.vpermi2var.qi.512", rows[k], index, rows[k + 1]) for k in (0, 2)
+        )
+        planes.append(b.select(upper, high, low))
+    picks = [(plane, lane) for lane in range(codes.lanes) for plane in planes]
+    pieces = [shuffles.assemble(b, picks[k : k + 64]) for k in range(0, len(picks), 64)]
+    return b.bitcast(shuffles.join(b, pieces), f"i{8 * size}")
+
+
+def _float_vectors(scalar: str, lanes: int) -> bool:
+    return is_float(scalar, lanes) and fills(16)(scalar, lanes)
+
+
+def _blocks(scalar: str, lanes: int) -> bool:
+    return lanes == 16
+
+
+SHORTCUTS = (
+    Shortcut(Op.FROM_HALF, "f16c", from_half),
+    Shortcut(Op.TO_HALF, "f16c", to_half),
+    Shortcut(Op.MULTIPLY_ADD, "fma", intrinsic("fma")),
+    Shortcut(Op.SCALE, "avx512bw", _scale, fills(64)),
+    Shortcut(Op.MAXIMUM, "avx512bw", partial(_extreme, 0b0101), _float_vectors),
+    Shortcut(Op.MINIMUM, "avx512bw", partial(_extreme, 0b0100), _float_vectors),
+    Shortcut(Op.SELECT, "avx512bw", _select, fills(1)),
+    Shortcut(
+        Op.PAIR_DOT, "avx512bw", partial(_pair_dot, "llvm.x86.avx512.pmaddw.d.512", 64), fills(64)
+    ),
+    Shortcut(Op.PAIR_DOT, "avx2", partial(_pair_dot, "llvm.x86.avx2.pmadd.wd", 32), fills(32)),
+    Shortcut(Op.PAIR_DOT, "sse2", partial(_pair_dot, "llvm.x86.sse2.pmadd.wd", 16), fills(16)),
+    Shortcut(Op.PERMUTE, "avx512vbmi", _permute_widely, fills(64)),
+    Shortcut(Op.PERMUTE, "avx512bw", partial(_permute_blocks, 64), _blocks),
+    Shortcut(Op.PERMUTE, "avx2", partial(_permute_blocks, 32), _blocks),
+    Shortcut(Op.PERMUTE, "ssse3", partial(_permute_blocks, 16), _blocks),
+    Shortcut(Op.LOOKUP, "avx512vbmi", _look_up, fills(8)),
+)
+
+# LLVM does not list the features of a CPU that is known only by name. They show in how it compiles
+# this function.
+PROBE = """
+define void @probe(ptr %p, ptr %q, ptr %r, ptr %s) "min-legal-vector-width"="512" {
+  %a = load <64 x i8>, ptr %p
+  %sum = add <64 x i8> %a, splat (i8 3)
+  store <64 x i8> %sum, ptr %p
+  %b = load <64 x i8>, ptr %q
+  %moved = shufflevector <64 x i8> %b, <64 x i8> poison, <64 x i32> <MASK>
+  store <64 x i8> %moved, ptr %q
+  %half = load <8 x half>, ptr %r
+  %wide = fpext <8 x half> %half to <8 x float>
+  store <8 x float> %wide, ptr %r
+  %x = load float, ptr %s
+  %fused = call float @llvm.fma.f32(float %x, float %x, float %x)
+  store float %fused, ptr %s
+  ret void
+}
+""".replace("MASK", ", ".join(f"i32 {k * 37 % 64}" for k in range(64)))
+SIGNS = {
+    "sse2": r"paddb",
+    "ssse3": r"pshufb|vpermb|vpperm",
+    "avx2": r"vpaddb.*%[yz]mm",
+    "avx512bw": r"vpaddb.*%zmm",
+    "avx512vbmi": r"vpermb",
+    "f16c": r"vcvtph2ps",
+    "fma": r"vfmadd",
+}

@@ -1,0 +1,74 @@
+"""The primitives: every operation that the generator knows."""
+
+from enum import Enum
+
+
+class Op(Enum):
+    """A primitive, with what it computes and roughly how many vector instructions that takes.
+
+    The operands of a binary primitive have one type. Floats narrower than float32 are only moved,
+    selected and bitcast.
+    """
+
+    # Values that come from outside the expression.
+    LITERAL = "a constant that is compiled in", 0
+    ARGUMENT = "a constant that is passed at run time, so that another value compiles nothing", 0
+    STATE = "an accumulator of a fold", 0
+    RESULT = "an accumulator after the fold's last step", 0
+    INDEX = "a position in the loops, as an int64", 1
+    LOAD = "a value in memory; its operands are the indices that move it at run time", 1
+    DESTINATION = "the place that a store writes; its operands are as a load's", 0
+
+    ADD = "a + b; integers wrap", 1
+    SUB = "a - b", 1
+    MUL = "a * b", 1
+    DIV = "a / b; integers truncate, and their divisor must not be 0 or -1", 6
+    REM = "C's fmod, or for integers the remainder of DIV", 40
+    NEG = "a float with its sign flipped", 1
+    ABS = "a float without its sign", 1
+    SQRT = "the correctly rounded square root", 8
+    AND = "a & b", 1
+    OR = "a | b", 1
+    XOR = "a ^ b", 1
+    SHL = "a << b, for b below the width", 1
+    SHR = "a >> b, which keeps the sign of a signed type", 1
+    LT = "a < b", 1
+    LE = "a <= b", 1
+    EQ = "a == b", 1
+    NE = "a != b, which is true for NaN", 1
+    AT_LEAST = "a raised to the bound b; NaN gives b, and a zero may have either sign", 1
+    AT_MOST = "a lowered to the bound b, as AT_LEAST", 1
+    MAXIMUM = "IEEE 754's: NaN wins and -0 is below +0, so the order of a fold never shows", 3
+    MINIMUM = "IEEE 754's, as MAXIMUM", 3
+    SELECT = "b if a is true, and otherwise c", 1
+    CHOOSE = "the operand that the first, an INDEX, picks from the rest", 0
+    CONVERT = "a C cast: integers wrap, and a float must lie in an integer type's range", 1
+    BITCAST = "the same bits as another type", 0
+
+    CHECKED = "a, after stopping the kernel with the int64 c unless b is true", 1
+    AFTER = "a, after b has been computed for the sake of its checks", 0
+
+    # The planner puts these in place of slower expressions.
+    LOOKUP = "the entry for a byte in a table of 256", 4
+    PERMUTE = "loads whose addresses vary by lane, as byte shuffles of planned windows", 3
+
+    # Composites. The first operand is their definition in other primitives. A CPU that has a
+    # shortcut computes the same bits from the remaining operands instead.
+    FROM_HALF = "a float16 as a float32", 1
+    TO_HALF = "a float32 rounded to a float16", 1
+    SCALE = "a * 2**b with one rounding, for a whole float b", 1
+    MULTIPLY_ADD = "a * b + c in float32, with one rounding", 1
+    PAIR_DOT = "the dot product of the two int16 halves of a with those of b, as an int32", 1
+
+    def __init__(self, meaning: str, cost: int) -> None:
+        self.cost = cost
+
+    def __repr__(self) -> str:
+        return self.name
+
+    # Enum's own hash is written in Python, and planning looks primitives up constantly.
+    __hash__ = object.__hash__
+
+
+COMPARISONS = frozenset({Op.LT, Op.LE, Op.EQ, Op.NE})
+COMPOSITES = frozenset({Op.FROM_HALF, Op.TO_HALF, Op.SCALE, Op.MULTIPLY_ADD, Op.PAIR_DOT})

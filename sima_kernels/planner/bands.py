@@ -1,0 +1,223 @@
+"""Computing a nest and its stored producers one band at a time, as Halide's `compute_at` does.
+
+A band is a few rows of the result. Each producer is a phase, which computes just the region that
+the band needs into the thread's scratch. Softmax then takes a band's maxima, powers, sums and
+quotients while its rows are in the nearest cache, and no tensor is stored whole.
+"""
+
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import product
+from math import prod
+from typing import NamedTuple
+
+from sima_kernels.ir.access import Var
+from sima_kernels.ir.index import CannotFuse, Index, Resolved, boxes, resolve, substitute
+from sima_kernels.ir.nest import Nest, Use
+from sima_kernels.ir.views import same_element, squeezed
+from sima_kernels.planner.box import Box, make_box
+from sima_kernels.planner.fusion import Stored
+from sima_kernels.planner.lanes import MAX_LANES, MIN_LANES
+from sima_kernels.planner.machine import Machine
+from sima_kernels.planner.placement import Evaluation, Placement, Readable, row_major_placement
+from sima_kernels.planner.regions import Recorder, Region, region
+
+# Bands that overlap, as the rows under a resize do, may repeat this share of a producer's work.
+MAX_REPEATED = 1.15
+# Boxes of the result, such as those of clipped tiles, may together repeat this share.
+MAX_REPEATED_IN_ALL = 1.5
+# Planning time grows with the boxes of the result times those of its bands.
+MAX_BOXES = 16
+
+
+class _Part(NamedTuple):
+    """`number` bands of `length` along one loop of the result, from `first` on."""
+
+    first: int
+    length: int
+    number: int
+
+
+class _Bands(NamedTuple):
+    """Bands that are alike: their loops, and the region of each phase, of which the first is the
+    result's. `locate` gives the result's index for a point of that region."""
+
+    loops: list[Var]
+    locate: Callable[[Index], Index]
+    regions: dict[Stored, Region]
+
+    @property
+    def number(self) -> int:
+        return prod(loop.extent for loop in self.loops)
+
+
+def _parts(extent: int, length: int) -> list[_Part]:
+    """What is left over joins the last band, so that no band is too short for the same kernels."""
+    count, spare = divmod(extent, length)
+    if not spare:
+        return [_Part(0, length, count)]
+    last = _Part((count - 1) * length, length + spare, 1)
+    return [_Part(0, length, count - 1), last] if count > 1 else [last]
+
+
+def _even_length(extent: int, wanted: int) -> int:
+    """A length near `wanted` that fills vectors, and divides the extent if one does."""
+    unit = next(unit for unit in (MAX_LANES, MIN_LANES, 4, 1) if wanted >= 2 * unit or unit == 1)
+    near = range(max(wanted * 2 // 3 // unit, 1) * unit, wanted * 4 // 3 + 1, unit)
+    return min(near, key=lambda length: (extent % length > 0, abs(length - wanted)))
+
+
+def _bytes_per_element(nest: Nest) -> int:
+    """What computing an element brings into the cache, counting the row that a fold reads."""
+    rows = [(nest.steps or 1) * s.type.itemsize for s, use in nest.sources if use is Use.ONCE]
+    return max(nest.type.itemsize, *rows) if rows else nest.type.itemsize
+
+
+class _Banding:
+    def __init__(
+        self, root: Stored, producers: Sequence[Stored], placed: Mapping[Nest, Placement]
+    ) -> None:
+        self.root, self.producers, self.placed = root, producers, placed
+
+    def _reading(self, nests: Mapping[Nest, Readable]) -> Evaluation:
+        return Evaluation(ChainMap(dict(nests), dict(self.placed)))
+
+    def _recorded(self) -> tuple[dict[Nest, Recorder], dict[Stored, list[list[Resolved]]]]:
+        reads: dict[Stored, list[list[Resolved]]] = {each: [] for each in self.producers}
+        return {n: Recorder(n, reads[each]) for each in self.producers for n in each.nests}, reads
+
+    def result_boxes(self) -> list[tuple[list[Var], Index]]:
+        def at_point(at: Index) -> Index:
+            targets = [self.placed[nest] for nest in self.root.nests]
+            self._reading(self._recorded()[0]).stores(self.root.nests, targets, at)
+            return at
+
+        return boxes("r", self.root.nests[0].shape, at_point, MAX_BOXES)
+
+    def _index(self, phase: Stored, bands: _Bands, inner: Index) -> Index:
+        if phase is self.root:
+            return bands.locate(inner)
+        at = tuple(first + i for first, i in zip(bands.regions[phase].start, inner))
+        return same_element(at, squeezed(phase.nests[0].shape), phase.nests[0].shape)
+
+    def _inferred(
+        self, box: tuple[list[Var], Index], parts: Sequence[_Part], band: Index
+    ) -> _Bands:
+        """The regions of the bands at a symbolic index, found from the result backwards."""
+
+        def locate(inner: Index) -> Index:
+            places = (p.first + b * p.length + i for p, b, i in zip(parts, band, inner))
+            return substitute(box[1], dict(zip(box[0], places)))
+
+        loops = sorted({loop for position in band for loop in resolve(position).strides})
+        own = Region((0,) * len(parts), tuple(part.length for part in parts))
+        bands = _Bands(loops, locate, {self.root: own})
+        recorders, reads = self._recorded()
+
+        def record(phase: Stored, inner: Index) -> None:
+            self._reading(recorders).elements(phase.nests, self._index(phase, bands, inner))
+
+        for phase in (self.root, *self.producers):
+            if phase is not self.root and reads[phase]:
+                bands.regions[phase] = region(reads[phase], squeezed(phase.nests[0].shape), loops)
+            if phase in bands.regions:
+                boxes("i", bands.regions[phase].shape, partial(record, phase), MAX_BOXES)
+        return bands
+
+    def _grids(self, loops: Sequence[Var], lengths: Sequence[int]) -> Iterator[Sequence[_Part]]:
+        return product(*(_parts(loop.extent, length) for loop, length in zip(loops, lengths)))
+
+    def trial(self, box: tuple[list[Var], Index], lengths: Sequence[int]) -> list[_Bands]:
+        return [
+            bands
+            for parts in self._grids(box[0], lengths)
+            for _, bands in boxes(
+                "b", [part.number for part in parts], partial(self._inferred, box, parts), MAX_BOXES
+            )
+        ]
+
+    def lengths(self, box: tuple[list[Var], Index], machine: Machine) -> list[int]:
+        """How much of each loop one band takes: outer loops are cut until a band fits the cache."""
+        lengths = [loop.extent for loop in box[0]]
+        best = whole = self.trial(box, lengths)
+        for k, loop in enumerate(box[0]):
+            # Cutting the innermost loop shortens the runs of memory, so it aims at the next cache.
+            is_innermost = k == len(lengths) - 1 and k > 0
+            aim = machine.l2_bytes // 4 if is_innermost else machine.l1_bytes // 3
+            length = max(loop.extent * aim // _band_bytes(best), MAX_LANES if is_innermost else 1)
+            while 2 * length <= loop.extent:
+                tried = [*lengths[:k], _even_length(loop.extent, length), *lengths[k + 1 :]]
+                found = self.trial(box, tried)
+                if all(_work(found, p) <= MAX_REPEATED * _work(whole, p) for p in self.producers):
+                    lengths, best = tried, found
+                    break
+                if _band_bytes(found) >= _band_bytes(best):
+                    break  # Every band needs all of this loop, as with the axis of a softmax.
+                length *= 2
+        return lengths
+
+    def phases(self, box: tuple[list[Var], Index], lengths: Sequence[int]) -> list[list[Box]]:
+        """For each kind of band, the boxes of its phases in the order in which they run."""
+
+        def at_band(parts: Sequence[_Part], band: Index) -> list[Box]:
+            bands = self._inferred(box, parts, band)
+            scratch = {
+                nest: _in_scratch(nest, needed)
+                for phase, needed in bands.regions.items()
+                if phase is not self.root
+                for nest in phase.nests
+            }
+
+            def at_point(phase: Stored, inner: Index) -> Sequence[object]:
+                targets = [scratch.get(nest) or self.placed[nest] for nest in phase.nests]
+                at = self._index(phase, bands, inner)
+                return self._reading(scratch).stores(phase.nests, targets, at)
+
+            return [
+                make_box(loops, stores, bands.loops)  # type: ignore[arg-type]
+                for phase, needed in reversed(bands.regions.items())
+                for loops, stores in boxes("i", needed.shape, partial(at_point, phase), MAX_BOXES)
+            ]
+
+        return [
+            found
+            for parts in self._grids(box[0], lengths)
+            for _, found in boxes(
+                "b", [p.number for p in parts], partial(at_band, parts), MAX_BOXES
+            )
+        ]
+
+
+def _in_scratch(nest: Nest, needed: Region) -> Placement:
+    kept = squeezed(nest.shape)
+    shape = tuple(extent or 1 for extent in same_element(needed.shape, kept, nest.shape))
+    placement = row_major_placement(shape, nest.type)  # type: ignore[arg-type]
+    placement.buffer.is_scratch = True
+    return placement._replace(origin=same_element(needed.start, kept, nest.shape))
+
+
+def _work(found: Sequence[_Bands], phase: Stored) -> int:
+    return sum(
+        each.number * each.regions[phase].elements for each in found if phase in each.regions
+    )
+
+
+def _band_bytes(found: Sequence[_Bands]) -> int:
+    """The most that one phase of one of the commonest bands touches."""
+    usual = max(found, key=lambda each: each.number * len(each.regions))
+    return max(r.elements * _bytes_per_element(p.nests[0]) for p, r in usual.regions.items())
+
+
+def in_bands(
+    root: Stored, producers: Sequence[Stored], placed: Mapping[Nest, Placement], machine: Machine
+) -> list[list[Box]]:
+    """The boxes of each kind of band. `producers` have no other readers, and readers come first."""
+    banding = _Banding(root, producers, placed)
+    chosen = [(box, banding.lengths(box, machine)) for box in banding.result_boxes()]
+    found = [bands for box, lengths in chosen for bands in banding.trial(box, lengths)]
+    if any(_work(found, p) > MAX_REPEATED_IN_ALL * p.nests[0].elements for p in producers):
+        raise CannotFuse("its bands would repeat too much work")
+    if _band_bytes(found) > machine.l2_bytes:
+        raise CannotFuse("one band would not fit the cache")
+    return [phases for box, lengths in chosen for phases in banding.phases(box, lengths)]

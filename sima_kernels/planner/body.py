@@ -1,0 +1,145 @@
+"""What happens at each point of a box: its stores, and at most one fold."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+from sima_kernels.ir.expr import Expr, Immediate, compiled_in, placeholder, rewritten, walk
+from sima_kernels.ir.fold import Fold, Node, Result, Segment, State, Store, Update
+from sima_kernels.ir.index import CannotFuse
+from sima_kernels.ir.nest import Effect
+
+_Other = TypeVar("_Other")
+
+
+class Body(NamedTuple, Generic[Node]):
+    """The accumulators `state` begin as `start` and take one of `updates` in each segment.
+
+    `stores` follow the last step, and read the results from `state`. If the fold can merge,
+    `merged` joins `state` with a second set of accumulators, `other`.
+    """
+
+    stores: tuple[Store[Node], ...]
+    start: tuple[Node, ...] = ()
+    state: tuple[Node, ...] = ()
+    updates: tuple[Update[Node], ...] = ()
+    other: tuple[Node, ...] = ()
+    merged: tuple[Node, ...] = ()
+
+    def all_stores(self) -> list[Store[Node]]:
+        return [*self.stores, *(store for update in self.updates for store in update.stores)]
+
+    def work(self) -> list[Node]:
+        """What is computed at every point or step."""
+        found = [node for store in self.all_stores() for node in store]
+        for update in self.updates:
+            found += [*update.state, *(n for n in (update.term, update.position) if n is not None)]
+        return [*found, *self.start]
+
+    def nodes(self) -> list[Node]:
+        return [*self.work(), *self.state, *self.other, *self.merged]
+
+    def map(self, change: Callable[[Node], _Other]) -> "Body[_Other]":
+        def each(nodes: Sequence[Node]) -> tuple[_Other, ...]:
+            return tuple(change(node) for node in nodes)
+
+        def stores(given: Sequence[Store[Node]]) -> tuple[Store[_Other], ...]:
+            return tuple(Store(change(where), change(value)) for where, value in given)
+
+        def optional(node: Node | None) -> _Other | None:
+            return None if node is None else change(node)
+
+        updates = tuple(
+            Update(each(state), stores(written), optional(term), optional(position))
+            for state, written, term, position in self.updates
+        )
+        return Body(
+            stores(self.stores),
+            each(self.start),
+            each(self.state),
+            updates,
+            each(self.other),
+            each(self.merged),
+        )
+
+
+def make_body(effects: Sequence[Effect]) -> tuple[Body[Expr], Fold | None]:
+    """The body, with equal expressions made one, and the fold whose segments it has."""
+    stores = tuple(effect for effect in effects if isinstance(effect, Store))
+    results = [node for node in walk(Body(stores).work()) if isinstance(node, Result)]
+    folds = [effect for effect in effects if isinstance(effect, Fold)]
+    folds = list(dict.fromkeys(folds + [result.fold for result in results]))
+    body, fold, same = Body(stores), None, {}
+    if folds:
+        fold = folds[0] if len(folds) == 1 else _joined(folds)
+        other = tuple(placeholder(state.type) for state in fold.state) if fold.merge else ()
+        merged = fold.merge(fold.state, other) if fold.merge else ()
+        updates = tuple(segment.update for segment in fold.segments)
+        body = Body(stores, fold.start, fold.state, updates, other, merged)
+    if len(folds) > 1:
+        same = _equal_accumulators(body)
+        body = _with_accumulators(body, [k for k, s in enumerate(body.state) if same[s] is s])
+    same |= {result: same.get(result.state, result.state) for result in results}
+    return body.map(rewritten(body.nodes(), same.get).__getitem__), fold
+
+
+def _joined(folds: Sequence[Fold]) -> Fold:
+    """One fold that carries the accumulators of several over the same loops."""
+    grids = [[segment.loops for segment in fold.segments] for fold in folds]
+    updates = [segment.update for fold in folds for segment in fold.segments]
+    if any(grid != grids[0] for grid in grids):
+        raise CannotFuse("its folds run over different loops")
+    if not all(fold.merge for fold in folds) or any(u.position is not None for u in updates):
+        raise CannotFuse("its folds must each keep an order of their own")
+
+    def merge(first: State, second: State) -> State:
+        merged: State = ()
+        for fold in folds:
+            own = slice(len(merged), len(merged) + len(fold.state))
+            assert fold.merge
+            merged += fold.merge(first[own], second[own])
+        return merged
+
+    segments = [
+        Segment(loops, Update(tuple(s for fold in folds for s in fold.segments[k].update.state)))
+        for k, loops in enumerate(grids[0])
+    ]
+    start = tuple(value for fold in folds for value in fold.start)
+    return Fold(start, tuple(state for fold in folds for state in fold.state), segments, merge)
+
+
+def _equal_accumulators(body: Body[Expr]) -> dict[Expr, Expr]:
+    """For each accumulator, the first one that always holds the same value.
+
+    Those that start alike are assumed equal, and are told apart until their steps agree too.
+    """
+
+    def leaders(keys: Sequence[Hashable]) -> list[int]:
+        return [keys.index(key) for key in keys]
+
+    def assumed(node: Expr) -> Expr | None:
+        return compiled_in(node) if isinstance(node, Immediate) else same.get(node)
+
+    columns = [body.start, body.merged, *(update.state for update in body.updates)]
+    guess = leaders([state.type for state in body.state])
+    while True:
+        same = {row[k]: row[at] for row in (body.state, body.other) for k, at in enumerate(guess)}
+        copies = rewritten((node for column in columns for node in column), assumed)
+        better = leaders(list(zip(guess, *([copies[n] for n in column] for column in columns))))
+        if better == guess:
+            return same
+        guess = better
+
+
+def _with_accumulators(body: Body[Expr], kept: Sequence[int]) -> Body[Expr]:
+    def only(nodes: State) -> State:
+        return tuple(nodes[k] for k in kept)
+
+    updates = tuple(Update(only(update.state)) for update in body.updates)
+    return Body(
+        body.stores,
+        only(body.start),
+        only(body.state),
+        updates,
+        only(body.other),
+        only(body.merged),
+    )

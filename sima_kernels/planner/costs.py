@@ -1,0 +1,95 @@
+"""Guesses about caches and time. They change how fast a box runs, never its result."""
+
+from collections.abc import Sequence
+from itertools import zip_longest
+from math import ceil, prod
+
+from sima_kernels.planner.box import Box
+from sima_kernels.planner.kernel import INNER_LOOPS, ROW_LANES, Hint
+from sima_kernels.planner.machine import Machine
+from sima_kernels.planner.schedule import Loop, Schedule, Style, dim_of
+from sima_kernels.spec.strides import Dim, merged
+
+CACHE_LINE = 64
+# A box that moves this many times a cache's size has left it, whatever else that holds.
+OUTGROWN = 1.4
+# Four rounds of shuffles transpose 16 lanes, and four log steps scan them.
+SHUFFLE_ROUNDS = 4
+# Loads are prefetched this far ahead, which is no use to a fold whose panel spans more.
+PREFETCH_DISTANCE = 2048
+# Stores around the cache need runs this long, so that nearly every line is written whole.
+STREAMED_RUN = 4096
+# A strip of a transpose writes at least this many elements of each row.
+SHORTEST_STRIP = 256
+
+
+def lanes(schedule: Schedule[int]) -> int:
+    """How many elements one instruction of the panel works on, if registers are wide enough."""
+    if schedule.style is Style.SCAN:
+        return schedule.accumulators // SHUFFLE_ROUNDS
+    return max(prod(loop.step for loop in schedule.lanes), schedule.accumulators)
+
+
+def nanoseconds(box: Box, schedule: Schedule[int], machine: Machine) -> float:
+    """A rough time on one thread, which decides how the work is shared."""
+    each = box.cost + (SHUFFLE_ROUNDS if schedule.transposes else 0)
+    elements = 0 if schedule.style is Style.COPY else box.points * box.steps * box.band_count
+    instructions = elements * each / min(lanes(schedule), machine.float_lanes)
+    moving = box.bytes_moved / machine.bytes_per_nanosecond
+    return max(moving, instructions / machine.instructions_per_nanosecond)
+
+
+def hint(box: Box, schedule: Schedule[int], machine: Machine, operand: int) -> Hint:
+    if not machine.takes_hints or box.bytes_moved < OUTGROWN * machine.l2_bytes:
+        return Hint.NONE
+    # Hints are for the operands that carry the load, and only where what lies ahead comes next.
+    if box.is_indexed or schedule.style in (Style.COPY, Style.ROW) or box.in_scratch(operand):
+        return Hint.NONE
+    if operand not in box.in_memory or 3 * box.bytes_of(operand) * box.band_count < box.bytes_moved:
+        return Hint.NONE
+    span = sum(abs(loop.strides[operand]) * loop.step for loop in schedule.panel)
+    if box.folds and span > PREFETCH_DISTANCE:
+        return Hint.NONE
+    too_large = box.bytes_moved >= OUTGROWN * machine.last_cache_bytes
+    streams = operand == 0 and too_large and _writes_whole_lines(box, schedule)
+    return Hint.STREAM if streams else Hint.PREFETCH
+
+
+def _writes_whole_lines(box: Box, schedule: Schedule[int]) -> bool:
+    """Whether the output goes out in long runs, in pieces that are aligned to 16 bytes."""
+    output = box.access(0)
+    if not schedule.lanes or box.folds or output.packed or output.plane != 1:
+        return False
+    run = merged(Dim(dim.extent, dim.strides[:1]) for dim in box.dims + box.bands)[0]
+    steps = [loop.step * loop.strides[0] for loop in schedule.loops[:2]]
+    steps += [dim.strides[0] for dim in box.dims + box.bands if dim.strides[0] >= CACHE_LINE]
+    long = run.strides[0] == output.type.itemsize and run.extent >= STREAMED_RUN
+    return long and not any(step % 16 for step in steps)
+
+
+def strip_lengths(
+    schedule: Schedule[int], loops: Sequence[Loop[int]], machine: Machine, threads: int, tasks: int
+) -> list[int]:
+    """How many trips of each inner loop make one task, for about `tasks` of them."""
+    first, second = loops[:2]
+    all_trips = prod(loop.trips for loop in loops)
+    wanted = max(all_trips / tasks, 1)
+    fixed: list[float] = []
+    if schedule.style is Style.ROW:
+        fitting = ROW_LANES // prod(loop.step for loop in schedule.panel)
+        fixed = [min(fitting, first.trips / ceil(threads * first.trips / all_trips))]
+    elif schedule.transposes and not schedule.segments and second in schedule.unrolled:
+        # A strip of the lanes' loop across the whole of the other, whose lines stay in the cache.
+        fitting = machine.l1_bytes // 3 // (first.step * min(dim_of(second).extent, CACHE_LINE))
+        shortest = SHORTEST_STRIP // first.step
+        fixed = [min(fitting, max(wanted // second.trips, shortest)), second.trips]
+        # But threads that share the output's rows take each other's cache lines.
+        across_rows = abs(second.strides[0]) > abs(first.strides[0])
+        if across_rows and first.trips * second.trips == all_trips and second.trips >= 2 * threads:
+            fixed[1] /= threads
+    lengths: list[int] = []
+    for loop, most in zip_longest(loops[:INNER_LOOPS], fixed):
+        pieces = ceil(loop.trips / max(ceil(wanted if most is None else most), 1))
+        lengths.append(ceil(loop.trips / pieces))
+        wanted /= lengths[-1]
+    return lengths

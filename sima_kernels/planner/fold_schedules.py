@@ -1,0 +1,218 @@
+"""Panels for folds: lanes along the reduced loop, or across the results."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import inf, prod
+
+from sima_kernels.ir.fold import WAYS
+from sima_kernels.ir.index import CannotFuse
+from sima_kernels.planner.box import Box
+from sima_kernels.planner.lanes import (
+    MAX_LANES,
+    MIN_LANES,
+    TILE,
+    fill_lanes,
+    heavy_operands,
+    is_scattered,
+)
+from sima_kernels.planner.machine import Machine
+from sima_kernels.planner.schedule import (
+    Run,
+    Schedule,
+    SegmentLoops,
+    Style,
+    part_of,
+    power_below,
+    stepping,
+)
+from sima_kernels.spec.strides import Dim
+
+# Results that are folded side by side, to hide the wait for each step and to share their merging.
+RESULTS_TOGETHER = 4
+# With fewer results than this, lanes across them would stay mostly empty.
+FEW_RESULTS = 8
+# An argmax over rows this long repays twice the lanes, which hide its slow step.
+LONG_ROW = 512
+# A 3x3 window is unrolled whole, and a user's Sched may ask for up to an 8x8 one.
+WINDOW_STEPS, MAX_ASKED_STEPS = 9, 64
+# Folding down columns whose rows lie further apart than this would open a new page at each step.
+FAR_ROW_BYTES = 512
+# Keeping accumulators in memory pays from this many rows on.
+ROW_FROM_STEPS = 8
+# Where there are many rows, log steps beat transposing them only from this length on.
+LONG_SCAN = 128
+
+
+def _main_operand(box: Box) -> int:
+    """The source with the most bytes."""
+    written = {box.numbers[store.destination] for store in box.body.stores}
+    return next((k for k in heavy_operands(box) if k not in written), 0)
+
+
+def _segments(box: Box) -> list[list[Dim]]:
+    """Each segment's loops. One of a single step gets a loop too."""
+    return [dims or [Dim(1, (0,) * len(box.operands))] for dims in box.reduced or ()]
+
+
+def _widest_state(box: Box) -> int:
+    return max((state.type.itemsize for state in box.body.state), default=1)
+
+
+def _fixed_order_lines_up(box: Box) -> bool:
+    """Whether each segment begins a round of the WAYS accumulators, and walks through them."""
+    for update, (inner, *outer) in zip(box.body.updates, _segments(box)):
+        assert update.position is not None
+        k = box.numbers[update.position]
+        starts = [box.offsets[k], *(dim.strides[k] for dim in outer)]
+        if any(start % WAYS for start in starts) or (inner.strides[k] != 1 and inner.extent > 1):
+            return False
+    return True
+
+
+def _accumulators(box: Box, dims: Sequence[Dim], machine: Machine, small: bool) -> int:
+    """How many accumulators each result gets, or 0 if lanes are better spent across results."""
+    if not box.body.merged or not box.reduced:
+        return 0
+    inner = [segment[0] for segment in _segments(box)]
+    possible = not box.packed and not any(map(box.index_changes, inner))
+    if box.body.updates[0].position is not None:
+        if not (possible and _fixed_order_lines_up(box)):
+            raise CannotFuse("a float sum's fixed order does not line up with how its values lie")
+        return WAYS
+    main, states = _main_operand(box), len(box.body.state)
+    longest = max(inner, key=lambda dim: dim.extent)
+    size, few = box.pitch(main), prod(dim.extent for dim in dims) < FEW_RESULTS
+    # Merging takes a few instructions for each accumulator, and more for each further one. So the
+    # maximum of 80 floats goes along its row, and the argmax of 80 bytes does not.
+    enough = MIN_LANES if few else max(MIN_LANES, machine.register_bytes // size) * states**2
+    nearest = all(abs(longest.strides[main]) <= abs(dim.strides[main] or inf) for dim in dims)
+    if small or not possible or longest.extent < enough or not (few or nearest):
+        return 0
+    registers = 2 if not dims or (states > 1 and longest.extent >= LONG_ROW) else 1
+    lanes = registers * machine.register_bytes // max(size, _widest_state(box) // 2)
+    return min(max(lanes, WAYS), MAX_LANES, power_below(longest.extent))
+
+
+def along_panel(
+    box: Box, dims: Sequence[Dim], machine: Machine, small: bool
+) -> Schedule[int] | None:
+    """Lanes along the reduced loop, if the fold can merge and that is better."""
+    count = _accumulators(box, dims, machine, small)
+    if not count:
+        return None
+    main = _main_operand(box)
+    # A loop that reads the same values again comes first, since its results share their loads.
+    side_by_side = sorted(dims, key=lambda dim: dim.strides[main] != 0)[:1]
+    lanes = [stepping(dim, min(RESULTS_TOGETHER, power_below(dim.extent))) for dim in side_by_side]
+    segments = []
+    for inner, *outer in _segments(box):
+        trips, spare = divmod(inner.extent, count)
+        runs = [Run(part_of(inner, count, 0, trips), (stepping(inner, count),))] if trips else []
+        if spare:
+            last = min(count, inner.extent)
+            loop = part_of(inner, 1, inner.extent - last, 1)
+            runs.append(Run(loop, (stepping(inner, last),), skipped=count - spare))
+        segments.append(SegmentLoops(tuple(runs), tuple(stepping(dim, 1) for dim in outer)))
+    return Schedule(Style.ALONG, tuple(lanes), segments=tuple(segments), accumulators=count)
+
+
+def _is_long_exact_scan(box: Box, operand: int) -> bool:
+    shortest = MIN_LANES if box.points < FEW_RESULTS else LONG_SCAN
+    return (
+        all(update.term is not None for update in box.body.updates)
+        and not box.packed
+        and not box.is_indexed
+        and any(
+            dims[0].extent >= shortest and box.is_adjacent(dims[0], operand)
+            for dims in _segments(box)
+        )
+    )
+
+
+def scan_panel(box: Box, dims: Sequence[Dim]) -> Schedule[int] | None:
+    """Log steps in a register, for an exact scan that is read and written along its line."""
+    if not _is_long_exact_scan(box, 0):
+        return None
+    if dims and not _is_long_exact_scan(box, _main_operand(box)):
+        return None
+    count = MIN_LANES if _widest_state(box) <= 4 else MIN_LANES // 2
+    segments = []
+    for inner, *outer in _segments(box):
+        trips = inner.extent // count if inner.extent >= MIN_LANES else 0
+        runs = [Run(part_of(inner, count, 0, trips), (stepping(inner, count),))] if trips else []
+        runs.append(Run(part_of(inner, 1, trips * count, inner.extent - trips * count)))
+        segments.append(SegmentLoops(tuple(runs), tuple(stepping(dim, 1) for dim in outer)))
+    return Schedule(Style.SCAN, segments=tuple(segments), accumulators=count)
+
+
+def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[int]:
+    """A lane for each result. Rows that lie along the fold are transposed in registers."""
+    main = _main_operand(box)
+    asked = [dim for dim in dims if dim.strides == box.asked_lanes]
+    by_columns = any(box.is_adjacent(dim, main) for dim in dims)
+    if by_columns:
+        dims = sorted(dims, key=lambda dim: abs(dim.strides[main]) or inf)
+    dims = asked + [dim for dim in dims if dim not in asked]
+    # Four registers for each accumulator hide the wait for its step.
+    width = max(min(4 * machine.register_bytes // _widest_state(box), MAX_LANES), MIN_LANES)
+    transposes = (
+        any(box.is_adjacent(segment[0], main) for segment in _segments(box))
+        and dims[0].strides[main] != 0
+        and not box.is_adjacent(dims[0], main)
+    )
+    if transposes and is_scattered(box, dims[0], main):
+        # One register of the source, or two where a step of several accumulators is slow.
+        registers = 2 if len(box.body.state) > 1 and box.pitch(main) == 4 else 1
+        width = max(registers * machine.register_bytes // box.pitch(main), MIN_LANES)
+    # Pixels of three channels end on a vector's edge after three vectors.
+    lanes = fill_lanes(box, dims, width, limit=width if transposes else 3 * width)
+    schedule = Schedule(Style.ACROSS, tuple(lanes), transposes=transposes)
+    if shared := [dim for dim in dims[len(lanes) :] if _is_product(box, dims[0], dim)]:
+        rows = stepping(shared[0], min(RESULTS_TOGETHER, shared[0].extent))
+        return replace(schedule, unrolled=(rows,))
+    far = all(not dims or dims[0].strides[main] > FAR_ROW_BYTES for dims in box.reduced or ())
+    if by_columns and far and lanes[-1].trips > 1 and box.steps >= ROW_FROM_STEPS:
+        return replace(schedule, style=Style.ROW)
+    return schedule
+
+
+def _is_product(box: Box, along: Dim, other: Dim) -> bool:
+    """Whether two operands each ignore a loop, as in a matrix product, so that rows share loads."""
+    reduced = [dim for dims in _segments(box) for dim in dims]
+    folded = [k for k in box.in_memory if any(dim.strides[k] for dim in reduced)]
+    moving = [k for k in folded if along.strides[k] or box.index_changes(along, [k])]
+    still = not any(other.strides[k] or box.index_changes(other, [k]) for k in moving)
+    return bool(moving) and len(moving) < len(folded) and still
+
+
+def with_segments(box: Box, schedule: Schedule[int]) -> Schedule[int]:
+    """The reduced loops of a fold whose lanes, if it has any, go across its results."""
+    segments = tuple(_segment_loops(box, schedule, dims) for dims in _segments(box))
+    return replace(schedule, segments=segments)
+
+
+def _segment_loops(box: Box, schedule: Schedule[int], dims: list[Dim]) -> SegmentLoops[int]:
+    deepest, most = len(dims), 2 * TILE if schedule.transposes else WINDOW_STEPS
+    if box.asked_unroll is not None:
+        deepest, most = min(box.asked_unroll, len(dims)), MAX_ASKED_STEPS
+    elif not schedule.lanes:
+        deepest = 0
+    depth = max(k for k in range(deepest + 1) if prod(dim.extent for dim in dims[:k]) <= most)
+    if not depth and schedule.transposes and dims[0].extent > 2 * TILE:
+        return SegmentLoops(_tiles(box, dims[0]), tuple(stepping(dim, 1) for dim in dims[1:]))
+    inner, *outer = dims[depth:] or [Dim(1, (0,) * len(box.operands))]
+    unrolled = tuple(stepping(dim, dim.extent) for dim in dims[:depth])
+    runs = (Run(stepping(inner, 1), unrolled),)
+    return SegmentLoops(runs, tuple(stepping(dim, 1) for dim in outer))
+
+
+def _tiles(box: Box, row: Dim) -> tuple[Run[int], ...]:
+    """A long row that is transposed one tile at a time."""
+    trips, spare = divmod(row.extent, TILE)
+    if 0 < spare * min(map(box.pitch, box.in_memory[1:] or [0])) < TILE:
+        # The remainder takes one tile along, so that its own loads can be whole tiles.
+        trips, spare = trips - 1, spare + TILE
+    runs = [Run(part_of(row, TILE, 0, trips), (stepping(row, TILE),))]
+    if spare:
+        runs.append(Run(part_of(row, 1, trips * TILE, 1), (stepping(row, spare),)))
+    return tuple(runs)

@@ -1,0 +1,115 @@
+"""What the planner knows about a CPU. It changes speed, and never a bit of a result."""
+
+import os
+import platform
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
+
+
+@dataclass(frozen=True)
+class Machine:
+    name: str
+    register_bytes: int
+    registers: int
+    # The widest register in which a constant shuffle moves elements of 1, 2 and 4 bytes freely.
+    shuffle_widths: tuple[int, int, int]
+    # How many bytes of memory one run-time byte shuffle can pick from. It has none if empty.
+    window_sizes: tuple[int, ...]
+    l1_bytes: int
+    l2_bytes: int
+    last_cache_bytes: int
+    # Of one core, with its data in cache.
+    bytes_per_nanosecond: float
+    instructions_per_nanosecond: float
+    # Whether prefetch hints and stores around the cache are known to help.
+    takes_hints: bool
+
+    @property
+    def float_lanes(self) -> int:
+        return self.register_bytes // 4
+
+    def shuffle_bytes(self, size: int) -> int:
+        """The widest register in which elements of `size` bytes can be permuted freely."""
+        return self.shuffle_widths[min(size, 4).bit_length() - 1]
+
+
+# Measured on a Zen 5. The other x86 machines keep its caches and rates.
+AVX512_VBMI = Machine(
+    name="avx512-vbmi",
+    register_bytes=64,
+    registers=32,
+    shuffle_widths=(64, 64, 64),
+    window_sizes=(64, 128),
+    l1_bytes=48 << 10,
+    l2_bytes=1 << 20,
+    last_cache_bytes=32 << 20,
+    bytes_per_nanosecond=100,
+    instructions_per_nanosecond=10,
+    takes_hints=True,
+)
+AVX512 = replace(AVX512_VBMI, name="avx512", shuffle_widths=(16, 64, 64), window_sizes=(16,))
+AVX2 = replace(AVX512, name="avx2", register_bytes=32, registers=16, shuffle_widths=(16, 16, 32))
+SSSE3 = replace(AVX2, name="ssse3", register_bytes=16, shuffle_widths=(16, 16, 16))
+SSE2 = replace(SSSE3, name="sse2", window_sizes=())
+
+# Estimates for a Cortex-A76 at 2.4 GHz and a Cortex-A55 at 1.8 GHz. Neither has been timed.
+NEON = Machine(
+    name="neon",
+    register_bytes=16,
+    registers=32,
+    shuffle_widths=(16, 16, 16),
+    window_sizes=(16, 32, 48, 64),
+    l1_bytes=64 << 10,
+    l2_bytes=512 << 10,
+    last_cache_bytes=2 << 20,
+    bytes_per_nanosecond=25,
+    instructions_per_nanosecond=4,
+    takes_hints=False,
+)
+NEON_IN_ORDER = replace(
+    NEON,
+    name="neon-in-order",
+    l1_bytes=32 << 10,
+    l2_bytes=256 << 10,
+    bytes_per_nanosecond=8,
+    instructions_per_nanosecond=1.5,
+)
+
+# The first feature that a CPU has decides. LLVM and Linux use the same names for these.
+_BY_X86_FEATURE = {"avx512vbmi": AVX512_VBMI, "avx512bw": AVX512, "avx2": AVX2, "ssse3": SSSE3}
+_BY_X86_LEVEL = {"x86-64": SSE2, "x86-64-v2": SSSE3, "x86-64-v3": AVX2, "x86-64-v4": AVX512}
+# Arm's small cores: LLVM's name, and the part number that Linux reports.
+_IN_ORDER_CORES = {
+    "cortex-a53": "0xd03",
+    "cortex-a35": "0xd04",
+    "cortex-a55": "0xd05",
+    "cortex-a65": "0xd06",
+    "cortex-a65ae": "0xd43",
+    "cortex-a510": "0xd46",
+    "cortex-a520": "0xd80",
+}
+
+
+def machine_for(architecture: str, features: Collection[str], core: str = "") -> Machine:
+    """The description that suits a CPU. `core` is an Arm core's name or part number."""
+    if architecture.startswith(("aarch64", "arm64")):
+        small = core in _IN_ORDER_CORES or core in _IN_ORDER_CORES.values()
+        return NEON_IN_ORDER if small else NEON
+    return next((each for name, each in _BY_X86_FEATURE.items() if name in features), SSE2)
+
+
+@cache
+def this_machine() -> Machine:
+    """The one that this process runs its kernels on. Finding it imports no compiler."""
+    level = os.environ.get("SIMA_KERNELS_CPU", "").strip().lower()
+    if level in _BY_X86_LEVEL:
+        return _BY_X86_LEVEL[level]
+    first_cpu: dict[str, str] = {}
+    with suppress(OSError), open("/proc/cpuinfo") as lines:
+        for line in iter(lambda: lines.readline().strip(), ""):
+            name, _, value = line.partition(":")
+            first_cpu[name.strip()] = value.strip()
+    features = first_cpu.get("flags", "").split()
+    return machine_for(platform.machine(), features, first_cpu.get("CPU part", ""))

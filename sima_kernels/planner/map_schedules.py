@@ -1,0 +1,105 @@
+"""Panels for boxes without a fold: straight, transposing, or a plain copy."""
+
+from collections.abc import Sequence
+from math import prod
+
+from sima_kernels.ir.expr import Immediate
+from sima_kernels.ir.primitives import Op
+from sima_kernels.planner.box import Box
+from sima_kernels.planner.lanes import (
+    MAX_LANES,
+    MAX_PANEL,
+    MIN_LANES,
+    TILE,
+    best_step,
+    fill_lanes,
+    heavy_operands,
+    is_scattered,
+    powers_of_two,
+)
+from sima_kernels.planner.machine import Machine
+from sima_kernels.planner.schedule import Loop, Schedule, Style, dim_of, stepping
+from sima_kernels.spec.strides import Dim
+
+# libc's memcpy and memset beat a plain loop on runs of at least this many bytes.
+COPY_FROM_BYTES = 1 << 16
+# With at most this many channels, splitting or joining them is a shuffle and not a transpose.
+FEW_CHANNELS = 4
+
+
+def is_copy(box: Box, run: Dim) -> bool:
+    """Whether long runs are copied unchanged, or filled with one byte."""
+    if box.folds or len(box.body.stores) > 1 or box.is_indexed:
+        return False
+    value, size = box.body.stores[0].value, box.access(0).type.itemsize
+    source = value.args[0] if value.op is Op.BITCAST else value
+    fills = isinstance(source, Immediate) and (size == 1 or source.encoded == 0)
+    plain = not box.packed and all(node.access.plane == 1 for node in box.operands)
+    long = all(stride == size for stride in run.strides) and run.extent * size >= COPY_FROM_BYTES
+    return (fills or source.op is Op.LOAD) and plain and long
+
+
+def map_panel(box: Box, dims: Sequence[Dim], machine: Machine, zeros: int) -> Schedule[int]:
+    if found := _crossing(box, dims, dims[0]):
+        return _transposing(box, dims, machine, *found)
+    scattered = any(is_scattered(box, dims[0], k) for k in heavy_operands(box))
+    lanes = fill_lanes(box, dims, MIN_LANES if scattered else MAX_LANES, zeros=zeros)
+    # Short outer loops join the panel whole, since they would cost more to count than to unroll.
+    panel = list(lanes)
+    for dim in dims[len(lanes) :]:
+        if panel[-1].trips > 1 or prod(loop.step for loop in panel) * dim.extent > MAX_PANEL // 2:
+            break
+        panel.append(stepping(dim, dim.extent))
+    return Schedule(Style.MAP, tuple(lanes), tuple(panel[len(lanes) :]))
+
+
+def with_transpose(box: Box, dims: Sequence[Dim], lanes: Sequence[Loop[int]]) -> Schedule[int]:
+    """Lanes that packed bits have dictated, and a tile if another operand lies across them."""
+    spare = [dim for dim in dims if dim not in map(dim_of, lanes)]
+    found = _crossing(box, spare, dim_of(lanes[0]))
+    unrolled = () if found is None else (_tile(found[1], box.pitch(found[0]), TILE),)
+    return Schedule(Style.MAP, tuple(lanes), unrolled, transposes=bool(unrolled))
+
+
+def _crossing(box: Box, dims: Sequence[Dim], along: Dim) -> tuple[int, Dim] | None:
+    """An operand that is scattered along a loop, and another loop along which it is adjacent."""
+    for operand in heavy_operands(box):
+        if along.strides[operand] and not box.is_adjacent(along, operand):
+            for dim in dims:
+                if box.is_adjacent(dim, operand):
+                    return operand, dim
+    return None
+
+
+def _tile(dim: Dim, size: int, most: int) -> Loop[int]:
+    """The unrolled side of a transpose: at least the 16 bytes that one load brings."""
+    least = max(TILE // size, 4)
+    most = max(most, least)
+    # A loop of up to one and a half tiles goes whole, as the 21 classes of a segmenter do.
+    if dim.extent <= most + most // 2:
+        return stepping(dim, dim.extent)
+    return stepping(dim, best_step(dim.extent, powers_of_two(least, most)))
+
+
+def _transposing(
+    box: Box, dims: Sequence[Dim], machine: Machine, operand: int, across: Dim
+) -> Schedule[int]:
+    along = dims[0]
+    # Shuffle the narrower type, and keep the lanes for the longer loop.
+    wider = box.pitch(operand) > box.pitch(0) and across.extent >= MIN_LANES
+    short = along.extent < min(MIN_LANES, across.extent)
+    # A short output row that another loop continues is better joined with that loop.
+    continued = dims[1] != across and dims[1].strides[0] == along.extent * along.strides[0]
+    joins = along.extent < MIN_LANES and continued
+    if box.is_adjacent(along, 0) and (wider or short) and not joins:
+        operand, along, across = 0, across, along
+    size = box.access(operand).type.itemsize
+    width = max(machine.register_bytes // size, MIN_LANES)
+    # The tile takes half the registers, and leaves the rest for the shuffles and the arithmetic.
+    rows = min(TILE, machine.registers * machine.register_bytes // (2 * width * size))
+    if across.extent <= FEW_CHANNELS:
+        width = MAX_LANES
+    rest = [dim for dim in dims if dim not in (along, across)]
+    lanes = fill_lanes(box, [along, *rest], width, limit=width)
+    unrolled = _tile(across, box.pitch(operand), rows)
+    return Schedule(Style.MAP, tuple(lanes), (unrolled,), transposes=True)

@@ -1,0 +1,95 @@
+"""Where stored nests lie, and evaluating a nest down to loads from those places."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from math import prod
+from typing import Any, NamedTuple, Protocol
+
+from sima_kernels.ir import storage
+from sima_kernels.ir.access import Buffer
+from sima_kernels.ir.expr import Expr
+from sima_kernels.ir.fold import Store
+from sima_kernels.ir.index import CannotFuse, Index
+from sima_kernels.ir.nest import Formula, Known, Location, Nest, Read
+from sima_kernels.ir.views import same_element
+from sima_kernels.spec.dtypes import DType
+from sima_kernels.spec.layouts import Strided
+from sima_kernels.spec.strides import row_major
+from sima_kernels.spec.tensor import TensorSpec
+
+
+class Readable(Protocol):
+    def read(self, at: Index, raw: Location | None = None) -> Expr: ...
+
+
+class Placement(NamedTuple):
+    """A nest in a buffer. If that holds only a part of it, `origin` is the part's first index."""
+
+    buffer: Buffer
+    spec: TensorSpec
+    origin: Index | None = None
+
+    def _location(self, at: Index, raw: Location | None) -> Location:
+        if self.origin is not None:
+            at = tuple(position - first for position, first in zip(at, self.origin))
+        return storage.relative_to(storage.locate(self.spec, at), raw)
+
+    def read(self, at: Index, raw: Location | None = None) -> Expr:
+        if raw is not None and not self.spec.is_row_major:
+            raise CannotFuse("a view needs its bytes in row-major order")
+        return storage.load(self.buffer, self._location(at, raw))
+
+    def write(self, at: Index, value: Expr, raw: Location | None = None) -> Store[Expr]:
+        return storage.store(self.buffer, self._location(at, raw), value)
+
+
+class _Temporary(TensorSpec):
+    """The limits on users' tensors, such as their rank, do not apply to it."""
+
+    def model_post_init(self, context: Any) -> None:
+        pass
+
+
+def row_major_placement(shape: tuple[int, ...], type: DType) -> Placement:
+    layout = Strided.model_construct(strides_bytes=row_major(shape, type.itemsize))
+    spec = _Temporary.model_construct(shape=shape, dtype=type.name, layout=layout)
+    return Placement(Buffer(prod(shape) * type.itemsize), spec)
+
+
+def own_placement(nest: Nest) -> Placement:
+    """A place in the workspace, or for a known nest among the constants."""
+    placement = row_major_placement(nest.shape, nest.type)
+    placement.buffer.constant = nest.values if isinstance(nest, Known) else None
+    return placement
+
+
+class Evaluation:
+    """Nests at one point of a box. Whatever is not in `placed` is fused, and computed only once."""
+
+    def __init__(self, placed: Mapping[Nest, Readable]) -> None:
+        self._placed = placed
+        self._known: dict[tuple[Nest, Index, Location | None], Expr] = {}
+
+    def readers(self, nest: Nest) -> list[Read]:
+        return [partial(self._read, source) for source, _ in nest.sources]
+
+    def _read(self, source: Nest, at: Index, raw: Location | None = None) -> Expr:
+        key = source, at, raw
+        if key not in self._known:
+            placed = self._placed.get(source)
+            self._known[key] = placed.read(at, raw) if placed else self.element(source, at)
+        return self._known[key]
+
+    def element(self, nest: Nest, at: Index) -> Expr:
+        assert isinstance(nest, Formula)
+        return nest.element(at, *self.readers(nest))
+
+    def elements(self, nests: Sequence[Nest], at: Index) -> list[tuple[Index, Expr]]:
+        """Each nest's own index and its value, given the first one's index."""
+        indices = [same_element(at, nests[0].shape, nest.shape) for nest in nests]
+        return [(index, self.element(nest, index)) for nest, index in zip(nests, indices)]
+
+    def stores(
+        self, nests: Sequence[Nest], targets: Sequence[Placement], at: Index
+    ) -> list[Store[Expr]]:
+        return [to.write(*each) for to, each in zip(targets, self.elements(nests, at))]

@@ -1,0 +1,56 @@
+"""Dividing a pass among threads: into rounds, which a thread claims one at a time."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from sima_kernels.ir.expr import Check
+from sima_kernels.planner.job import Call
+from sima_kernels.planner.lowering import Group, Pass
+
+# A thread must have this much to do before handing it over pays.
+THREAD_NANOSECONDS = 3500
+# Several rounds each let a thread that is ahead take over from one that is late.
+ROUNDS_PER_THREAD = 8
+# A round is long enough to hide claiming it, and short enough that no thread waits long at the end.
+MIN_ROUND_NANOSECONDS = 700
+MAX_ROUND_NANOSECONDS = 20_000
+# Jobs that interleave take turns this often, so that their lines are still in the nearest cache.
+TURN_NANOSECONDS = 400
+
+
+class Rounds(NamedTuple):
+    """A group as it runs: each round does its share of every call's tasks, in order."""
+
+    calls: list[Call]
+    number: int
+
+
+class SharedPass(NamedTuple):
+    groups: list[Rounds]
+    threads: int
+    nanoseconds: float
+
+
+def share(whole: Pass, most_threads: int, number_of: Callable[[Check], int]) -> SharedPass:
+    total = sum(job.nanoseconds for job in whole.jobs)
+    threads = max(min(most_threads, int(total / THREAD_NANOSECONDS)), 1)
+    length = total
+    if threads > 1:
+        length = total / (threads * ROUNDS_PER_THREAD)
+        length = min(max(length, MIN_ROUND_NANOSECONDS), MAX_ROUND_NANOSECONDS)
+    groups = [_rounds(group, threads, length, number_of) for group in whole.groups]
+    return SharedPass(groups, min(threads, sum(each.number for each in groups)), total)
+
+
+def _rounds(
+    group: Group, threads: int, nanoseconds: float, number_of: Callable[[Check], int]
+) -> Rounds:
+    jobs = group.jobs
+    if group.in_bands:
+        # Bands are the outermost loops, so each round's share of a job's tasks is exactly one band.
+        return Rounds([job.call(1, 1, number_of) for job in jobs], jobs[0].box.band_count)
+    if len(jobs) > 1:
+        nanoseconds = min(nanoseconds, TURN_NANOSECONDS * len(jobs))
+    rounds = max(round(sum(job.nanoseconds for job in jobs) / nanoseconds), 1)
+    calls = [job.call(threads, rounds, number_of) for job in jobs]
+    return Rounds(calls, min(rounds, max(call.tasks for call in calls)))
