@@ -5,10 +5,20 @@ import numpy as np
 from sima_kernels.errors import invalid
 from sima_kernels.ir import floats
 from sima_kernels.ir.evaluate import evaluate
-from sima_kernels.ir.expr import Expr, Immediate, encode, literal, select
+from sima_kernels.ir.expr import Expr, Immediate, composite, encode, literal, select
 from sima_kernels.ir.primitives import Op
 from sima_kernels.ir.rounding import just_below
-from sima_kernels.spec.dtypes import BOOL, FLOAT32, FLOAT64, UINT8, DType, integer
+from sima_kernels.spec.dtypes import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT16,
+    INT32,
+    UINT8,
+    UINT32,
+    DType,
+    integer,
+)
 
 
 def machine_type(type: DType) -> DType:
@@ -91,3 +101,16 @@ def argument(value: float, type: DType) -> Expr:
     else:
         raise invalid("", f"{value} does not fit {type}, whose range is {type.min} to {type.max}")
     return Immediate(Op.ARGUMENT, type, bits)
+
+
+def pair(low: Expr, high: Expr) -> Expr:
+    """Two integers that each fit an int16, as the halves of an int32 for `pair_dot`."""
+    halves = [cast(each, INT16, wrap=True) if each.type.signed else each for each in (low, high)]
+    first, second = (each.bits().convert(UINT32) for each in halves)
+    return (first | (second << 16)).bitcast(INT32)
+
+
+def pair_dot(a: Expr, b: Expr) -> Expr:
+    """`a.low * b.low + a.high * b.high`, which most CPUs have one instruction for."""
+    definition = ((a << 16) >> 16) * ((b << 16) >> 16) + (a >> 16) * (b >> 16)
+    return composite(Op.PAIR_DOT, definition, a, b)

@@ -142,9 +142,11 @@ class _Banding:
         lengths = [loop.extent for loop in box[0]]
         best = whole = self.trial(box, lengths)
         for k, loop in enumerate(box[0]):
-            # Cutting the innermost loop shortens the runs of memory, so it aims at the next cache.
+            # Cutting a second loop, or the innermost, shortens the runs of memory. That is worth it
+            # only to stay in the second cache.
             is_innermost = k == len(lengths) - 1 and k > 0
-            aim = machine.l2_bytes // 4 if is_innermost else machine.l1_bytes // 3
+            is_second = any(1 < length < each.extent for length, each in zip(lengths, box[0]))
+            aim = machine.l2_bytes // 4 if is_innermost or is_second else machine.l1_bytes // 3
             length = max(loop.extent * aim // _band_bytes(best), MAX_LANES if is_innermost else 1)
             while 2 * length <= loop.extent:
                 tried = [*lengths[:k], _even_length(loop.extent, length), *lengths[k + 1 :]]
