@@ -6,8 +6,9 @@ look the same, the native executor needs nothing more from Python.
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -31,7 +32,8 @@ class Compilable(Protocol):
     def compile(self, threads: int | None = None) -> Any: ...
 
 
-class _Binding(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Binding:
     # The bytes of a `structs.Binding`.
     struct: Array
     # Whether each `out` is the result as it stands.
@@ -112,14 +114,17 @@ class Executor:
 
     def run(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Array]:
         """Write into `outputs`, and return them as results."""
-        struct, returns_out, _ = self._binding
-        status = self._launch(struct, *inputs, *outputs)
-        return outputs if returns_out and not status else self._recover(status, inputs, outputs)
+        binding = self._binding
+        status = self._launch(binding.struct, *inputs, *outputs)
+        if binding.returns_out and not status:
+            return outputs
+        return self._recover(status, inputs, outputs)
 
     def bound(self) -> Callable[..., int]:
         """`f(*inputs, *outputs)`, which runs and gives 0 if they look like the last call's."""
-        launch = partial(self._launch, self._binding.struct)
-        launch.keeps_alive = self, self._binding  # type: ignore[attr-defined]
+        binding = self._binding
+        launch = partial(self._launch, binding.struct)
+        launch.keeps_alive = self, binding  # type: ignore[attr-defined]
         return launch
 
     def _recover(
@@ -258,9 +263,11 @@ class UnaryExecutor(Executor):
     def call_one(self, x: Any, out: Any = None) -> Any:
         if out is None:
             out = self._allocators[0]()
-        struct, returns_out, _ = self._binding
-        status = self._launch(struct, x, out)
-        return out if returns_out and not status else self._recover(status, (x,), (out,))[0]
+        binding = self._binding
+        status = self._launch(binding.struct, x, out)
+        if binding.returns_out and not status:
+            return out
+        return self._recover(status, (x,), (out,))[0]
 
     __call__ = call_one  # type: ignore[assignment]
 
@@ -278,8 +285,8 @@ class PipelineExecutor(Executor):
 
     def __call__(self, /, *inputs: Any, out: Any = None, **named: Any) -> dict[str, Array]:
         if type(out) is dict and not named and (*out,) == self._output_names:
-            struct, returns_out, _ = self._binding
-            if returns_out and not self._launch(struct, *inputs, *out.values()):
+            binding = self._binding
+            if binding.returns_out and not self._launch(binding.struct, *inputs, *out.values()):
                 return out
         if named or len(inputs) != len(self._input_names) or (inputs and type(inputs[0]) is dict):
             inputs = buffers.arrange(self._input_names, inputs, named)

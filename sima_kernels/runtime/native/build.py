@@ -29,7 +29,7 @@ sys.modules["sima_kernels"] = package = types.ModuleType("sima_kernels")
 package.__path__ = [package_folder]
 sys.modules["scipy"] = None
 from sima_kernels.runtime.native import compiler, launch
-print("\\n" + json.dumps(compiler.modules(int(share), int(shares))), flush=True)
+print(json.dumps(compiler.modules(int(share), int(shares))), flush=True)
 os._exit(0)
 """
 
@@ -38,7 +38,7 @@ def _start_helper(share: int, shares: int) -> "subprocess.Popen[bytes]":
     arguments = share, shares, Path(__file__).parents[2], *sys.path
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
     return subprocess.Popen(
-        [sys.executable, "-P", "-c", _HELPER, *map(str, arguments)],
+        [sys.executable, "-S", "-P", "-c", _HELPER, *map(str, arguments)],
         # The IR is optimised later, as a kernel's is, and nothing here multiplies matrices.
         env=inherited | {"NUMBA_OPT": "0", "OPENBLAS_NUM_THREADS": "1"},
         stdin=subprocess.DEVNULL,
@@ -54,9 +54,8 @@ def function_modules(cpus: int) -> list[str]:
         shares = min(cpus, MAX_HELPERS)
         with suppress(OSError, ValueError), ExitStack() as stack:
             helpers = [stack.enter_context(_start_helper(k, shares)) for k in range(shares)]
-            # Only the last line is the helper's own: a site's start-up code may print too.
-            lines = [each.communicate()[0].rstrip().rpartition(b"\n")[2] for each in helpers]
-            return [module for line in lines for module in json.loads(line)]
+            outputs = [helper.communicate()[0] for helper in helpers]
+            return [module for output in outputs for module in json.loads(output)]
     from sima_kernels.runtime.native import compiler, launch  # noqa: F401
 
     return compiler.modules(0, 1)

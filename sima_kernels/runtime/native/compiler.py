@@ -42,11 +42,17 @@ def _compiled(function: Callable[..., object]) -> str:
     *arguments, result = map(numba_type, get_annotations(function).values())
     # With Python's error model a division could raise, which needs numba at run time.
     compiled = numba.cfunc(result(*arguments), error_model="numpy")(function)
-    module = llvm.parse_assembly(compiled.inspect_llvm())
-    module.get_function(compiled.native_name).name = SYMBOL_PREFIX + function.__name__
-    return str(module)
+    source: str = compiled.inspect_llvm()
+    return source.replace(compiled.native_name, SYMBOL_PREFIX + function.__name__)
+
+
+def _size(function: Callable[..., object]) -> int:
+    return len(function.__code__.co_code)
 
 
 def modules(share: int, shares: int) -> list[str]:
-    """The IR of each function in one of several shares of those that are marked."""
-    return [_compiled(function) for function in _functions[share::shares]]
+    """The IR of each function in one of several even shares of those that are marked."""
+    dealt: list[list[Callable[..., object]]] = [[] for _ in range(shares)]
+    for function in sorted(_functions, key=_size, reverse=True):
+        min(dealt, key=lambda hand: sum(map(_size, hand))).append(function)
+    return [_compiled(function) for function in dealt[share]]
