@@ -52,18 +52,24 @@ def test_eight_python_threads_share_one_executor():
         assert list(pool.map(wrong_results, range(8))) == [0] * 8
 
 
-def test_eight_python_threads_never_share_a_workspace():
-    x = np.zeros((40, 500), np.int32)
+def test_python_threads_never_share_a_workspace():
+    # Calls are short and many, since without a GIL they race only while claiming it.
+    x = np.zeros((4, 16), np.int64)
     pipeline = sk.jit(lambda x: sk.cumsum(sk.cumsum(x, 0), 1)[::-1] + 1).plan(x)
     execute = pipeline.compile(threads=1)
     assert pipeline.workspace_bytes
 
     def wrong_results(value):
-        expected, mine = (x + value).cumsum(0).cumsum(1)[::-1] + 1, x + value
-        return sum(not np.array_equal(*execute(mine).values(), expected) for _ in range(300))
+        mine, out, wrong = x + value, np.empty_like(x), 0
+        expected = (mine.cumsum(0).cumsum(1)[::-1] + 1).tobytes()
+        execute.run([mine], [out])
+        launch = execute.bound()
+        for _ in range(100_000):
+            wrong += launch(mine, out) != 0 or out.tobytes() != expected
+        return wrong
 
-    with ThreadPoolExecutor(8) as pool:
-        assert list(pool.map(wrong_results, range(8))) == [0] * 8
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(wrong_results, range(4))) == [0] * 4
 
 
 def test_eight_python_threads_compile_at_once():
