@@ -43,8 +43,12 @@ def concat(xs: Sequence[Any], axis: int = 0, *, out: Any = None) -> Any:
 
 
 def pad(x: Any, widths: Any, *, mode: str = "constant", value: Any = 0, out: Any = None) -> Any:
-    """As `numpy.pad`, with the modes `constant` and `edge`."""
-    return run(_PAD, (x,), out, (widths, mode, value), (_frozen(widths), mode, signed(value)))
+    """As `numpy.pad`, with the modes `constant` and `edge`.
+
+    `value` is a number, or one for each index of the result's last axis, such as a colour.
+    """
+    fill = tuple(map(signed, value)) if type(value) in (list, tuple) else signed(value)
+    return run(_PAD, (x,), out, (widths, mode, value), (_frozen(widths), mode, fill))
 
 
 def gather(x: Any, index: Any, axis: int, *, out: Any = None) -> Any:
@@ -53,7 +57,7 @@ def gather(x: Any, index: Any, axis: int, *, out: Any = None) -> Any:
 
 
 def take(x: Any, index: Any, axis: int, *, out: Any = None) -> Any:
-    """As `numpy.take`, with a 1-D index."""
+    """As `numpy.take`: the axes of `index` replace `axis`."""
     if type(index) in (list, tuple) and not index:
         index = np.zeros(0, np.int64)
     return run(_TAKE, (x, index), out, (axis,))

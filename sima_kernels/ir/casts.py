@@ -89,7 +89,7 @@ def _truncate(value: Expr, to: DType) -> Expr:
     return select(value > highest, to.max, number.at_least(to.min).at_most(highest).convert(held))
 
 
-def argument(value: float, type: DType) -> Expr:
+def argument(value: float, type: DType) -> Immediate:
     """A constant that is passed at run time, so that another value compiles nothing."""
     if type.is_narrow_float:
         bits = int(evaluate(cast(literal(value, FLOAT64), type), {})[0])

@@ -1,18 +1,19 @@
-"""A tensor with a border of a constant, or of its edge values."""
+"""A tensor with a border of a constant, of one for each channel, or of its edge values."""
 
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, PlainSerializer, PlainValidator, WithJsonSchema
 
-from sima_kernels.errors import invalid, translated
+from sima_kernels.errors import invalid, join_path, translated
 from sima_kernels.ir.casts import argument
 from sima_kernels.ir.expr import Expr
 from sima_kernels.ir.index import Index, Position, below
-from sima_kernels.ir.nest import Formula, Nest, Read, Use
+from sima_kernels.ir.nest import Formula, Nest, Read, Use, constant
 from sima_kernels.limits import MAX_RANK
 from sima_kernels.plan import UnaryPlan
-from sima_kernels.spec.fields import Count, Number, listing, one_of
+from sima_kernels.spec.dtypes import DType
+from sima_kernels.spec.fields import NUMBER_SCHEMA, Count, listing, number, one_of, to_json_number
 from sima_kernels.spec.model import Model
 
 
@@ -28,8 +29,20 @@ def _pairs(widths: Any) -> Any:
     ]
 
 
+def _read_value(value: Any) -> float | tuple[float, ...]:
+    given = value.tolist() if isinstance(value, np.ndarray) else value
+    return tuple(map(number, given)) if isinstance(given, list | tuple) else number(given)
+
+
+def _write_value(value: float | tuple[float, ...]) -> Any:
+    return [*map(to_json_number, value)] if isinstance(value, tuple) else to_json_number(value)
+
+
 class Params(Model):
-    """`widths` has (before, after) for each axis, or one such pair for all."""
+    """`widths` has (before, after) for each axis, or one such pair for all.
+
+    `value` is a number, or a list with one for each index of the result's last axis.
+    """
 
     widths: Annotated[
         tuple[tuple[Count, Count], ...],
@@ -37,7 +50,15 @@ class Params(Model):
         BeforeValidator(_pairs, json_schema_input_type=int | list[int] | list[list[int]]),
     ]
     mode: Annotated[Literal["constant", "edge"], one_of("mode", "constant", "edge")] = "constant"
-    value: Number = 0
+    value: Annotated[
+        bool | int | float | tuple[bool | int | float, ...],
+        PlainValidator(_read_value),
+        PlainSerializer(_write_value, when_used="json"),
+        WithJsonSchema({"anyOf": [NUMBER_SCHEMA, {"type": "array", "items": NUMBER_SCHEMA}]}),
+    ] = 0
+
+    def _identity(self) -> object:
+        return self.widths, self.mode, repr(self.value)  # repr tells -0.0 from 0.0 in a list too.
 
 
 class Plan(UnaryPlan):
@@ -55,18 +76,37 @@ class Plan(UnaryPlan):
             )
         if edge and any(n == 0 and sum(pair) for n, pair in zip(source.shape, widths)):
             raise invalid("params.mode", f"edge cannot extend an empty axis of {source.shape}")
-        with translated("params.value"):
-            fill = None if edge else argument(self.params.value, source.type)
+        shape = tuple(before + n + after for n, (before, after) in zip(source.shape, widths))
 
-        def element(at: Index, read: Read) -> Expr:
+        def element(at: Index, read: Read, read_border: Read | None = None) -> Expr:
             inside: list[Position] = []
             for index, (before, after), extent in zip(at, widths, source.shape):
                 early = before > 0 and below(index, before)
                 late = not early and after > 0 and not below(index, before + extent)
-                if fill is not None and (early or late):
-                    return fill
+                if read_border and (early or late):
+                    return read_border(at[-1:])
                 inside.append(0 if early else extent - 1 if late else index - before)
             return read(tuple(inside))
 
-        shape = tuple(before + n + after for n, (before, after) in zip(source.shape, widths))
-        return [Formula(shape, source.type, ((source, Use.MANY if edge else Use.ONCE),), element)]
+        if edge:
+            return [Formula(shape, source.type, ((source, Use.MANY),), element)]
+        border = _border(self.params.value, shape, source.type)
+        return [Formula(shape, source.type, ((source, Use.ONCE), (border, Use.MANY)), element)]
+
+
+def _border(value: float | tuple[float, ...], shape: tuple[int, ...], type: DType) -> Nest:
+    """The border's value in each channel."""
+    if not isinstance(value, tuple):
+        with translated("params.value"):
+            fill = argument(value, type)
+        return Formula(shape[-1:], type, element=lambda at: fill)
+    if shape[-1:] != (len(value),):
+        rule = f"give a number, or one for each index of the last axis of the result {shape}"
+        raise invalid("params.value", f"has {len(value)} values; {rule}")
+    codes = []
+    for channel, each in enumerate(value):
+        with translated(join_path("params.value", channel)):
+            codes.append(argument(each, type).encoded)
+    if len(set(codes)) == 1:
+        return _border(value[0], shape, type)
+    return constant(np.array(codes, f"u{type.itemsize}").view(type.numpy), type)

@@ -81,6 +81,21 @@ def test_take(count, axis):
     assert_same_bits(sk.take(x, index, axis), np.take(x, index, axis))
 
 
+@pytest.mark.parametrize("axis", [0, 1, -1])
+@pytest.mark.parametrize("index_shape", [(), (4, 9), (2, 0)])
+def test_the_axes_of_the_index_replace_the_taken_one(index_shape, axis):
+    x = sample((5, 7, 19), "int8")
+    index = np.asarray(indices(index_shape, x.shape[axis]) - 2)
+    assert_same_bits(sk.take(x, index, axis), np.take(x, index, axis))
+    assert_same_bits(sk.jit(lambda x: sk.take(x, index, axis))(x), np.take(x, index, axis))
+
+
+def test_a_palette_colours_a_batch_of_class_maps():
+    palette, scores = sample((21, 3), "uint8"), sample((2, 9, 37, 21))
+    colour = sk.vmap(lambda scores: sk.take(palette, sk.argmax(scores, -1), 0))
+    assert_same_bits(colour(scores), palette[scores.argmax(-1)])
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "int32", "uint64"])
 def test_index_types(dtype):
     x, index = sample((250, 4)), indices(33, 250, dtype)
@@ -173,7 +188,7 @@ def test_a_bad_index_found_by_any_thread_is_reported_once():
         pytest.param(lambda x: sk.gather(x, indices((3, 5), 3), 2), id="axis"),
         pytest.param(lambda x: sk.scatter(x, indices((4, 2), 5), sample((4, 2)), 1), id="rows"),
         pytest.param(lambda x: sk.scatter(x, indices((3, 2), 5), sample((3, 1)), 1), id="updates"),
-        pytest.param(lambda x: sk.take(x, indices((2, 2), 3), 0), id="take_rank"),
+        pytest.param(lambda x: sk.take(x, indices((1,) * 6, 3), 0), id="take_rank"),
         pytest.param(lambda x: sk.take(x, np.ones(3, bool), 0), id="mask"),
     ],
 )

@@ -82,6 +82,44 @@ def test_pad_value(dtype, value):
     assert_same_bits(sk.pad(x, 1, value=value), np.pad(x, 1, constant_values=value))
 
 
+def on_colour(x, widths, colour):
+    inside = np.pad(np.ones(x.shape, bool), widths)
+    return np.where(inside, np.pad(x, widths), np.array(colour, x.dtype))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "channel_widths", "colour"),
+    [
+        ("uint8", (0, 0), (114, 7, 200)),
+        ("uint8", (0, 1), np.array([1, 2, 3, 255])),
+        ("int4", (0, 0), [-8, 7, -1]),
+        ("float16", (0, 0), (0.5, np.inf, -2)),
+        ("float32", (0, 0), (0.0, 0.0, 0.0)),
+        ("float32", (0, 0), (0.0, -0.0, 0.0)),
+    ],
+)
+def test_pad_with_a_value_for_each_channel(dtype, channel_widths, colour):
+    x, widths = random_codes("uint8", (5, 19, 3)).astype(dtype), ((2, 1), (30, 1), channel_widths)
+    assert_same_bits(sk.pad(guarded(x), widths, value=colour), on_colour(x, widths, colour))
+
+
+def test_a_colour_survives_vmap_a_transpose_and_json():
+    x, widths, colour = sample((2, 5, 19, 3)), ((1, 1), (0, 2), (0, 0)), (1.5, -np.inf, 3)
+    expected = on_colour(x, ((0, 0), *widths), colour)
+    planar = sk.vmap(lambda x: sk.pad(x, widths, value=colour).transpose(2, 0, 1))
+    assert_same_bits(planar(x), expected.transpose(0, 3, 1, 2))
+    params = sk.ops.pad.Params(widths=widths, value=colour)
+    assert sk.ops.pad.Params.model_validate_json(params.model_dump_json()) == params
+
+
+def test_a_coloured_border_is_stored_in_whole_pixels():
+    params = sk.ops.pad.Params(widths=((8, 8), (0, 0), (0, 0)), value=(1, 2, 3))
+    plan = sk.ops.pad.Plan(input=sk.TensorSpec((48, 640, 3), "uint8"), params=params)
+    (only,) = plan.program.passes
+    assert len(only.jobs) == 3
+    assert all(job.schedule.lanes[0].strides[0] == 1 for job in only.jobs)
+
+
 @pytest.mark.parametrize("mode", ["constant", "edge"])
 def test_pad_of_every_axis_of_a_strided_image(mode):
     x = sample((2, 3, 9, 10), "uint8").transpose(0, 2, 3, 1)[:, ::-1]
@@ -104,6 +142,9 @@ def test_pad_of_an_empty_axis():
         ({"widths": 1, "mode": "reflect"}, "mode"),
         ({"widths": 1, "value": 256}, "value"),
         ({"widths": 1, "value": np.nan}, "value"),
+        ({"widths": 1, "value": [1, 2, 3]}, "value"),
+        ({"widths": 0, "value": [1, 256, 3]}, "value[1]"),
+        ({"widths": 0, "value": [[1, 2, 3]]}, "value"),
     ],
 )
 def test_pad_names_the_bad_argument(keywords, field):
