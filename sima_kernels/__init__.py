@@ -25,6 +25,7 @@ from sima_kernels.functions.folds import (
     softmax,
     sum,
 )
+from sima_kernels.functions.images import resize, to_rgb
 from sima_kernels.functions.movement import broadcast, concat, gather, pad, scatter, take
 from sima_kernels.importers.json_spec import load, loads
 from sima_kernels.ir.monoids import CumLogaddexp, CumMax, CumMin, CumProd, CumSum
@@ -33,6 +34,7 @@ from sima_kernels.ops.dot import Ring
 from sima_kernels.ops.map_reduce import Sched
 from sima_kernels.pipeline import Pipeline, Step
 from sima_kernels.plan import Plan
+from sima_kernels.spec.frames import Frame
 from sima_kernels.spec.layouts import Blocked, Contiguous, Strided
 from sima_kernels.spec.mla import MlaCBlocked, MlaTiled
 from sima_kernels.spec.tensor import TensorRequirements, TensorSpec
@@ -55,6 +57,7 @@ __all__ = [
     "CumProd",
     "CumSum",
     "Executor",
+    "Frame",
     "KernelError",
     "MlaCBlocked",
     "MlaTiled",
@@ -98,12 +101,14 @@ __all__ = [
     "prod",
     "proj_map",
     "quantize",
+    "resize",
     "scan",
     "scatter",
     "sigmoid",
     "softmax",
     "sum",
     "take",
+    "to_rgb",
     "trace",
     "vmap",
     "where",

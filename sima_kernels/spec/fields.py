@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, WithJsonSchema
 
 from sima_kernels.errors import invalid, unknown
-from sima_kernels.limits import MAX_RANK, MAX_TENSOR_BYTES
+from sima_kernels.limits import MAX_IMAGE_SIDE, MAX_RANK, MAX_TENSOR_BYTES
 from sima_kernels.spec.dtypes import ALIASES, DTYPES, lookup
 
 NON_FINITE = {"inf": math.inf, "-inf": -math.inf, "nan": math.nan}
@@ -57,6 +57,14 @@ def ordered(value: object) -> object:
     return value
 
 
+def two_numbers(value: object) -> object:
+    """A pair that concerns an image's height and width, in that order."""
+    listed = value.tolist() if isinstance(value, np.ndarray) and value.size == 2 else value
+    if not isinstance(listed, list | tuple) or len(listed) != 2:
+        raise invalid("", f"expected two numbers, for height and width, got {shorten(value)}")
+    return listed
+
+
 def listing(most: int) -> Any:
     """For a list field. It stops at the first bad item, since each error takes time and memory."""
     return Field(max_length=most, fail_fast=True)
@@ -94,6 +102,9 @@ NUMBER_SCHEMA: dict[str, Any] = {
 Int = Annotated[int, BeforeValidator(whole_number)]
 Count = Annotated[int, Field(ge=0, le=MAX_TENSOR_BYTES), BeforeValidator(whole_number)]
 Positive = Annotated[int, Field(ge=1, le=MAX_TENSOR_BYTES), BeforeValidator(whole_number)]
+Side = Annotated[int, Field(ge=1, le=MAX_IMAGE_SIDE), BeforeValidator(whole_number)]
+# A height and a width.
+Size = Annotated[tuple[Side, Side], BeforeValidator(two_numbers)]
 Flag = Annotated[bool, BeforeValidator(flag)]
 Ints = Annotated[tuple[Int, ...], listing(MAX_RANK), BeforeValidator(ordered)]
 Shape = Annotated[tuple[Count, ...], listing(MAX_RANK), BeforeValidator(ordered)]

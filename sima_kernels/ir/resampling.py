@@ -1,0 +1,192 @@
+"""Nests that resize one axis: each element is a weighted sum of a few of the source's."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from sima_kernels.ir.casts import cast, machine_type, pair, pair_dot, widen
+from sima_kernels.ir.expr import Expr, cost, literal, placeholder, select
+from sima_kernels.ir.fold import State, Update, fold
+from sima_kernels.ir.index import Index, Position, replaced
+from sima_kernels.ir.nest import Formula, Nest, Read, Use, constant, mapped
+from sima_kernels.ir.storage import PositionTable
+from sima_kernels.ir.taps import OPENCV_BITS, PILLOW_BITS, Taps
+from sima_kernels.ir.views import view
+from sima_kernels.spec.arrays import Array
+from sima_kernels.spec.dtypes import FLOAT32, INT16, INT32, UINT8, DType
+
+# What one step adds to a result's totals, given the step's pixels and then its weights.
+Term = Callable[..., State]
+# Between its passes OpenCV drops this many bits, so that a row fits int16.
+_DROPPED_BITS = 4
+# Pillow's weights are too long for `pair_dot`, so they go in two parts, of which this is the low.
+_LOW_BITS = 11
+
+
+def picked(source: Nest, axis: int, positions: Array) -> Nest:
+    """The slices of `source` at these positions."""
+    if np.array_equal(positions, np.arange(source.shape[axis])):
+        return source
+    table, shape = PositionTable(positions), replaced(source.shape, axis, len(positions))
+    return view(source, shape, lambda at: replaced(at, axis, table[at[axis]]))
+
+
+def _summed(
+    source: Nest,
+    axis: int,
+    positions: Array,
+    weights: Sequence[Array],
+    term: Term,
+    finish: Callable[..., Expr] = lambda total: total,
+    taps_per_step: int = 1,
+) -> Nest:
+    """`finish` of the totals of `term` over steps, which take the taps in order.
+
+    Each table of weights has a row for each result and a column for each step.
+    """
+    results, width = positions.shape
+    steps = width // taps_per_step
+    tables = [constant(np.ascontiguousarray(each.T)) for each in weights]
+    types = [source.type] * taps_per_step + [table.type for table in tables]
+    sample = term(*map(placeholder, types))
+    finished = finish(*(placeholder(total.type) for total in sample))
+    step_cost = cost(sample) + len(sample)
+    shape = replaced(source.shape, axis, results)
+    weight_sources = tuple((table, Use.MANY) for table in tables)
+
+    if width <= 2:
+        places = [PositionTable(column) for column in positions.T]
+
+        def written_out(at: Index, *reads: Read) -> Expr:
+            pixels = [read(replaced(at, axis, p[at[axis]])) for p, read in zip(places, reads)]
+            terms = [
+                term(
+                    *pixels[step * taps_per_step :][:taps_per_step],
+                    *(read((step, at[axis])) for read in reads[width:]),
+                )
+                for step in range(steps)
+            ]
+            return finish(*(reduce(add, parts) for parts in zip(*terms)))
+
+        # The source is listed for each tap, which tells the planner how often it is read.
+        sources = ((source, Use.MANY),) * width + weight_sources
+        work = steps * step_cost - len(sample) + cost([finished])
+        return Formula(shape, finished.type, sources, written_out, cost=work)
+
+    starts = PositionTable(positions[:, 0])
+
+    def folded(at: Index, *reads: Read) -> Expr:
+        def step(along: Index, state: State) -> Update[Expr]:
+            first: Position = starts[at[axis]] + along[0] * taps_per_step
+            pixels = [reads[k](replaced(at, axis, first + k)) for k in range(taps_per_step)]
+            factors = [read((along[0], at[axis])) for read in reads[taps_per_step:]]
+            return Update(tuple(map(add, state, term(*pixels, *factors))))
+
+        zeros = [literal(-0.0, total.type) for total in sample]
+        return finish(*fold([steps], zeros, step).results)
+
+    sources = ((source, Use.MANY),) * taps_per_step + weight_sources
+    return Formula(shape, finished.type, sources, folded, cost=step_cost, steps=steps)
+
+
+def totals(source: Nest, axis: int, taps: Taps, type: DType) -> Nest:
+    """The plain sum of each result's taps, in an integer type that holds it."""
+    return _summed(source, axis, taps.positions, [], lambda pixel: (pixel.convert(type),))
+
+
+def float_term(pixel: Expr, weight: Expr) -> Expr:
+    """A tap of weight 0 adds nothing, even if its pixel is infinite or NaN."""
+    return select(weight.equals(0), -0.0, pixel * weight.convert(pixel.type))
+
+
+def in_floats(source: Nest, axis: int, taps: Taps) -> Nest:
+    """The weighted sums in float32, or in float64 if the source is."""
+    working = machine_type(source.type) if source.type.is_float else FLOAT32
+    if taps.width == 1 and (taps.weights == 1).all():
+        return mapped(lambda x: cast(x, working), picked(source, axis, taps.positions[:, 0]))
+
+    def term(pixel: Expr, weight: Expr) -> State:
+        if source.type.is_float and not taps.weights.all():
+            return (float_term(widen(pixel), weight),)
+        return (cast(pixel, working) * weight.convert(working),)
+
+    return _summed(source, axis, taps.positions, [taps.weights], term)
+
+
+def _paired(weights: Array) -> Array:
+    """Each two neighbouring weights as the halves of an int32, as `pair` packs them."""
+    return np.ascontiguousarray(weights, np.int16).view(np.int32)
+
+
+def opencv_column(left: Expr, right: Expr, weights: Expr) -> Expr:
+    """OpenCV's horizontal step, from two uint8 pixels and a pair of weights to an int16."""
+    return (pair_dot(pair(left, right), weights) >> _DROPPED_BITS).convert(INT16)
+
+
+def opencv_row_term(value: Expr, weight: Expr) -> Expr:
+    """One tap of OpenCV's vertical step: the high half of a product of two int16."""
+    return ((value.convert(INT32) * weight.convert(INT32)) >> 16).convert(INT16)
+
+
+def opencv_rounded(quarters: Expr) -> Expr:
+    return ((quarters + 2) >> 2).convert(UINT8)
+
+
+def opencv_columns(source: Nest, axis: int, taps: Taps) -> Nest:
+    if taps.width == 1:
+        pixels = picked(source, axis, taps.positions[:, 0])
+        return mapped(lambda x: x.convert(INT16) << (OPENCV_BITS - _DROPPED_BITS), pixels)
+
+    def term(left: Expr, right: Expr, weights: Expr) -> State:
+        return (opencv_column(left, right, weights),)
+
+    return _summed(source, axis, taps.positions, [_paired(taps.weights)], term, taps_per_step=2)
+
+
+def opencv_rows(source: Nest, axis: int, taps: Taps) -> Nest:
+    def term(value: Expr, weight: Expr) -> State:
+        return (opencv_row_term(value, weight),)
+
+    weights = [taps.weights.astype(np.int16)]
+    return _summed(source, axis, taps.positions, weights, term, opencv_rounded)
+
+
+def pillow_pass(source: Nest, axis: int, taps: Taps) -> Nest:
+    """One of Pillow's passes, from uint8 to uint8."""
+
+    def rounded(total: Expr) -> Expr:
+        whole = (total + (1 << (PILLOW_BITS - 1))) >> PILLOW_BITS
+        return whole.at_least(0).at_most(255).convert(UINT8)
+
+    def one_tap(pixel: Expr, weight: Expr) -> State:
+        return (pixel.convert(INT32) * weight,)
+
+    def two_taps(first: Expr, second: Expr, high: Expr, low: Expr) -> State:
+        pixels = pair(first, second)
+        return pair_dot(pixels, high), pair_dot(pixels, low)
+
+    def joined(high: Expr, low: Expr) -> Expr:
+        return rounded((high << _LOW_BITS) + low)
+
+    even = _with_even_width(taps, source.shape[axis])
+    if even is None:
+        return _summed(source, axis, taps.positions, [taps.weights], one_tap, rounded)
+    parts = [_paired(each) for each in np.divmod(even.weights, 1 << _LOW_BITS)]
+    return _summed(source, axis, even.positions, parts, two_taps, joined, taps_per_step=2)
+
+
+def _with_even_width(taps: Taps, extent: int) -> Taps | None:
+    """Neighbouring taps, with one more of weight 0 if they need it and the axis has room."""
+    if taps.width % 2 == 0:
+        return taps
+    if taps.width == extent:
+        return None
+    starts = taps.positions[:, :1]
+    at_end = starts + taps.width == extent
+    weights = np.pad(taps.weights, ((0, 0), (1, 1)))
+    return Taps(
+        np.where(at_end, starts - 1, starts) + np.arange(taps.width + 1),
+        np.where(at_end, weights[:, :-1], weights[:, 1:]),
+    )

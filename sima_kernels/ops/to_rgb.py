@@ -1,0 +1,118 @@
+"""A camera's or a video decoder's buffer as an RGB image."""
+
+from math import prod
+from typing import Literal, NamedTuple
+
+from sima_kernels.errors import KernelError, invalid
+from sima_kernels.ir.expr import Expr, cost, placeholder
+from sima_kernels.ir.index import Index, Position, choose
+from sima_kernels.ir.nest import Formula, Location, Nest, Read, Use
+from sima_kernels.ir.views import squeezed
+from sima_kernels.plan import UnaryPlan
+from sima_kernels.spec.dtypes import INT32, UINT8
+from sima_kernels.spec.frames import FORMATS, Color, Frame, Samples
+from sima_kernels.spec.model import Model
+
+# Coefficients have this many bits after the point.
+_BITS = 20
+
+
+class _Matrix(NamedTuple):
+    """Black's luma, and the coefficients from YUV to RGB."""
+
+    black: int
+    luma: int
+    red_v: int
+    green_u: int
+    green_v: int
+    blue_u: int
+
+
+def _standard(red: float, blue: float, *, full_range: bool) -> _Matrix:
+    """The matrix of a standard in whose luma red and blue have these shares."""
+    green = 1 - red - blue
+    luma, chroma = (1, 1) if full_range else (255 / 219, 255 / 224)
+    red_v, blue_u = 2 * (1 - red) * chroma, 2 * (1 - blue) * chroma
+    real = luma, red_v, -blue_u * blue / green, -red_v * red / green, blue_u
+    return _Matrix(0 if full_range else 16, *(round(each * 2**_BITS) for each in real))
+
+
+_MATRICES: dict[Color, _Matrix] = {
+    # OpenCV's, which come from the standard's rounded to three decimals.
+    "bt601": _Matrix(16, 1220542, 1673527, -409993, -852492, 2116026),
+    "bt709": _standard(0.2126, 0.0722, full_range=False),
+    "bt601_full": _standard(0.299, 0.114, full_range=True),
+    "bt709_full": _standard(0.2126, 0.0722, full_range=True),
+}
+
+
+class Params(Model):
+    frame: Frame
+
+
+class Plan(UnaryPlan):
+    op: Literal["to_rgb"] = "to_rgb"
+    params: Params
+
+    def check(self) -> None:
+        if self.input.type is not UINT8:
+            raise invalid("input.dtype", f"is {self.input.dtype}, but a frame's buffer is uint8")
+        if problem := misfit(self.input.shape, self.params.frame):
+            raise KernelError("invalid_spec", "input.shape", problem)
+
+    def lower(self, *inputs: Nest) -> list[Nest]:
+        (buffer,), frame = inputs, self.params.frame
+        format, planes = FORMATS[frame.format], frame.planes
+        origin = (0,) * len(buffer.shape)
+
+        def sample(
+            read: Read, samples: Samples, row: Position, column: Position, past: Position = 0
+        ) -> Expr:
+            plane = planes[samples.plane]
+            offset = plane.offset + row * plane.pitch + column * samples.step + samples.first
+            return read(origin, Location(UINT8, offset + past))
+
+        def reordered(at: Index, read: Read) -> Expr:
+            row, column, channel = at
+            red, green, _ = format.components
+            return sample(read, red, row, column, channel * (green.first - red.first))
+
+        def converted(at: Index, read: Read) -> Expr:
+            assert frame.color and format.chroma
+            row, column, channel = at
+            luma, *chroma = format.components
+            shared = row // format.chroma[0], column // format.chroma[1]
+            yuv = sample(read, luma, row, column), *(sample(read, c, *shared) for c in chroma)
+            return choose(channel, _rgb(_MATRICES[frame.color], *yuv))
+
+        shape, sources = (frame.height, frame.width, 3), ((buffer, Use.RAW),)
+        if frame.color is None:
+            return [Formula(shape, UINT8, sources, reordered)]
+        pixel = cost(_rgb(_MATRICES[frame.color], *(placeholder(UINT8) for _ in "yuv")))
+        return [Formula(shape, UINT8, sources, converted, cost=pixel // 3)]
+
+
+def _rgb(matrix: _Matrix, y: Expr, u: Expr, v: Expr) -> list[Expr]:
+    luma = (y.at_least(matrix.black) - matrix.black).convert(INT32) * matrix.luma
+    luma += 1 << (_BITS - 1)
+    u, v = u.convert(INT32) - 128, v.convert(INT32) - 128
+    chroma = v * matrix.red_v, u * matrix.green_u + v * matrix.green_v, u * matrix.blue_u
+    return [((luma + each) >> _BITS).at_least(0).at_most(255).convert(UINT8) for each in chroma]
+
+
+def misfit(shape: tuple[int, ...], frame: Frame) -> str | None:
+    """Why bytes of this shape are not the frame's, if they are not."""
+    size, needed = prod(shape), frame.storage_bytes
+    name = f"a {frame.format} frame of height {frame.height} and width {frame.width}"
+    may_be_longer = frame.pitch is not None or frame.plane_offsets is not None
+    if size < needed or (size > needed and not may_be_longer):
+        advice = "; if it is padded, give pitch or plane_offsets" if size > needed else ""
+        return f"has {size:,} bytes, but {name} takes {needed:,}{advice}"
+    if len(squeezed(shape)) <= 1:
+        return None
+    # The size alone would let a portrait frame pass for a landscape one, or planes for pixels.
+    pitch, pixel_bytes = frame.planes[0].pitch, FORMATS[frame.format].pixel_bytes
+    if prod(shape[1:]) != pitch or shape[2:] not in ((), (pixel_bytes,)):
+        rows = f"rows of {pitch} bytes, {pixel_bytes} for each pixel"
+        return f"has the shape {shape}, but {name} has {rows}"
+    return None
