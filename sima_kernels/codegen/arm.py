@@ -4,7 +4,15 @@ from collections.abc import Sequence
 
 from sima_kernels.codegen import shuffles
 from sima_kernels.codegen.builder import Builder, Value
-from sima_kernels.codegen.shortcuts import Shortcut, fills, from_half, intrinsic, is_float, to_half
+from sima_kernels.codegen.shortcuts import (
+    Shortcut,
+    entries,
+    fills,
+    from_half,
+    intrinsic,
+    is_float,
+    to_half,
+)
 from sima_kernels.ir.primitives import Op
 
 
@@ -29,6 +37,20 @@ def _permute(b: Builder, picks: Value, used: Value, windows: Sequence[Value]) ->
     return shuffles.join(b, pieces)
 
 
+def _look_up(b: Builder, plane: Value, codes: Value) -> Value:
+    """`tbl` for the first 64 entries. `tbx` does the others, and keeps lanes that it misses."""
+    rows = [b.read("i8", 16, b.offset(plane, first)) for first in range(0, 256, 16)]
+    pieces = []
+    for lane in range(0, codes.lanes, 16):
+        index = shuffles.part(b, codes, lane, 16)
+        found = b.call("llvm.aarch64.neon.tbl4.v16i8", *rows[:4], index)
+        for k in (4, 8, 12):
+            moved = b.binary("sub", index, 16 * k)
+            found = b.call("llvm.aarch64.neon.tbx4.v16i8", found, *rows[k : k + 4], moved)
+        pieces.append(found)
+    return shuffles.join(b, pieces)
+
+
 SHORTCUTS = (
     Shortcut(Op.FROM_HALF, "neon", from_half),
     Shortcut(Op.TO_HALF, "neon", to_half),
@@ -39,4 +61,5 @@ SHORTCUTS = (
     Shortcut(Op.MINIMUM, "neon", intrinsic("minimum"), is_float),
     Shortcut(Op.PAIR_DOT, "neon", _pair_dot, fills(16)),
     Shortcut(Op.PERMUTE, "neon", _permute),
+    Shortcut(Op.LOOKUP, "neon", _look_up, entries(2, least_lanes=16)),
 )

@@ -33,6 +33,11 @@ def fills(size: int) -> Callable[[str, int], bool]:
     return lambda scalar, lanes: lanes * bits_of(scalar) >= 8 * size
 
 
+def entries(size: int, least_lanes: int) -> Callable[[str, int], bool]:
+    """Accepts a LOOKUP whose results have at most `size` bytes."""
+    return lambda scalar, lanes: bits_of(scalar) <= 8 * size and lanes >= least_lanes
+
+
 def intrinsic(name: str) -> Callable[..., Value]:
     """One of LLVM's own intrinsics, which without the right instruction would call a library."""
     return lambda b, *operands: b.intrinsic(name, *operands)

@@ -11,10 +11,17 @@ from sima_kernels.planner.kernel import Windows
 
 
 def look_up(context: Context, table: Value, size: int, codes: Value) -> Value:
-    """`table` holds 256 results of `size` bytes, then a plane of 256 for each of their bytes."""
+    """`table` holds 256 results of `size` bytes, then a plane of 256 for each of their bytes.
+
+    A shortcut looks up one plane. It is chosen by the type of the results.
+    """
     b = context.b
-    if size <= 4 and (shortcut := context.target.shortcut(Op.LOOKUP, "i8", codes.lanes)):
-        return shortcut.emit(b, table, size, codes)
+    if shortcut := context.target.shortcut(Op.LOOKUP, f"i{8 * size}", codes.lanes):
+        planes = [shortcut.emit(b, b.offset(table, 256 * (size + k)), codes) for k in range(size)]
+        picks = [(plane, lane) for lane in range(codes.lanes) for plane in planes]
+        piece = context.kernel.machine.register_bytes
+        pieces = [shuffles.assemble(b, picks[k : k + piece]) for k in range(0, len(picks), piece)]
+        return b.bitcast(shuffles.join(b, pieces), f"i{8 * size}")
     indices = [b.convert("zext", b.lane(codes, k), "i64") for k in range(codes.lanes or 1)]
     found = [b.read(f"i{8 * size}", 0, b.offset(table, b.binary("mul", i, size))) for i in indices]
     return b.vector(found) if codes.lanes else found[0]

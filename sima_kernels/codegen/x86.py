@@ -5,7 +5,15 @@ from functools import partial
 
 from sima_kernels.codegen import shuffles
 from sima_kernels.codegen.builder import Builder, Value, constant
-from sima_kernels.codegen.shortcuts import Shortcut, fills, from_half, intrinsic, is_float, to_half
+from sima_kernels.codegen.shortcuts import (
+    Shortcut,
+    entries,
+    fills,
+    from_half,
+    intrinsic,
+    is_float,
+    to_half,
+)
 from sima_kernels.ir.primitives import Op
 
 _CURRENT_ROUNDING = constant("i32", 4)
@@ -97,20 +105,30 @@ def _permute_blocks(
     return _by_register(b, size, register, shuffles.join(b, windows), picks)
 
 
-def _look_up(b: Builder, table: Value, size: int, codes: Value) -> Value:
-    """Each byte of the results from its own plane of the table."""
+def _look_up_widely(b: Builder, plane: Value, codes: Value) -> Value:
     index = shuffles.part(b, codes, 0, 64)
-    upper = b.binary("icmp slt", index, 0)
-    planes = []
-    for byte in range(size):
-        rows = [b.read("i8", 64, b.offset(table, 256 * (size + byte) + 64 * k)) for k in range(4)]
-        low, high = (
-            b.call("llvm.x86.avx512.vpermi2var.qi.512", rows[k], index, rows[k + 1]) for k in (0, 2)
-        )
-        planes.append(b.select(upper, high, low))
-    picks = [(plane, lane) for lane in range(codes.lanes) for plane in planes]
-    pieces = [shuffles.assemble(b, picks[k : k + 64]) for k in range(0, len(picks), 64)]
-    return b.bitcast(shuffles.join(b, pieces), f"i{8 * size}")
+    rows = [b.read("i8", 64, b.offset(plane, 64 * k)) for k in range(4)]
+    low, high = (
+        b.call("llvm.x86.avx512.vpermi2var.qi.512", rows[k], index, rows[k + 1]) for k in (0, 2)
+    )
+    return b.select(b.binary("icmp slt", index, 0), high, low)
+
+
+def _look_up_blocks(widest: int, b: Builder, plane: Value, codes: Value) -> Value:
+    """A `pshufb` for each row of 16 entries, in which a code that has gone negative gives 0.
+
+    A code so reads every row of its half up to its own. Each row is xored with the one before it,
+    and all but the last cancel.
+    """
+    found = zeros = constant("i8", 0, codes.lanes)
+    for half in (0, 128):
+        index, previous = b.binary("xor", codes, half), constant("i8", 0, 16)
+        for first in range(half, half + 128, 16):
+            row = b.read("i8", 16, b.offset(plane, first))
+            windows = [b.binary("xor", row, previous)] * (codes.lanes // 16)
+            found = b.binary("xor", found, _permute_blocks(widest, b, index, zeros, windows))
+            index, previous = b.intrinsic("ssub.sat", index, constant("i8", 16, codes.lanes)), row
+    return found
 
 
 def _float_vectors(scalar: str, lanes: int) -> bool:
@@ -138,7 +156,10 @@ SHORTCUTS = (
     Shortcut(Op.PERMUTE, "avx512bw", partial(_permute_blocks, 64), _blocks),
     Shortcut(Op.PERMUTE, "avx2", partial(_permute_blocks, 32), _blocks),
     Shortcut(Op.PERMUTE, "ssse3", partial(_permute_blocks, 16), _blocks),
-    Shortcut(Op.LOOKUP, "avx512vbmi", _look_up, fills(8)),
+    Shortcut(Op.LOOKUP, "avx512vbmi", _look_up_widely, entries(4, least_lanes=8)),
+    Shortcut(Op.LOOKUP, "avx512bw", partial(_look_up_blocks, 64), entries(1, least_lanes=16)),
+    Shortcut(Op.LOOKUP, "avx2", partial(_look_up_blocks, 32), entries(1, least_lanes=16)),
+    Shortcut(Op.LOOKUP, "ssse3", partial(_look_up_blocks, 16), entries(1, least_lanes=16)),
 )
 
 # LLVM does not list the features of a CPU that is known only by name. They show in how it compiles

@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from sima_kernels.ir.primitives import COMPARISONS, COMPOSITES, Op
+from sima_kernels.spec.arrays import Array
 from sima_kernels.spec.dtypes import BOOL, INT64, DType, integer
 
 Operand: TypeAlias = "Expr | int | float"
@@ -129,6 +130,23 @@ class Checked(Expr):
     @property
     def detail(self) -> Hashable:
         return self.check
+
+
+class Lookup(Expr):
+    """One of 256 `results`, by the bits of a byte."""
+
+    __slots__ = ("results",)
+
+    def __init__(self, byte: Expr, type: DType, results: Array) -> None:
+        super().__init__(Op.LOOKUP, type, (byte,))
+        self.results = results
+
+    def with_args(self, args: Args) -> Expr:
+        return Lookup(args[0], self.type, self.results)
+
+    @property
+    def detail(self) -> Hashable:
+        return self
 
 
 def encode(value: float, type: DType) -> int:

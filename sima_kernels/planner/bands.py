@@ -159,7 +159,9 @@ class _Banding:
                 length *= 2
         return lengths
 
-    def phases(self, box: tuple[list[Var], Index], lengths: Sequence[int]) -> list[list[Box]]:
+    def phases(
+        self, box: tuple[list[Var], Index], lengths: Sequence[int], machine: Machine
+    ) -> list[list[Box]]:
         """For each kind of band, the boxes of its phases in the order in which they run."""
 
         def at_band(parts: Sequence[_Part], band: Index) -> list[Box]:
@@ -177,7 +179,7 @@ class _Banding:
                 return self._reading(scratch).stores(phase.nests, targets, at)
 
             return [
-                make_box(loops, stores, bands.loops)  # type: ignore[arg-type]
+                make_box(loops, stores, machine, bands.loops)  # type: ignore[arg-type]
                 for phase, needed in reversed(bands.regions.items())
                 for loops, stores in boxes("i", needed.shape, partial(at_point, phase), MAX_BOXES)
             ]
@@ -222,4 +224,4 @@ def in_bands(
         raise CannotFuse("its bands would repeat too much work")
     if _band_bytes(found) > machine.l2_bytes:
         raise CannotFuse("one band would not fit the cache")
-    return [phases for box, lengths in chosen for phases in banding.phases(box, lengths)]
+    return [phases for box, lengths in chosen for phases in banding.phases(box, lengths, machine)]

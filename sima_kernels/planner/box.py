@@ -10,6 +10,8 @@ from sima_kernels.ir.expr import Expr, cost, walk
 from sima_kernels.ir.nest import Effect
 from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.body import Body, make_body
+from sima_kernels.planner.chains import with_cheaper_chains
+from sima_kernels.planner.machine import Machine
 from sima_kernels.spec.strides import Dim, merged, reach
 
 
@@ -30,6 +32,8 @@ class Box:
     # A user's Sched: the strides of the loop to vectorise, and how many reduced loops to expand.
     asked_lanes: tuple[int, ...] | None = None
     asked_unroll: int | None = None
+    # The cheaper forms that its chains on bytes have taken, in words.
+    forms: tuple[str, ...] = ()
 
     @property
     def folds(self) -> bool:
@@ -141,11 +145,15 @@ class Box:
 def make_box(
     loops: Sequence[Var],
     effects: Sequence[Effect],
+    machine: Machine,
     bands: Sequence[Var] = (),
     *,
     is_padding: bool = False,
 ) -> Box:
     body, fold = make_body(effects)
+    steps = sum(prod(loop.extent for loop in s.loops) for s in fold.segments) if fold else 1
+    elements = steps * prod(loop.extent for loop in (*loops, *bands))
+    body, forms = with_cheaper_chains(body, elements, machine)
     nodes = [store.destination for store in body.all_stores()] + walk(body.work())
     operands = list(dict.fromkeys(node for node in nodes if isinstance(node, Addressed)))
     strides = [dict(node.access.strides) for node in operands]
@@ -163,4 +171,5 @@ def make_box(
         is_padding,
         dim(fold.lanes).strides if fold and fold.lanes else None,
         fold.unroll if fold else None,
+        forms,
     )

@@ -59,7 +59,7 @@ def _describe_job(job: Job) -> dict[str, Any]:
         f"has {results} results": results > 1,
         "transposes in registers": schedule.transposes,
         "zeroes padding": schedule.zeros,
-        "has a 256-entry table": any(each.op is Op.LOOKUP for each in code),
+        **dict.fromkeys(box.forms, True),
         "shuffles planned windows": job.tables.windows,
         "loads lane by lane": any(box.index_changes(dim, loads) for dim in lanes),
         **{operand.hint.value: operand.hint.value for operand in job.kernel.operands},

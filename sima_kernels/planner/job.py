@@ -36,7 +36,7 @@ class Job:
     def __init__(self, box: Box, schedule: Schedule[int], machine: Machine) -> None:
         self.box, self.schedule, self.machine = box, schedule, machine
         self.tables = Tables(box)
-        replaced = lookups(box, machine, min(self.lanes, machine.register_bytes), self.tables)
+        replaced = lookups(box, self.tables)
         if schedule.style in (Style.MAP, Style.ACROSS, Style.ROW) and box.is_indexed:
             replaced = permutes(box, schedule, machine, self.tables, replaced)
         merges = schedule.style is Style.ALONG

@@ -293,13 +293,14 @@ class Lowering:
 
         found = []
         if statements is None:
-            found += [make_box(*box) for box in boxes("i", nests[0].shape, elements, limit)]
+            for loops, effects in boxes("i", nests[0].shape, elements, limit):
+                found.append(make_box(loops, effects, self._machine))
         grids = [(each, partial(statement, each)) for each in statements or ()]
         for each in storage.padding(target.spec) if pads else ():
             grids.append((each, partial(each.body, write=write_raw)))
         for each, body in grids:
             for loops, effects in boxes("i", each.extents, body, limit):
-                found.append(make_box(loops, effects, is_padding=each.is_padding))
+                found.append(make_box(loops, effects, self._machine, is_padding=each.is_padding))
         return [Job(*each, self._machine) for each in schedule_all(found, self._machine)]
 
     def _require_few_kernels(self, jobs: Iterable[Job], expected: int) -> None:

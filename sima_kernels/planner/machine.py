@@ -25,6 +25,7 @@ class Machine:
     instructions_per_nanosecond: float
     # Whether prefetch hints and stores around the cache are known to help.
     takes_hints: bool
+    has_multiply_add: bool = True
 
     @property
     def float_lanes(self) -> int:
@@ -51,7 +52,9 @@ AVX512_VBMI = Machine(
 )
 AVX512 = replace(AVX512_VBMI, name="avx512", shuffle_widths=(16, 64, 64), window_sizes=(16,))
 AVX2 = replace(AVX512, name="avx2", register_bytes=32, registers=16, shuffle_widths=(16, 16, 32))
-SSSE3 = replace(AVX2, name="ssse3", register_bytes=16, shuffle_widths=(16, 16, 16))
+SSSE3 = replace(
+    AVX2, name="ssse3", register_bytes=16, shuffle_widths=(16, 16, 16), has_multiply_add=False
+)
 SSE2 = replace(SSSE3, name="sse2", window_sizes=())
 
 # Estimates for a Cortex-A76 at 2.4 GHz and a Cortex-A55 at 1.8 GHz. Neither has been timed.

@@ -151,5 +151,5 @@ def integer_holding(low: int, high: int, at_least: int = 8) -> DType:
 
 BOOL, UINT8, UINT32 = DTYPES["bool"], DTYPES["uint8"], DTYPES["uint32"]
 INT16, INT32, INT64 = DTYPES["int16"], DTYPES["int32"], DTYPES["int64"]
-UINT16, UINT64 = DTYPES["uint16"], DTYPES["uint64"]
+INT8, UINT16, UINT64 = DTYPES["int8"], DTYPES["uint16"], DTYPES["uint64"]
 FLOAT16, FLOAT32, FLOAT64 = DTYPES["float16"], DTYPES["float32"], DTYPES["float64"]

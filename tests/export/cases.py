@@ -45,6 +45,12 @@ def movement(x, index):
     )
 
 
+def byte_chains(x):
+    """A line, a table for each channel, and a table of 16-bit results."""
+    real = x.astype("float32") * SCALES[1:4]
+    return sk.quantize(real, 0.17), sk.quantize(np.sqrt(real), 0.05), np.sqrt(real).astype("int16")
+
+
 # Builders, so that collecting the tests plans nothing.
 CASES = {
     "dense": lambda: dequant_plan(CODES, scale=0.0946, zero_point=75),
@@ -81,6 +87,7 @@ CASES = {
     "scans": lambda: traced(lambda x: (sk.cummax(x, 1), sk.cumsum(x, 0, reverse=True)), REALS),
     "exp_and_log": lambda: traced(lambda x: (sk.softmax(x), sk.logcumsumexp(x, 0)), REALS),
     "table": lambda: traced(lambda q: sk.sigmoid(sk.dequantize(q, 0.05)), spec((9000,), "int8")),
+    "byte_chains": lambda: traced(byte_chains, spec((4100, 3), "uint8")),
     "dynamic_quantize": lambda: traced(sk.dynamic_quantize, spec(ROWS, "float32")),
     "dot": lambda: traced(lambda a, b: sk.dot(a, b, dtype="int32"), CODES, spec((77, 19), "int8")),
     "vmap": lambda: traced(sk.vmap(lambda row: sk.where(row > 0, row / 3, row % 7)), REALS),

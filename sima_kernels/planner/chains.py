@@ -1,0 +1,98 @@
+"""Chains of operations on one byte, and the cheapest form that gives the same bits.
+
+A byte has 256 codes, so the planner can run a chain on all of them, for each channel, and know
+everything about it. `x / 255`, quantized with the zero point -128, turns out to be `x ^ 128`.
+"""
+
+from collections.abc import Iterable
+from math import prod
+from typing import NamedTuple
+
+from sima_kernels.ir.access import Addressed, Var
+from sima_kernels.ir.evaluate import PURE, is_known
+from sima_kernels.ir.expr import Expr, rewritten, walk
+from sima_kernels.ir.primitives import Op
+from sima_kernels.planner.body import Body
+from sima_kernels.planner.chain import Chain
+from sima_kernels.planner.chain_forms import cheapest_form
+from sima_kernels.planner.machine import Machine
+from sima_kernels.spec.dtypes import BOOL, INT8, UINT8
+
+# With fewer elements in each channel, a proof takes longer than it could save.
+MIN_ELEMENTS = 4096
+# A proof for this many channels takes about a millisecond.
+MAX_CHANNELS = 64
+
+
+class _Inputs(NamedTuple):
+    """All that a value depends on: at most one byte, and constants that change along `loops`."""
+
+    byte: Expr | None
+    loops: frozenset[Var] = frozenset()
+
+
+def with_cheaper_chains(
+    body: Body[Expr], elements: int, machine: Machine
+) -> tuple[Body[Expr], tuple[str, ...]]:
+    """A body that runs `elements` times, rewritten, and the names of the forms that it took."""
+    names: list[str] = []
+    # A chain that has no form as a whole may have one up to its first constant for each channel.
+    for most_channels in (min(elements // MIN_ELEMENTS, MAX_CHANNELS), 1):
+        chains = _longest_chains(body.work(), most_channels) if elements >= MIN_ELEMENTS else []
+        forms = {chain.end: form for chain in chains if (form := cheapest_form(chain, machine))}
+        if forms:
+            body = _with_values(body, {end: form.value for end, form in forms.items()})
+            names += [form.name for form in forms.values()]
+        if not any(chain.loops for chain in chains):
+            break
+    return body, tuple(dict.fromkeys(names))
+
+
+def _with_values(body: Body[Expr], values: dict[Expr, Expr]) -> Body[Expr]:
+    # A chain's byte may be computed from other chains, so new values have their operands replaced.
+    copies: dict[Expr, Expr] = {}
+    for node in walk(body.nodes()):
+        if node in values:
+            copies[node] = rewritten([values[node]], copies.get)[values[node]]
+        else:
+            args = tuple(copies[arg] for arg in node.args)
+            copies[node] = node if args == node.args else node.with_args(args)
+    return body.map(copies.__getitem__)
+
+
+def _longest_chains(roots: list[Expr], most_channels: int) -> list[Chain]:
+    inputs: dict[Expr, _Inputs | None] = {}
+    ends = list(roots)
+    for node in walk(roots):
+        inputs[node] = _inputs_of(node, [inputs[arg] for arg in node.args], most_channels)
+        if inputs[node] is None:
+            ends += node.args
+            # A scan puts other values in place of its terms, so no chain may begin at its state.
+            if node.type in (UINT8, INT8) and node.op not in (Op.STATE, Op.DESTINATION):
+                inputs[node] = _Inputs(node)
+    return [
+        Chain(end, found.byte, tuple(sorted(found.loops)))
+        for end in dict.fromkeys(ends)
+        if (found := inputs[end]) and found.byte not in (None, end) and end.type is not BOOL
+    ]
+
+
+def _inputs_of(node: Expr, args: Iterable[_Inputs | None], most_channels: int) -> _Inputs | None:
+    """None if a node depends on more than a chain may."""
+    bytes_read: set[Expr] = set()
+    loops: set[Var] = set()
+    for arg in args:
+        if arg is None:
+            return None
+        if arg.byte is not None:
+            bytes_read.add(arg.byte)
+        loops |= arg.loops
+    if isinstance(node, Addressed):
+        if bytes_read or not is_known([node]):
+            return None
+        loops |= {loop for loop, _ in node.access.strides}
+    elif node.op not in PURE:
+        return None
+    if len(bytes_read) > 1 or prod(loop.extent for loop in loops) > most_channels:
+        return None
+    return _Inputs(next(iter(bytes_read), None), frozenset(loops))
