@@ -7,6 +7,7 @@ from sima_kernels import ops, trace
 from sima_kernels.errors import KernelError
 from sima_kernels.functions.conversions import cast, dequantize, dynamic_quantize, quantize
 from sima_kernels.functions.elementwise import clip, sigmoid, where
+from sima_kernels.functions.fit import Fit
 from sima_kernels.functions.folds import (
     argmax,
     argmin,
@@ -25,7 +26,7 @@ from sima_kernels.functions.folds import (
     softmax,
     sum,
 )
-from sima_kernels.functions.images import resize, to_rgb
+from sima_kernels.functions.images import crop_resize, resize, to_rgb
 from sima_kernels.functions.movement import broadcast, concat, gather, pad, scatter, take
 from sima_kernels.importers.json_spec import load, loads
 from sima_kernels.ir.monoids import CumLogaddexp, CumMax, CumMin, CumProd, CumSum
@@ -57,6 +58,7 @@ __all__ = [
     "CumProd",
     "CumSum",
     "Executor",
+    "Fit",
     "Frame",
     "KernelError",
     "MlaCBlocked",
@@ -77,6 +79,7 @@ __all__ = [
     "clip",
     "compare",
     "concat",
+    "crop_resize",
     "cummax",
     "cummin",
     "cumprod",

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from numpy import ndarray
+from numpy import int64, ndarray, zeros
 
-from sima_kernels.errors import translated
+from sima_kernels.errors import KernelError, translated
 from sima_kernels.functions.eager import prepared_by, run
 from sima_kernels.ir.tracer import Tracer
+from sima_kernels.ops.to_rgb import misfit
 from sima_kernels.spec.frames import Frame
 from sima_kernels.trace.tensor import call
 from sima_kernels.trace.trees import as_leaf
@@ -15,12 +16,19 @@ from sima_kernels.trace.trees import as_leaf
 
 @prepared_by
 def _to_rgb(buffer: Any, frame: Frame) -> Any:
+    if isinstance(frame, Frame) and (problem := misfit(buffer.spec, frame)):
+        raise KernelError("invalid_buffer", "buffer", problem)
     return call("to_rgb", buffer, frame=frame)
 
 
 @prepared_by
 def _resize(x: Any, size: Any, method: str, axes: Any) -> Any:
     return call("resize", x, size=size, method=method, axes=axes)
+
+
+@prepared_by
+def _crop_resize(image: Any, boxes: Any, size: Any) -> Any:
+    return call("crop_resize", image, boxes, size=size)
 
 
 def to_rgb(buffer: Any, frame: Frame, *, out: Any = None) -> Any:
@@ -45,3 +53,13 @@ def resize(
     `cubic_antialias` Pillow's.
     """
     return run(_resize, (x,), out, (size, method, axes))
+
+
+def crop_resize(image: Any, boxes: Any, size: Sequence[int], *, out: Any = None) -> Any:
+    """`resize(image[y1:y2, x1:x2], size)` for each row of integer `boxes`, stacked.
+
+    Boxes are first clipped to the image, and an empty one gives zeros.
+    """
+    if type(boxes) in (list, tuple) and not boxes:
+        boxes = zeros((0, 4), int64)
+    return run(_crop_resize, (image, boxes), out, (size,))

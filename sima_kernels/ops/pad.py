@@ -38,6 +38,14 @@ def _write_value(value: float | tuple[float, ...]) -> Any:
     return [*map(to_json_number, value)] if isinstance(value, tuple) else to_json_number(value)
 
 
+Value = Annotated[
+    bool | int | float | tuple[bool | int | float, ...],
+    PlainValidator(_read_value),
+    PlainSerializer(_write_value, when_used="json"),
+    WithJsonSchema({"anyOf": [NUMBER_SCHEMA, {"type": "array", "items": NUMBER_SCHEMA}]}),
+]
+
+
 class Params(Model):
     """`widths` has (before, after) for each axis, or one such pair for all.
 
@@ -50,12 +58,7 @@ class Params(Model):
         BeforeValidator(_pairs, json_schema_input_type=int | list[int] | list[list[int]]),
     ]
     mode: Annotated[Literal["constant", "edge"], one_of("mode", "constant", "edge")] = "constant"
-    value: Annotated[
-        bool | int | float | tuple[bool | int | float, ...],
-        PlainValidator(_read_value),
-        PlainSerializer(_write_value, when_used="json"),
-        WithJsonSchema({"anyOf": [NUMBER_SCHEMA, {"type": "array", "items": NUMBER_SCHEMA}]}),
-    ] = 0
+    value: Value = 0
 
     def _identity(self) -> object:
         return self.widths, self.mode, repr(self.value)  # repr tells -0.0 from 0.0 in a list too.

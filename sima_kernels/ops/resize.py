@@ -68,7 +68,7 @@ class Plan(UnaryPlan):
         return [_antialiased(image, rows, columns, filter)]
 
 
-def image_axes(shape: Sequence[int], axes: tuple[int, int] | None, field: str) -> tuple[int, int]:
+def image_axes(shape: Sequence[int], axes: Sequence[int] | None, field: str) -> tuple[int, int]:
     """The axes of the height and the width, counted from 0."""
     rank = len(shape)
     if rank < 2:

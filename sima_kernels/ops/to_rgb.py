@@ -3,15 +3,16 @@
 from math import prod
 from typing import Literal, NamedTuple
 
-from sima_kernels.errors import KernelError, invalid
+from sima_kernels.errors import invalid
 from sima_kernels.ir.expr import Expr, cost, placeholder
 from sima_kernels.ir.index import Index, Position, choose
 from sima_kernels.ir.nest import Formula, Location, Nest, Read, Use
-from sima_kernels.ir.views import squeezed
+from sima_kernels.ir.views import squeezed, view
 from sima_kernels.plan import UnaryPlan
 from sima_kernels.spec.dtypes import INT32, UINT8
 from sima_kernels.spec.frames import FORMATS, Color, Frame, Samples
 from sima_kernels.spec.model import Model
+from sima_kernels.spec.tensor import TensorSpec
 
 # Coefficients have this many bits after the point.
 _BITS = 20
@@ -55,41 +56,50 @@ class Plan(UnaryPlan):
     params: Params
 
     def check(self) -> None:
-        if self.input.type is not UINT8:
-            raise invalid("input.dtype", f"is {self.input.dtype}, but a frame's buffer is uint8")
-        if problem := misfit(self.input.shape, self.params.frame):
-            raise KernelError("invalid_spec", "input.shape", problem)
+        if problem := misfit(self.input, self.params.frame):
+            raise invalid("input", problem)
 
     def lower(self, *inputs: Nest) -> list[Nest]:
         (buffer,), frame = inputs, self.params.frame
-        format, planes = FORMATS[frame.format], frame.planes
-        origin = (0,) * len(buffer.shape)
+        return [_from_yuv(buffer, frame, frame.color) if frame.color else _reordered(buffer, frame)]
 
-        def sample(
-            read: Read, samples: Samples, row: Position, column: Position, past: Position = 0
-        ) -> Expr:
-            plane = planes[samples.plane]
-            offset = plane.offset + row * plane.pitch + column * samples.step + samples.first
-            return read(origin, Location(UINT8, offset + past))
 
-        def reordered(at: Index, read: Read) -> Expr:
-            row, column, channel = at
-            red, green, _ = format.components
-            return sample(read, red, row, column, channel * (green.first - red.first))
+def _place(frame: Frame, samples: Samples, row: Position, column: Position) -> Position:
+    plane = frame.planes[samples.plane]
+    return plane.offset + row * plane.pitch + column * samples.step + samples.first
 
-        def converted(at: Index, read: Read) -> Expr:
-            assert frame.color and format.chroma
-            row, column, channel = at
-            luma, *chroma = format.components
-            shared = row // format.chroma[0], column // format.chroma[1]
-            yuv = sample(read, luma, row, column), *(sample(read, c, *shared) for c in chroma)
-            return choose(channel, _rgb(_MATRICES[frame.color], *yuv))
 
-        shape, sources = (frame.height, frame.width, 3), ((buffer, Use.RAW),)
-        if frame.color is None:
-            return [Formula(shape, UINT8, sources, reordered)]
-        pixel = cost(_rgb(_MATRICES[frame.color], *(placeholder(UINT8) for _ in "yuv")))
-        return [Formula(shape, UINT8, sources, converted, cost=pixel // 3)]
+def _byte(buffer: Nest, read: Read, place: Position) -> Expr:
+    return read((0,) * len(buffer.shape), Location(UINT8, place))
+
+
+def _reordered(buffer: Nest, frame: Frame) -> Nest:
+    red, green, _ = FORMATS[frame.format].components
+    shape, step = (frame.height, frame.width, 3), green.first - red.first
+    if buffer.shape == (frame.height, frame.width, red.step):
+        # Read by index, a part of a larger picture needs no copy.
+        return view(buffer, shape, lambda at: (*at[:2], red.first + at[2] * step))
+
+    def element(at: Index, read: Read) -> Expr:
+        row, column, channel = at
+        return _byte(buffer, read, _place(frame, red, row, column) + channel * step)
+
+    return Formula(shape, UINT8, ((buffer, Use.RAW),), element)
+
+
+def _from_yuv(buffer: Nest, frame: Frame, color: Color) -> Nest:
+    (luma, *chroma), shared_by = FORMATS[frame.format]
+    assert shared_by
+
+    def element(at: Index, read: Read) -> Expr:
+        row, column, channel = at
+        places = [_place(frame, luma, row, column)]
+        places += [_place(frame, c, row // shared_by[0], column // shared_by[1]) for c in chroma]
+        return choose(channel, _rgb(_MATRICES[color], *(_byte(buffer, read, p) for p in places)))
+
+    pixel = cost(_rgb(_MATRICES[color], *(placeholder(UINT8) for _ in "yuv")))
+    shape = frame.height, frame.width, 3
+    return Formula(shape, UINT8, ((buffer, Use.RAW),), element, cost=pixel // 3)
 
 
 def _rgb(matrix: _Matrix, y: Expr, u: Expr, v: Expr) -> list[Expr]:
@@ -100,10 +110,12 @@ def _rgb(matrix: _Matrix, y: Expr, u: Expr, v: Expr) -> list[Expr]:
     return [((luma + each) >> _BITS).at_least(0).at_most(255).convert(UINT8) for each in chroma]
 
 
-def misfit(shape: tuple[int, ...], frame: Frame) -> str | None:
-    """Why bytes of this shape are not the frame's, if they are not."""
-    size, needed = prod(shape), frame.storage_bytes
-    name = f"a {frame.format} frame of height {frame.height} and width {frame.width}"
+def misfit(buffer: TensorSpec, frame: Frame) -> str | None:
+    """Why a buffer is not the frame's, if it is not."""
+    if buffer.type is not UINT8:
+        return f"is {buffer.dtype}, but a frame's bytes are uint8"
+    shape, size, needed = buffer.shape, buffer.elements, frame.storage_bytes
+    name = f"the {frame.format} frame of height {frame.height} and width {frame.width}"
     may_be_longer = frame.pitch is not None or frame.plane_offsets is not None
     if size < needed or (size > needed and not may_be_longer):
         advice = "; if it is padded, give pitch or plane_offsets" if size > needed else ""

@@ -1,7 +1,7 @@
 """Field types that read values as people write them, and refuse what is likely a slip."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from difflib import get_close_matches
 from reprlib import repr as shorten
 from typing import Annotated, Any
@@ -57,7 +57,7 @@ def ordered(value: object) -> object:
     return value
 
 
-def two_numbers(value: object) -> object:
+def two_numbers(value: object) -> Sequence[object]:
     """A pair that concerns an image's height and width, in that order."""
     listed = value.tolist() if isinstance(value, np.ndarray) and value.size == 2 else value
     if not isinstance(listed, list | tuple) or len(listed) != 2:
