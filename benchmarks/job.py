@@ -25,6 +25,7 @@ class Peer(NamedTuple):
     library: str
     start: Callable[["Job"], Contender]
     variant: str = ""
+    is_aside: bool = False  # it gives another picture, so its time is shown but sets no goal
 
     @property
     def label(self):
@@ -41,6 +42,7 @@ class Job:
     plan: object = None  # the work as a Plan or Pipeline; by default `function`, traced
     targets: list[Storage] = field(default_factory=list)  # by default dense
     tolerance: float = 0  # relative to the largest value, where the contract fixes no bits
+    peer_error: int = 0  # a peer whose integers are all this near still counts
     read_bytes: int | None = None  # where only a part of the inputs is needed
     conversion: Conversion | None = None
     fresh: bool = False  # the product allocates its result on every call

@@ -15,6 +15,8 @@ from .result import Result
 from .storage import is_native
 from .timing import cpu_seconds_of_others, median_seconds, settle
 
+ALIKE_LEVELS = 8
+
 
 def _equal(got, want):
     if got.dtype == want.dtype and not is_native(want.dtype):
@@ -27,12 +29,12 @@ def _within(got, want, tolerance):
     return np.abs(got - want).max() <= tolerance * np.abs(want).max()
 
 
-def _near(got, want):
+def _near(got, want, peer_error):
     """As near as another order of rounding leaves a result."""
     if want.dtype.kind in "iu":
         differ = got != want
         steps = np.abs(got[differ].astype(np.int64) - want[differ].astype(np.int64))
-        return steps.max() <= 1 and differ.mean() < 0.05
+        return steps.max() <= peer_error or (steps.max() <= 1 and differ.mean() < 0.05)
     return _within(got, want, max(1e-3, float(ml_dtypes.finfo(want.dtype).eps)))
 
 
@@ -44,10 +46,16 @@ def agreement(results, job):
             return "wrong"
         if _equal(got, want) or (job.tolerance and _within(got, want, job.tolerance)):
             continue
-        if not _near(got, want):
+        if not _near(got, want, job.peer_error):
             return "wrong"
         verdict = "inexact"
     return verdict
+
+
+def _is_alike(results, job):
+    """Whether pictures differ no more than those of two ways to interpolate do."""
+    errors = (np.abs(got.astype(int) - want).mean() for got, want in zip(results, job.expected))
+    return max(errors) < ALIKE_LEVELS
 
 
 def check(contender, job):
@@ -72,6 +80,9 @@ def time_peers(result, job, peers, timer=_time):
     for peer in peers:
         try:
             contender = peer.start(job)
+            if peer.is_aside and _is_alike(contender.results(), job):
+                result.aside[peer.label] = timer(contender.call)
+                continue
             verdict = agreement(contender.results(), job)
         except Exception as error:  # each library has its own errors for what it lacks
             result.dropped[peer.label] = _reason(error)

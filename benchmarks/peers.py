@@ -19,6 +19,7 @@ from .job import Contender, Peer, as_list
 from .storage import Packed, is_native
 
 LIBRARIES = ("numpy", "torch", "jax", "onnxruntime", "mlx", "opencv")
+LIBRARIES += ("pillow", "cykooz", "libyuv")
 
 
 def thread_count():
@@ -86,7 +87,7 @@ def _eager(library, load, wrap=lambda array: array):
 
 
 @cache
-def _torch():
+def load_torch():
     import torch
 
     torch.set_num_threads(thread_count())
@@ -96,14 +97,14 @@ def _torch():
 
 
 def _tensor(array):
-    torch = _torch()
+    torch = load_torch()
     if is_native(array.dtype):
         return torch.from_numpy(array)
     return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
 
 
 @cache
-def _opencv():
+def load_opencv():
     import cv2
 
     cv2.setNumThreads(thread_count())
@@ -111,15 +112,20 @@ def _opencv():
 
 
 numpy = _eager("numpy", lambda: np)
-opencv = _eager("opencv", _opencv)
-torch = _eager("torch", _torch, _tensor)
+opencv = _eager("opencv", load_opencv)
+torch = _eager("torch", load_torch, _tensor)
+
+
+def libyuv(recipe):
+    """Debian's `libyuv0`. Its pixels are not ours, so it is timed beside the peers."""
+    return _eager("libyuv", lambda: ctypes.CDLL("libyuv.so.0"))(recipe)._replace(is_aside=True)
 
 
 def torch_quantized(recipe):
     """Quantized tensors have no `out=`: the recipe's call returns its result."""
 
     def start(job):
-        call = recipe(_torch(), *map(_tensor, job.views))
+        call = recipe(load_torch(), *map(_tensor, job.views))
 
         def results():
             result = call()

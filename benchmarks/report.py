@@ -107,6 +107,14 @@ def print_report(results, every_peer=False):
         f"All threads take over {THREADS_GOAL}x the time of one",
         [f"{ratio(r.threads_cost)} {r.name}" for r in costly],
     )
+    _print_list(
+        "Beside libraries that give other pixels",
+        [
+            f"{ratio(seconds / r.seconds)} {r.name}: {label} {duration(seconds)}"
+            for r in timed
+            for label, seconds in r.aside.items()
+        ],
+    )
     if every_peer:
         _print_list("Every peer", [f"{r.name}: {_peer_times(r)}" for r in timed])
     print_dropped(results)

@@ -20,6 +20,7 @@ class Result:
     floor: float | None = None
     peers: dict[str, float] = field(default_factory=dict)
     inexact: list[str] = field(default_factory=list)
+    aside: dict[str, float] = field(default_factory=dict)
     dropped: dict[str, str] = field(default_factory=dict)
     threads_cost: float | None = None
     disturbed: bool = False  # other processes were using the CPUs
@@ -76,6 +77,7 @@ def machine():
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     models = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
     wanted = {"numpy", "numba", "torch", "jax", "onnxruntime", "mlx", "opencv-python-headless"}
+    wanted |= {"pillow", "cykooz-resizer"}
     versions = {d.name: d.version for d in metadata.distributions() if d.name in wanted}
     cpu = models[0] if models else platform.machine()
     return {"cpu": cpu, "python": platform.python_version(), **dict(sorted(versions.items()))}

@@ -95,6 +95,31 @@ MOVEMENT = [
     "take shape=8400x80 axis=0 count=300",
     "take shape=8400x80 axis=-1 count=19",
 ]
+# Into 640 columns, the first three shrink by a whole ratio and the others by a fraction.
+CAMERAS = ("720x1280", "1080x1920", "2160x3840", "768x1366", "900x1600", "1520x2688")
+FRAMES = [
+    *(f"frame shape={shape} format={format}" for format in ("bgr", "nv12") for shape in CAMERAS),
+    "frame shape=1080x1920 format=nv12 normalise=imagenet target=compact640x13x3",
+    "frame shape=900x1600 format=bgr normalise=imagenet target=compact640x13x3",
+    "frame shape=720x1280 format=yuyv",
+    "frame shape=900x1600 format=yuyv",
+    "frame shape=360x480 format=bgr",
+    "frame shape=360x480 format=nv12",
+    "to_rgb shape=1080x1920 format=nv12",
+    "to_rgb shape=1080x1920 format=yuyv",
+    "resize shape=360x640 size=1080x1920",
+    "resize shape=160x160 size=640x640 channels=1 dtype=float32",
+    "resize shape=1080x1920 size=360x640 method=area",
+    "resize shape=900x1600 size=360x640 method=area",
+    *(
+        f"resize {sizes} method={filter}_antialias"
+        for filter in ("linear", "cubic")
+        for sizes in ("shape=1080x1920 size=360x640", "shape=375x500 size=256x341")
+    ),
+    "crop_resize count=1 size=224x224",
+    "crop_resize count=10 size=256x128",
+    "crop_resize count=100 size=112x112",
+]
 EXAMPLES = [
     "camera",
     "camera via=jit",
@@ -109,6 +134,7 @@ CASES = [
     *FORMATS,
     *LAYOUTS,
     *(f"{name} via=function" for name in FOLDS + MOVEMENT),
+    *FRAMES,
     *EXAMPLES,
 ]
 

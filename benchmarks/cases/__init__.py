@@ -11,7 +11,7 @@ import re
 from functools import partial
 
 from ..storage import zeros
-from . import applications, conversions, folds, movement, stages
+from . import applications, conversions, folds, frames, movement, stages
 
 GROUPS = {
     "conversions and model stages": {
@@ -33,6 +33,12 @@ GROUPS = {
         "scatter": movement.scatter,
         "take": movement.take,
     },
+    "frames and resizing": {
+        "frame": frames.frame_job,
+        "to_rgb": frames.to_rgb,
+        "resize": frames.resize,
+        "crop_resize": frames.crop_resize,
+    },
     "other": {
         "dot": folds.dot,
         "sigmoid": movement.sigmoid,
@@ -49,7 +55,7 @@ BUILDERS = {name: builder for group in GROUPS.values() for name, builder in grou
 
 
 def _value(key, text):
-    if key == "shape":
+    if key in ("shape", "size"):
         return tuple(map(int, text.split("x")))
     return int(text) if re.fullmatch(r"-?\d+", text) else text
 
