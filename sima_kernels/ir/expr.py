@@ -183,6 +183,11 @@ def composite(op: Op, definition: Expr, *operands: Expr) -> Expr:
     return Expr(op, definition.type, (definition, *operands))
 
 
+def either(usual: Expr, other: Expr) -> Expr:
+    """One value from two different folds."""
+    return Expr(Op.EITHER, usual.type, (usual, other))
+
+
 def checked(value: Expr, valid: Expr, check: Check, shown: Operand = 0) -> Expr:
     """`value`, after stopping the kernel unless it is valid. `shown` is an int64 for the error."""
     shown = shown if isinstance(shown, Expr) else literal(shown, INT64)
@@ -214,9 +219,7 @@ def walk(roots: Iterable[Expr]) -> list[Expr]:
     return ordered_after(roots, lambda node: node.args)
 
 
-def rewritten(
-    roots: Iterable[Expr], rule: Callable[[Expr], Expr | None] = lambda node: None
-) -> dict[Expr, Expr]:
+def rewritten(roots: Iterable[Expr], rule: Callable[[Expr], Expr | None]) -> dict[Expr, Expr]:
     """What each node becomes when `rule` may replace it, and equal nodes are made one."""
     copies: dict[Expr, Expr] = {}
     known: dict[Hashable, Expr] = {}

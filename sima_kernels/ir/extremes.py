@@ -10,12 +10,12 @@ from sima_kernels.ir.access import Var
 from sima_kernels.ir.casts import cast, machine_type, widen
 from sima_kernels.ir.chunks import Chunks, in_levels, reduced_over
 from sima_kernels.ir.evaluate import byte_sources, tabulate
-from sima_kernels.ir.expr import Expr, literal, select, substituted
+from sima_kernels.ir.expr import Expr, copysign, either, literal, select, substituted
 from sima_kernels.ir.fold import State, fold_terms, segments
 from sima_kernels.ir.index import Index, to_expr
 from sima_kernels.ir.monoids import CumMax, CumMin, Monoid
 from sima_kernels.ir.nest import Nest, mapped
-from sima_kernels.spec.dtypes import BOOL, INT64, UINT8, integer_holding
+from sima_kernels.spec.dtypes import BOOL, INT64, UINT8, integer, integer_holding
 from sima_kernels.spec.strides import dot, row_major
 
 Value = Callable[[Index], Expr]
@@ -50,24 +50,52 @@ def extreme(source: Nest, axes: Sequence[int], monoid: Monoid) -> Nest:
         loops, values = zip(*segments(extents, value, ordered=False))
         keys, back = _codes(values) or ([*map(widen, values)], lambda key: cast(key, source.type))
         terms = [(each, (key,)) for each, key in zip(loops, keys)]
-        return back(*fold_terms(terms, (monoid.start(keys[0].type),), combine, combine))
+        (result,) = fold_terms(terms, (monoid.start(keys[0].type),), combine, combine)
+        if result.type.is_float:
+            result = either(result, _beside_its_position(terms, monoid))
+        return back(result)
 
     return in_levels(source, axes, lambda level: (level.type, folder), may_repeat=True)
 
 
+def _beside_its_position(terms: Sequence[tuple[list[Var], State]], monoid: Monoid) -> Expr:
+    """A float extreme from the accumulator that `arg_extreme` has anyway, and one for its sign.
+
+    The first takes -0 for 0. But a maximum is negative only if all values are, a minimum if any is.
+    """
+    largest, type = monoid is CumMax, terms[0][1][0].type
+
+    def combine(held: State, other: State) -> State:
+        (best, signs), (key, bits) = held, other
+        return select(
+            _beats(largest, key, best), key, best
+        ), signs & bits if largest else signs | bits
+
+    start = monoid.start(type), literal(-1 if largest else 0, integer(type.bits))
+    pairs = [(loops, (key, key.bits())) for loops, (key,) in terms]
+    best, signs = fold_terms(pairs, start, combine, combine)
+    return copysign(best, signs.bitcast(type))
+
+
+def _beats(largest: bool, key: Expr, best: Expr) -> Expr:
+    """As in NumPy, the first NaN is best."""
+    wins = ~(key <= best) if largest else ~(key >= best)
+    return wins & best.equals(best) if key.type.is_float else wins
+
+
 def _better(largest: bool, rising: bool, held: State, other: State) -> State:
-    """The better of two (key, position) pairs, the earlier on a tie. As in NumPy, NaN is best.
+    """The better of two (key, position) pairs, the earlier on a tie.
 
     `rising` says that the other position is known to be the later one.
     """
     (best, where), (key, position) = held, other
-    wins, ties = ~(key <= best) if largest else ~(key >= best), key.equals(best)
+    wins, ties = _beats(largest, key, best), key.equals(best)
     if key.type.is_float:
-        wins, ties = wins & best.equals(best), ties | (key.is_nan() & best.is_nan())
+        following, ties = select(wins, key, best), ties | (key.is_nan() & best.is_nan())
+    else:
+        following = best.maximum(key) if largest else best.minimum(key)
     if not rising:
         wins |= ties & (position < where)
-    # The same step as `extreme`'s, so that a maximum beside its position needs no accumulator.
-    following = best.maximum(key) if largest else best.minimum(key)
     return following, select(wins, position, where)
 
 

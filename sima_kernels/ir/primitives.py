@@ -47,6 +47,7 @@ class Op(Enum):
 
     CHECKED = "a, after stopping the kernel with the int64 c unless b is true", 1
     AFTER = "a, after b has been computed for the sake of its checks", 0
+    EITHER = "a or b, which are equal; the planner keeps what is cheaper beside other folds", 0
 
     # The planner puts these in place of slower expressions.
     LOOKUP = "the entry for a byte in a table of 256", 4

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
-from sima_kernels.ir.expr import Expr, Immediate, compiled_in, placeholder, rewritten, walk
+from sima_kernels.ir.expr import Expr, Immediate, compiled_in, cost, placeholder, rewritten, walk
 from sima_kernels.ir.fold import Fold, Node, Result, Segment, State, Store, Update
 from sima_kernels.ir.index import CannotFuse
 from sima_kernels.ir.nest import Effect
+from sima_kernels.ir.primitives import Op
 
 _Other = TypeVar("_Other")
 
@@ -64,9 +65,26 @@ class Body(NamedTuple, Generic[Node]):
 
 def make_body(effects: Sequence[Effect]) -> tuple[Body[Expr], Fold | None]:
     """The body, with equal expressions made one, and the fold whose segments it has."""
-    stores = tuple(effect for effect in effects if isinstance(effect, Store))
-    results = [node for node in walk(Body(stores).work()) if isinstance(node, Result)]
+    body = Body(tuple(effect for effect in effects if isinstance(effect, Store)))
     folds = [effect for effect in effects if isinstance(effect, Fold)]
+    nodes = walk(body.work())
+    if not any(node.op is Op.EITHER for node in nodes):
+        return _with_folds(body.stores, folds)
+
+    def taking(choice: int) -> tuple[Body[Expr], Fold | None]:
+        copies = rewritten(body.work(), lambda n: n.args[choice] if n.op is Op.EITHER else None)
+        return _with_folds(body.map(copies.__getitem__).stores, folds)
+
+    # One EITHER has two folds. Only with a third is there anything to share.
+    if len({node.fold for node in nodes if isinstance(node, Result)}) == 2:
+        return taking(0)
+    return min(map(taking, (0, 1)), key=lambda found: cost(found[0].updates[0].state))
+
+
+def _with_folds(
+    stores: tuple[Store[Expr], ...], folds: list[Fold]
+) -> tuple[Body[Expr], Fold | None]:
+    results = [node for node in walk(Body(stores).work()) if isinstance(node, Result)]
     folds = list(dict.fromkeys(folds + [result.fold for result in results]))
     body, fold, same = Body(stores), None, {}
     if folds:

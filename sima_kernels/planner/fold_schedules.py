@@ -6,6 +6,7 @@ from math import inf, prod
 
 from sima_kernels.ir.fold import WAYS
 from sima_kernels.ir.index import CannotFuse
+from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.box import Box
 from sima_kernels.planner.lanes import (
     MAX_LANES,
@@ -31,7 +32,7 @@ from sima_kernels.spec.strides import Dim
 RESULTS_TOGETHER = 4
 # With fewer results than this, lanes across them would stay mostly empty.
 FEW_RESULTS = 8
-# An argmax over rows this long repays twice the lanes, which hide its slow step.
+# Merging is a small part of the work on rows this long, so they can afford more accumulators.
 LONG_ROW = 512
 # A 3x3 window is unrolled whole, and a user's Sched may ask for up to an 8x8 one.
 WINDOW_STEPS, MAX_ASKED_STEPS = 9, 64
@@ -58,6 +59,11 @@ def _widest_state(box: Box) -> int:
     return max((state.type.itemsize for state in box.body.state), default=1)
 
 
+def _tracks_positions(box: Box) -> bool:
+    """Whether it is an argmax or the like, whose steps and merges are slow."""
+    return len(box.body.state) > 1 and any(node.op is Op.INDEX for node in box.operands)
+
+
 def _fixed_order_lines_up(box: Box) -> bool:
     """Whether each segment begins a round of the WAYS accumulators, and walks through them."""
     for update, (inner, *outer) in zip(box.body.updates, _segments(box)):
@@ -79,16 +85,21 @@ def _accumulators(box: Box, dims: Sequence[Dim], machine: Machine, small: bool) 
         if not (possible and _fixed_order_lines_up(box)):
             raise CannotFuse("a float sum's fixed order does not line up with how its values lie")
         return WAYS
-    main, states = _main_operand(box), len(box.body.state)
+    main, slow = _main_operand(box), _tracks_positions(box)
     longest = max(inner, key=lambda dim: dim.extent)
     size, few = box.pitch(main), prod(dim.extent for dim in dims) < FEW_RESULTS
-    # Merging takes a few instructions for each accumulator, and more for each further one. So the
-    # maximum of 80 floats goes along its row, and the argmax of 80 bytes does not.
-    enough = MIN_LANES if few else max(MIN_LANES, machine.register_bytes // size) * states**2
+    # A row must fill a register to repay merging it, or four if that is slow. So the maximum of 80
+    # bytes goes along its row, and their argmax does not.
+    enough = max(MIN_LANES, machine.register_bytes // size) * (4 if slow else 1)
     nearest = all(abs(longest.strides[main]) <= abs(dim.strides[main] or inf) for dim in dims)
-    if small or not possible or longest.extent < enough or not (few or nearest):
+    if (
+        small
+        or not possible
+        or longest.extent < (MIN_LANES if few else enough)
+        or not (few or nearest)
+    ):
         return 0
-    registers = 2 if not dims or (states > 1 and longest.extent >= LONG_ROW) else 1
+    registers = 2 if not dims or (slow and longest.extent >= LONG_ROW) else 1
     lanes = registers * machine.register_bytes // max(size, _widest_state(box) // 2)
     return min(max(lanes, WAYS), MAX_LANES, power_below(longest.extent))
 
@@ -103,7 +114,14 @@ def along_panel(
     main = _main_operand(box)
     # A loop that reads the same values again comes first, since its results share their loads.
     side_by_side = sorted(dims, key=lambda dim: dim.strides[main] != 0)[:1]
-    lanes = [stepping(dim, min(RESULTS_TOGETHER, power_below(dim.extent))) for dim in side_by_side]
+    together = RESULTS_TOGETHER
+    if box.steps < LONG_ROW:
+        # Merging is most of a short row's work, and it fills its vectors only with as many rows.
+        held = sum(
+            max(count * s.type.itemsize // machine.register_bytes, 1) for s in box.body.state
+        )
+        together = max(min(count, power_below(max(machine.registers * 3 // 4 // held, 1))), together)
+    lanes = [stepping(dim, min(together, power_below(dim.extent))) for dim in side_by_side]
     segments = []
     for inner, *outer in _segments(box):
         trips, spare = divmod(inner.extent, count)
@@ -161,8 +179,8 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
         and not box.is_adjacent(dims[0], main)
     )
     if transposes and is_scattered(box, dims[0], main):
-        # One register of the source, or two where a step of several accumulators is slow.
-        registers = 2 if len(box.body.state) > 1 and box.pitch(main) == 4 else 1
+        # One register of the source, or two where each step waits long for the one before.
+        registers = 2 if _tracks_positions(box) and box.pitch(main) == 4 else 1
         width = max(registers * machine.register_bytes // box.pitch(main), MIN_LANES)
     # Pixels of three channels end on a vector's edge after three vectors.
     lanes = fill_lanes(box, dims, width, limit=width if transposes else 3 * width)
