@@ -15,6 +15,7 @@ from sima_kernels.spec.dtypes import BOOL, INT64, DType, integer
 Operand: TypeAlias = "Expr | int | float"
 Args: TypeAlias = tuple["Expr", ...]
 _Node = TypeVar("_Node")
+_EXTREMES = (Op.MAXIMUM, Op.MINIMUM)
 
 
 def _binary(op: Op, *, swap: bool = False) -> Callable[["Expr", Operand], "Expr"]:
@@ -183,9 +184,9 @@ def composite(op: Op, definition: Expr, *operands: Expr) -> Expr:
     return Expr(op, definition.type, (definition, *operands))
 
 
-def either(usual: Expr, other: Expr) -> Expr:
-    """One value from two different folds."""
-    return Expr(Op.EITHER, usual.type, (usual, other))
+def either(usual: Expr, *others: Expr) -> Expr:
+    """One value from several different folds."""
+    return Expr(Op.EITHER, usual.type, (usual, *others))
 
 
 def checked(value: Expr, valid: Expr, check: Check, shown: Operand = 0) -> Expr:
@@ -236,7 +237,13 @@ def substituted(root: Expr, old: Expr, new: Expr) -> Expr:
     return rewritten([root], {old: new}.get)[root]
 
 
-def cost(roots: Iterable[Expr]) -> int:
-    """Roughly how many vector instructions one evaluation takes, if every shortcut is taken."""
+def cost(roots: Iterable[Expr], float_extreme: int = 3) -> int:
+    """Roughly how many vector instructions one evaluation takes, if every shortcut is taken.
+
+    CPUs differ most in what a MAXIMUM or a MINIMUM of floats takes.
+    """
     nodes = ordered_after(roots, lambda node: node.args[1:] if node.op in COMPOSITES else node.args)
-    return sum(node.op.cost for node in nodes)
+    return sum(
+        float_extreme if node.type.is_float and node.op in _EXTREMES else node.op.cost
+        for node in nodes
+    )

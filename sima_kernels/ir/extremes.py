@@ -11,6 +11,7 @@ from sima_kernels.ir.casts import cast, machine_type, widen
 from sima_kernels.ir.chunks import Chunks, in_levels, reduced_over
 from sima_kernels.ir.evaluate import byte_sources, tabulate
 from sima_kernels.ir.expr import Expr, copysign, either, literal, select, substituted
+from sima_kernels.ir.floats import in_float_order
 from sima_kernels.ir.fold import State, fold_terms, segments
 from sima_kernels.ir.index import Index, to_expr
 from sima_kernels.ir.monoids import CumMax, CumMin, Monoid
@@ -52,7 +53,9 @@ def extreme(source: Nest, axes: Sequence[int], monoid: Monoid) -> Nest:
         terms = [(each, (key,)) for each, key in zip(loops, keys)]
         (result,) = fold_terms(terms, (monoid.start(keys[0].type),), combine, combine)
         if result.type.is_float:
-            result = either(result, _beside_its_position(terms, monoid))
+            result = either(
+                result, _beside_its_position(terms, monoid), _beside_its_opposite(terms, monoid)
+            )
         return back(result)
 
     return in_levels(source, axes, lambda level: (level.type, folder), may_repeat=True)
@@ -75,6 +78,24 @@ def _beside_its_position(terms: Sequence[tuple[list[Var], State]], monoid: Monoi
     pairs = [(loops, (key, key.bits())) for loops, (key,) in terms]
     best, signs = fold_terms(pairs, start, combine, combine)
     return copysign(best, signs.bitcast(type))
+
+
+def _beside_its_opposite(terms: Sequence[tuple[list[Var], State]], monoid: Monoid) -> Expr:
+    """A float extreme from two integer accumulators that give the opposite extreme too.
+
+    In the order of those integers NaNs lie beyond the infinities, at the end that their sign says.
+    """
+    type = terms[0][1][0].type
+    ranks = [(loops, (in_float_order(key.bits(signed=True)),) * 2) for loops, (key,) in terms]
+    held = integer(type.bits, signed=True)
+
+    def combine(a: State, b: State) -> State:
+        return a[0].minimum(b[0]), a[1].maximum(b[1])
+
+    ends = fold_terms(ranks, (literal(held.max, held), literal(held.min, held)), combine, combine)
+    low, high = (in_float_order(end).bitcast(type) for end in ends)
+    wanted, opposite = (high, low) if monoid is CumMax else (low, high)
+    return select(opposite.is_nan(), opposite, wanted)
 
 
 def _beats(largest: bool, key: Expr, best: Expr) -> Expr:

@@ -95,3 +95,8 @@ def multiply_add(a: Expr, b: Expr | float, c: Expr | float) -> Expr:
     truncated = bits - ((lost < 0) ^ (total < 0)).convert(INT64)
     odd = select(abs(lost) > 0, truncated | 1, bits).bitcast(FLOAT64)
     return composite(Op.MULTIPLY_ADD, odd.convert(FLOAT32), *operands)
+
+
+def in_float_order(bits: Expr) -> Expr:
+    """Between a float's bits and a signed integer that is ordered as the floats are."""
+    return bits ^ ((bits >> (bits.type.bits - 1)) & int(bits.type.max))

@@ -38,8 +38,8 @@ class Op(Enum):
     NE = "a != b, which is true for NaN", 1
     AT_LEAST = "a raised to the bound b; NaN gives b, and a zero may have either sign", 1
     AT_MOST = "a lowered to the bound b, as AT_LEAST", 1
-    MAXIMUM = "IEEE 754's: NaN wins and -0 is below +0, so the order of a fold never shows", 3
-    MINIMUM = "IEEE 754's, as MAXIMUM", 3
+    MAXIMUM = "IEEE 754's: NaN wins and -0 is below +0, so the order of a fold never shows", 1
+    MINIMUM = "IEEE 754's, as MAXIMUM", 1
     SELECT = "b if a is true, and otherwise c", 1
     CHOOSE = "the operand that the first, an INDEX, picks from the rest", 0
     CONVERT = "a C cast: integers wrap, and a float must lie in an integer type's range", 1
@@ -47,7 +47,7 @@ class Op(Enum):
 
     CHECKED = "a, after stopping the kernel with the int64 c unless b is true", 1
     AFTER = "a, after b has been computed for the sake of its checks", 0
-    EITHER = "a or b, which are equal; the planner keeps what is cheaper beside other folds", 0
+    EITHER = "any of its equal operands; the planner keeps the cheapest beside other folds", 0
 
     # The planner puts these in place of slower expressions.
     LOOKUP = "the entry for a byte in a table of 256", 4

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from sima_kernels.ir.casts import argument, machine_type, widen
 from sima_kernels.ir.elementary import exp, log1p
 from sima_kernels.ir.expr import Expr, select
+from sima_kernels.ir.floats import in_float_order
 from sima_kernels.ir.fold import State, Update
 from sima_kernels.ir.monoids import CumLogaddexp, CumMax, CumSum, Monoid
 from sima_kernels.spec.dtypes import DType
@@ -37,7 +38,7 @@ def running_total(monoid: Monoid, type: DType, *, inclusive: bool) -> Running:
         return Update((monoid.combine(state[0], term),), term=term)
 
     def result(state: State) -> Expr:
-        return _flipped(state[0]).bitcast(machine_type(type)) if type.is_float else state[0]
+        return in_float_order(state[0]).bitcast(machine_type(type)) if type.is_float else state[0]
 
     return Running((held(start),), step, result)
 
@@ -49,12 +50,7 @@ def _add_power(state: State, value: Expr) -> Update[Expr]:
     return Update((peak.maximum(x), select(x > peak, (rest + 1) * ratio, rest + ratio)))
 
 
-def _flipped(bits: Expr) -> Expr:
-    """Between a float's bits and a signed integer that is ordered as the floats are."""
-    return bits ^ ((bits >> (bits.type.bits - 1)) & int(bits.type.max))
-
-
 def _ranked(value: Expr, largest: bool) -> Expr:
-    """That integer, with NaN at the end that wins."""
-    key = _flipped(value.bits(signed=True))
+    """An integer that is ordered as the floats are, with NaN at the end that wins."""
+    key = in_float_order(value.bits(signed=True))
     return select(value.is_nan(), key.type.max if largest else key.type.min, key)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from sima_kernels.ir.access import Var
 from sima_kernels.ir.index import CannotFuse, Index, Resolved, boxes, resolve, substitute
-from sima_kernels.ir.nest import Nest, Use
+from sima_kernels.ir.nest import Effect, Nest, Use
 from sima_kernels.ir.views import same_element, squeezed
 from sima_kernels.planner.box import Box, make_box
 from sima_kernels.planner.fusion import Stored
@@ -76,9 +76,13 @@ def _bytes_per_element(nest: Nest) -> int:
 
 class _Banding:
     def __init__(
-        self, root: Stored, producers: Sequence[Stored], placed: Mapping[Nest, Placement]
+        self,
+        root: Stored,
+        producers: Sequence[Stored],
+        placed: Mapping[Nest, Placement],
+        machine: Machine,
     ) -> None:
-        self.root, self.producers, self.placed = root, producers, placed
+        self.root, self.producers, self.placed, self.machine = root, producers, placed, machine
 
     def _reading(self, nests: Mapping[Nest, Readable]) -> Evaluation:
         return Evaluation(ChainMap(dict(nests), dict(self.placed)))
@@ -137,9 +141,9 @@ class _Banding:
             )
         ]
 
-    def lengths(self, box: tuple[list[Var], Index], machine: Machine) -> list[int]:
+    def lengths(self, box: tuple[list[Var], Index]) -> list[int]:
         """How much of each loop one band takes: outer loops are cut until a band fits the cache."""
-        lengths = [loop.extent for loop in box[0]]
+        machine, lengths = self.machine, [loop.extent for loop in box[0]]
         best = whole = self.trial(box, lengths)
         for k, loop in enumerate(box[0]):
             # Cutting a second loop, or the innermost, shortens the runs of memory. That is worth it
@@ -173,13 +177,13 @@ class _Banding:
                 for nest in phase.nests
             }
 
-            def at_point(phase: Stored, inner: Index) -> Sequence[object]:
+            def at_point(phase: Stored, inner: Index) -> Sequence[Effect]:
                 targets = [scratch.get(nest) or self.placed[nest] for nest in phase.nests]
                 at = self._index(phase, bands, inner)
                 return self._reading(scratch).stores(phase.nests, targets, at)
 
             return [
-                make_box(loops, stores, machine, bands.loops)  # type: ignore[arg-type]
+                make_box(loops, stores, self.machine, bands.loops)
                 for phase, needed in reversed(bands.regions.items())
                 for loops, stores in boxes("i", needed.shape, partial(at_point, phase), MAX_BOXES)
             ]
@@ -217,8 +221,8 @@ def in_bands(
     root: Stored, producers: Sequence[Stored], placed: Mapping[Nest, Placement], machine: Machine
 ) -> list[list[Box]]:
     """The boxes of each kind of band. `producers` have no other readers, and readers come first."""
-    banding = _Banding(root, producers, placed)
-    chosen = [(box, banding.lengths(box, machine)) for box in banding.result_boxes()]
+    banding = _Banding(root, producers, placed, machine)
+    chosen = [(box, banding.lengths(box)) for box in banding.result_boxes()]
     found = [bands for box, lengths in chosen for bands in banding.trial(box, lengths)]
     if any(_work(found, p) > MAX_REPEATED_IN_ALL * p.nests[0].elements for p in producers):
         raise CannotFuse("its bands would repeat too much work")

@@ -8,6 +8,7 @@ from sima_kernels.ir.fold import Fold, Node, Result, Segment, State, Store, Upda
 from sima_kernels.ir.index import CannotFuse
 from sima_kernels.ir.nest import Effect
 from sima_kernels.ir.primitives import Op
+from sima_kernels.planner.machine import Machine
 
 _Other = TypeVar("_Other")
 
@@ -63,7 +64,7 @@ class Body(NamedTuple, Generic[Node]):
         )
 
 
-def make_body(effects: Sequence[Effect]) -> tuple[Body[Expr], Fold | None]:
+def make_body(effects: Sequence[Effect], machine: Machine) -> tuple[Body[Expr], Fold | None]:
     """The body, with equal expressions made one, and the fold whose segments it has."""
     body = Body(tuple(effect for effect in effects if isinstance(effect, Store)))
     folds = [effect for effect in effects if isinstance(effect, Fold)]
@@ -75,10 +76,12 @@ def make_body(effects: Sequence[Effect]) -> tuple[Body[Expr], Fold | None]:
         copies = rewritten(body.work(), lambda n: n.args[choice] if n.op is Op.EITHER else None)
         return _with_folds(body.map(copies.__getitem__).stores, folds)
 
-    # One EITHER has two folds. Only with a third is there anything to share.
-    if len({node.fold for node in nodes if isinstance(node, Result)}) == 2:
-        return taking(0)
-    return min(map(taking, (0, 1)), key=lambda found: cost(found[0].updates[0].state))
+    def step_cost(found: tuple[Body[Expr], Fold | None]) -> int:
+        return cost(found[0].updates[0].state, machine.float_extreme_cost)
+
+    options = max(len(node.args) for node in nodes if node.op is Op.EITHER)
+    is_alone = len({node.fold for node in nodes if isinstance(node, Result)}) == options
+    return taking(0) if is_alone else min(map(taking, range(options)), key=step_cost)
 
 
 def _with_folds(

@@ -150,7 +150,7 @@ def make_box(
     *,
     is_padding: bool = False,
 ) -> Box:
-    body, fold = make_body(effects)
+    body, fold = make_body(effects, machine)
     steps = sum(prod(loop.extent for loop in s.loops) for s in fold.segments) if fold else 1
     elements = steps * prod(loop.extent for loop in (*loops, *bands))
     body, forms = with_cheaper_chains(body, elements, machine)

@@ -120,7 +120,9 @@ def along_panel(
         held = sum(
             max(count * s.type.itemsize // machine.register_bytes, 1) for s in box.body.state
         )
-        together = max(min(count, power_below(max(machine.registers * 3 // 4 // held, 1))), together)
+        together = max(
+            min(count, power_below(max(machine.registers * 3 // 4 // held, 1))), together
+        )
     lanes = [stepping(dim, min(together, power_below(dim.extent))) for dim in side_by_side]
     segments = []
     for inner, *outer in _segments(box):

@@ -17,6 +17,8 @@ class Machine:
     shuffle_widths: tuple[int, int, int]
     # How many bytes of memory one run-time byte shuffle can pick from. It has none if empty.
     window_sizes: tuple[int, ...]
+    # The instructions that IEEE 754's maximum of two floats takes.
+    float_extreme_cost: int
     l1_bytes: int
     l2_bytes: int
     last_cache_bytes: int
@@ -43,6 +45,7 @@ AVX512_VBMI = Machine(
     registers=32,
     shuffle_widths=(64, 64, 64),
     window_sizes=(64, 128),
+    float_extreme_cost=3,
     l1_bytes=48 << 10,
     l2_bytes=1 << 20,
     last_cache_bytes=32 << 20,
@@ -51,7 +54,7 @@ AVX512_VBMI = Machine(
     takes_hints=True,
 )
 AVX512 = replace(AVX512_VBMI, name="avx512", shuffle_widths=(16, 64, 64), window_sizes=(16,))
-AVX2 = replace(AVX512, name="avx2", register_bytes=32, registers=16, shuffle_widths=(16, 16, 32))
+AVX2 = replace(AVX512, name="avx2", register_bytes=32, registers=16, shuffle_widths=(16, 16, 32), float_extreme_cost=5)
 SSSE3 = replace(
     AVX2, name="ssse3", register_bytes=16, shuffle_widths=(16, 16, 16), has_multiply_add=False
 )
@@ -64,6 +67,7 @@ NEON = Machine(
     registers=32,
     shuffle_widths=(16, 16, 16),
     window_sizes=(16, 32, 48, 64),
+    float_extreme_cost=1,
     l1_bytes=64 << 10,
     l2_bytes=512 << 10,
     last_cache_bytes=2 << 20,
