@@ -135,7 +135,7 @@ def _fmod(b: Builder, type: DType, x: Value, y: Value) -> Value:
             doublings = b.binary("sub", doublings, some)
         active = b.binary("fcmp oge", left, divisor)
         rest.set(b.select(active, b.binary("fsub", left, multiple), left))
-        again.set(b.binary("icmp ne", b.bitcast(active, f"i{max(x.lanes, 1)}", 0), 0))
+        again.set(b.any_lane(active))
     return b.intrinsic("copysign", rest.get(), x)
 
 

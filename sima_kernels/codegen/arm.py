@@ -12,6 +12,7 @@ from sima_kernels.codegen.shortcuts import (
     intrinsic,
     is_float,
     to_half,
+    whole_quotient,
 )
 from sima_kernels.ir.primitives import Op
 
@@ -55,6 +56,7 @@ SHORTCUTS = (
     Shortcut(Op.FROM_HALF, "neon", from_half),
     Shortcut(Op.TO_HALF, "neon", to_half),
     Shortcut(Op.MULTIPLY_ADD, "neon", intrinsic("fma")),
+    Shortcut(Op.WHOLE_QUOTIENT, "neon", whole_quotient),
     Shortcut(Op.AT_LEAST, "neon", intrinsic("maxnum"), is_float),
     Shortcut(Op.AT_MOST, "neon", intrinsic("minnum"), is_float),
     Shortcut(Op.MAXIMUM, "neon", intrinsic("maximum"), is_float),

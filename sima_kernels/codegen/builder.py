@@ -156,6 +156,9 @@ class Builder:
         where = constant("i32", index) if isinstance(index, int) else index
         return self.emit(vector.scalar, 0, f"extractelement {vector}, {where}")
 
+    def any_lane(self, condition: Value) -> Value:
+        return self.binary("icmp ne", self.bitcast(condition, f"i{condition.lanes or 1}", 0), 0)
+
     def scalars(self, vector: Value) -> list[Value]:
         """Every lane. Going through the stack takes fewer instructions than extracting each."""
         place = self.variable(vector).pointer

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 
+from sima_kernels.codegen import shuffles
 from sima_kernels.codegen.arithmetic import scalar_type
 from sima_kernels.codegen.builder import Value, Variable
 from sima_kernels.codegen.context import Context, Offsets
 from sima_kernels.codegen.footprints import Vector
 from sima_kernels.codegen.panel import Panel, lane_vectors
+from sima_kernels.ir.expr import ordered_after
 from sima_kernels.ir.fold import Update
+from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.arguments import Number
 from sima_kernels.planner.kernel import ROW_LANES
 from sima_kernels.planner.schedule import Loop, Run, Style, points
@@ -100,16 +103,47 @@ class _Along(_Across):
         return [Vector(lanes, row) for row in points(self.schedule.lanes)]
 
     def step(self, update: Update[int], run: Run[Number], offsets: Offsets, slot: Value) -> None:
-        b, count, length = self.b, self.schedule.accumulators, run.inside[0].step
-        panel = Panel(self.context, offsets, run.inside, self.schedule.lanes)
-        # A segment shorter than the vector goes in its last lanes.
-        lanes = ((0,),) * (count - length) + _line(length)
-        keep_skipped = [lane if lane < run.skipped else lane + count for lane in range(count)]
-        for vector, variables in self._variables(slot).items():
-            state = [variable.get() for variable in variables]
-            following = self._next(panel, update, vector._replace(lanes=lanes), state)
-            for variable, old, new in zip(variables, state, following):
-                variable.set(b.shuffle(old, new, keep_skipped) if run.skipped else new)
+        count, length = self.schedule.accumulators, run.inside[0].step
+        panel = Panel(self.context, offsets, run.inside + self.schedule.lanes, ())
+        # A segment shorter than the accumulators goes in their last lanes.
+        along = [0] * (count - length) + list(range(length))
+        rows = list(self._variables(slot).items())
+        # Rows in one vector take each instruction together, so that none waits for the last.
+        together = max(self.context.kernel.machine.register_bytes // len(along), 1)
+        for first in range(0, len(rows), together):
+            some = rows[first : first + together]
+            vector = Vector(tuple((k, *row.position) for row, _ in some for k in along), ())
+            terms = {number: panel.value(number, vector) for number in self._terms(update)}
+            for k, (_, variables) in enumerate(some):
+                lanes = range(k * len(along), (k + 1) * len(along))
+                self._take(update, terms, lanes, variables, run.skipped)
+
+    def _take(
+        self,
+        update: Update[int],
+        terms: dict[int, Value],
+        lanes: range,
+        variables: list[Variable],
+        skipped: int,
+    ) -> None:
+        """Fold some lanes of the terms into one row's accumulators, a round of those at a time."""
+        b, count = self.b, self.schedule.accumulators
+        before = state = [variable.get() for variable in variables]
+        for first in lanes[::count]:
+            given = {n: shuffles.part(b, value, first, count) for n, value in terms.items()}
+            state = self._apply(update.state, given | dict(zip(self.body.state, state)))
+        keep_skipped = [lane if lane < skipped else lane + count for lane in range(count)]
+        for variable, old, new in zip(variables, before, state):
+            variable.set(b.shuffle(old, new, keep_skipped) if skipped else new)
+
+    def _terms(self, update: Update[int]) -> list[int]:
+        """What an update takes from the data: the operands that do not depend on the state."""
+        code, stateful = self.context.kernel.code, set(self.body.state)
+        for number, instruction in enumerate(code):
+            if stateful.intersection(instruction.args):
+                stateful.add(number)
+        reached = ordered_after(update.state, lambda n: code[n].args if n in stateful else ())
+        return [n for n in reached if n not in stateful and code[n].op is not Op.LITERAL]
 
     def _results(self, slot: Value) -> dict[Vector, State]:
         """Merge the halves of each result's lanes, packing two vectors into one while there are."""

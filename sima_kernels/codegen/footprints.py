@@ -78,14 +78,6 @@ class Footprint:
         """The key of each granule of the vector's value."""
         return [moved(key, plane) for key in self.keys(vector) for plane in self.planes]
 
-    def prefetch(self, address: Value, size: int, distance: int, *, writes: bool) -> None:
-        """Ask for the lines that lie `distance` bytes on. That never faults."""
-        b = self.b
-        b.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
-        for line in range(distance, distance + size, CACHE_LINE):
-            ahead = b.offset(address, line)
-            b.line(f"call void @llvm.prefetch.p0({ahead}, i32 {writes:d}, i32 3, i32 1)")
-
     def address(self, row: Row, offset: int) -> Value:
         if row not in self._addresses:
             distance = constant("i64", 0)
@@ -144,6 +136,16 @@ class Footprint:
             found += [(keys[first][0], keys[first][1] // 8 + k) for k in range(used)]
             found += [None] * (group - used)
         return found, real
+
+
+def prefetch(
+    b: Builder, address: Value, size: int, *, writes: bool = False, soon: bool = True
+) -> None:
+    """Ask for the lines at an address, which never faults. Those not needed soon stay out of L1."""
+    b.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+    for line in range(0, size, CACHE_LINE):
+        hints = f"i32 {writes:d}, i32 {3 if soon else 2}, i32 1"
+        b.line(f"call void @llvm.prefetch.p0({b.offset(address, line)}, {hints})")
 
 
 def moved(key: Key, distance: int) -> Key:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from sima_kernels.caching import cached_property
 from sima_kernels.codegen import shuffles
 from sima_kernels.codegen.builder import Value, constant
-from sima_kernels.codegen.footprints import Footprint, Key, Row, Vector, is_run
+from sima_kernels.codegen.footprints import Footprint, Key, Row, Vector, is_run, prefetch
 from sima_kernels.codegen.shuffles import BLOCK_BYTES, Pick
 from sima_kernels.planner.costs import CACHE_LINE, PREFETCH_DISTANCE
 from sima_kernels.planner.kernel import Hint
@@ -67,7 +67,7 @@ class Loader(Footprint):
         if (row, first, count) not in self._windows:
             size = count * self.granule
             if self.operand.hint is not Hint.NONE and size >= CACHE_LINE:
-                self.prefetch(self.address(row, first), size, PREFETCH_DISTANCE, writes=False)
+                prefetch(self.b, self.b.offset(self.address(row, first), PREFETCH_DISTANCE), size)
             loaded = self.b.read(self.scalar, count, self.address(row, first))
             self._windows[row, first, count] = loaded
         return self._windows[row, first, count]

@@ -1,14 +1,16 @@
 """Evaluating a kernel's code over one panel, each value once and on as few lanes as it needs."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import groupby
+from math import ceil
 from typing import TypeVar
 
 from sima_kernels.codegen import arithmetic, tables
 from sima_kernels.codegen.arithmetic import scalar_type
 from sima_kernels.codegen.builder import Value, constant
 from sima_kernels.codegen.context import Context, Loops, Offsets
-from sima_kernels.codegen.footprints import Footprint, Vector
+from sima_kernels.codegen.footprints import Footprint, Vector, prefetch
 from sima_kernels.codegen.loads import Loader
 from sima_kernels.codegen.shortcuts import Shortcut
 from sima_kernels.codegen.stores import Storer
@@ -247,7 +249,21 @@ class Panel:
             for distance in distances:
                 origin = self.b.offset(origin, distance)
             storer = self._footprint(Storer, operand, origin, 0)
+            storer.on_store = partial(self._look_ahead, operand)
             storer.store(list(group), bits, self.kernel.schedule.zeros)
+
+    def _look_ahead(self, stored: int, address: Value, size: int) -> None:
+        b = self.b
+        for operand, pace, start, doublings in self.kernel.lookahead:
+            if pace == stored:
+                first = b.offset(self.context.bases[pace], self.context.value(start))
+                done = b.binary(
+                    "sub", *(b.convert("ptrtoint", at, "i64") for at in (address, first))
+                )
+                done = b.binary("shl" if doublings > 0 else "lshr", done, abs(doublings))
+                prefetch(
+                    b, b.offset(self.origin(operand), done), ceil(size * 2**doublings), soon=False
+                )
 
 
 def _masked(point: Point, changes: int) -> Point:

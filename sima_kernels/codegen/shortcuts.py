@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from sima_kernels.codegen.builder import Builder, Value, bits_of
+from sima_kernels.codegen.builder import Builder, Value, bits_of, constant
 from sima_kernels.ir.primitives import Op
 
 
@@ -49,3 +49,23 @@ def from_half(b: Builder, codes: Value) -> Value:
 
 def to_half(b: Builder, value: Value) -> Value:
     return b.bitcast(b.convert("fptrunc", value, "half"), "i16")
+
+
+def whole_quotient(b: Builder, value: Value, divisor: Value, anchor: Value) -> Value:
+    """A multiplication by the reciprocal and one fused correction, in place of a division.
+
+    They round to the same whole number unless the divisor is so small or so large that a step
+    underflows. `tests/functions/test_quotients.py` shows that beside every tie, for every divisor.
+    """
+
+    def power_of_two(exponent: int) -> Value:
+        return constant("float", (127 + exponent) << 23, value.lanes)
+
+    reciprocal = b.binary("fdiv", power_of_two(0), divisor)
+    rough = b.binary("fmul", value, reciprocal)
+    rest = b.intrinsic("fma", rough, b.emit("float", value.lanes, f"fneg {divisor}"), value)
+    quotient = b.variable(b.intrinsic("fma", rest, reciprocal, rough))
+    small = b.binary("fcmp ult", divisor, power_of_two(-60))
+    with b.when(b.any_lane(b.binary("or", small, b.binary("fcmp ugt", divisor, power_of_two(60))))):
+        quotient.set(b.binary("fdiv", value, divisor))
+    return b.binary("fadd", quotient.get(), anchor)

@@ -6,7 +6,7 @@ from itertools import groupby, product
 
 from sima_kernels.codegen import shuffles
 from sima_kernels.codegen.builder import Value, constant
-from sima_kernels.codegen.footprints import Footprint, Key, Row, Vector, is_run, moved
+from sima_kernels.codegen.footprints import Footprint, Key, Row, Vector, is_run, moved, prefetch
 from sima_kernels.codegen.shuffles import BLOCK_BYTES, Pick
 from sima_kernels.planner.kernel import Hint
 from sima_kernels.planner.schedule import Zeros, cover
@@ -18,6 +18,9 @@ Source = tuple[Value, Sequence[Key | None]]
 
 
 class Storer(Footprint):
+    # Told the address and the size of each store.
+    on_store: Callable[[Value, int], None] | None = None
+
     def store(
         self,
         vectors: Sequence[Vector],
@@ -61,10 +64,12 @@ class Storer(Footprint):
 
     def _put(self, value: Value, key: Key) -> None:
         b, address, size = self.b, self.address(*key), value.lanes * value.bits // 8
+        if self.on_store:
+            self.on_store(address, size)
         if self.operand.hint is Hint.STREAM and size >= BLOCK_BYTES:
             return self._stream(value, address, size)
         if self.operand.hint is not Hint.NONE and size >= 32:
-            self.prefetch(address, size, PREFETCH_DISTANCE, writes=True)
+            prefetch(b, b.offset(address, PREFETCH_DISTANCE), size, writes=True)
         b.store(value, address)
 
     def _stream(self, value: Value, address: Value, size: int) -> None:

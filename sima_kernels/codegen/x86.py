@@ -13,6 +13,7 @@ from sima_kernels.codegen.shortcuts import (
     intrinsic,
     is_float,
     to_half,
+    whole_quotient,
 )
 from sima_kernels.ir.primitives import Op
 
@@ -143,6 +144,7 @@ SHORTCUTS = (
     Shortcut(Op.FROM_HALF, "f16c", from_half),
     Shortcut(Op.TO_HALF, "f16c", to_half),
     Shortcut(Op.MULTIPLY_ADD, "fma", intrinsic("fma")),
+    Shortcut(Op.WHOLE_QUOTIENT, "fma", whole_quotient),
     Shortcut(Op.SCALE, "avx512bw", _scale, fills(64)),
     Shortcut(Op.MAXIMUM, "avx512bw", partial(_extreme, 0b0101), _float_vectors),
     Shortcut(Op.MINIMUM, "avx512bw", partial(_extreme, 0b0100), _float_vectors),

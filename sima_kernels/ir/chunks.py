@@ -170,8 +170,12 @@ def in_levels(
     *,
     may_repeat: bool = False,
     shares: bool = True,
+    whole_rows: int = 0,
 ) -> Nest:
-    """A reduction, through partial results if it is long. Each level has its type and folder."""
+    """A reduction, through partial results if it is long. Each level has its type and folder.
+
+    Trailing rows of up to `whole_rows` values are never cut.
+    """
     shape = source.shape
 
     def side_by_side(last: int) -> int:
@@ -183,7 +187,8 @@ def in_levels(
         type, folder = folder_for(Level(source.type, count, trailing))
         return reduced_over([source], some, [type], lambda *a: (folder(*a),), shares=shares)[0]
 
-    if not axes or not Chunks.of(prod(shape[axis] for axis in axes), side_by_side(axes[-1])):
+    length, beside = prod(shape[axis] for axis in axes), side_by_side(max(axes, default=0))
+    if not axes or not Chunks.of(length, beside) or (beside == 1 and length <= whole_rows):
         return at_once(axes)
     run = _first_run(shape, axes)
     after = side_by_side(run[-1])

@@ -88,8 +88,8 @@ def exp_of_nonpositive(x: Expr) -> Expr:
     x = select(x < -_limit(x.type, math.log(2)), -_limit(x.type, math.log(2)), x)
     anchored = multiply_add(x, 1 / math.log(2), anchor(x.type))
     k = anchored - anchor(x.type)
-    high, low = _LN2[x.type]
-    r = multiply_add(k, -low, multiply_add(k, -high, x))
+    # One part of ln 2 will do: its error is a thirtieth of the rounding error in `x - maximum`.
+    r = multiply_add(k, -math.log(2), x)
     coefficients = [1.0, 1.0, *_EXP_TERMS[x.type]]
     value = x.like(coefficients.pop())
     for coefficient in reversed(coefficients):

@@ -16,10 +16,11 @@ from sima_kernels.ir.fold import State, fold_terms, segments
 from sima_kernels.ir.index import Index, to_expr
 from sima_kernels.ir.monoids import CumMax, CumMin, Monoid
 from sima_kernels.ir.nest import Nest, mapped
-from sima_kernels.spec.dtypes import BOOL, INT64, UINT8, integer, integer_holding
+from sima_kernels.spec.dtypes import BOOL, INT64, UINT8, DType, integer, integer_holding
 from sima_kernels.spec.strides import dot, row_major
 
 Value = Callable[[Index], Expr]
+Terms = Sequence[tuple[list[Var], State]]
 
 
 def _codes(values: Sequence[Expr]) -> tuple[list[Expr], Callable[[Expr], Expr]] | None:
@@ -41,6 +42,15 @@ def _codes(values: Sequence[Expr]) -> tuple[list[Expr], Callable[[Expr], Expr]] 
     return codes, lambda code: substituted(model, sources[model], code ^ mask)
 
 
+def _keys(
+    extents: Sequence[int], value: Value, type: DType
+) -> tuple[Terms, Callable[[Expr], Expr]]:
+    """What to compare in each segment, and the way from the winner back to a value of `type`."""
+    loops, values = zip(*segments(extents, value, ordered=False))
+    keys, back = _codes(values) or ([*map(widen, values)], lambda key: cast(key, type))
+    return [(each, (key,)) for each, key in zip(loops, keys)], back
+
+
 def extreme(source: Nest, axes: Sequence[int], monoid: Monoid) -> Nest:
     """The maximum or minimum."""
 
@@ -48,10 +58,8 @@ def extreme(source: Nest, axes: Sequence[int], monoid: Monoid) -> Nest:
         return (monoid.combine(a[0], b[0]),)
 
     def folder(extents: Sequence[int], value: Value) -> Expr:
-        loops, values = zip(*segments(extents, value, ordered=False))
-        keys, back = _codes(values) or ([*map(widen, values)], lambda key: cast(key, source.type))
-        terms = [(each, (key,)) for each, key in zip(loops, keys)]
-        (result,) = fold_terms(terms, (monoid.start(keys[0].type),), combine, combine)
+        terms, back = _keys(extents, value, source.type)
+        (result,) = fold_terms(terms, (monoid.start(terms[0][1][0].type),), combine, combine)
         if result.type.is_float:
             result = either(
                 result, _beside_its_position(terms, monoid), _beside_its_opposite(terms, monoid)
@@ -61,7 +69,22 @@ def extreme(source: Nest, axes: Sequence[int], monoid: Monoid) -> Nest:
     return in_levels(source, axes, lambda level: (level.type, folder), may_repeat=True)
 
 
-def _beside_its_position(terms: Sequence[tuple[list[Var], State]], monoid: Monoid) -> Expr:
+def largest_number(source: Nest, axes: Sequence[int], whole_rows: int) -> Nest:
+    """The maximum where NaNs and the sign of a zero do not matter, which is quicker to find."""
+
+    def combine(a: State, b: State) -> State:
+        return (b[0].at_least(a[0]),)
+
+    def folder(extents: Sequence[int], value: Value) -> Expr:
+        terms, back = _keys(extents, value, source.type)
+        return back(*fold_terms(terms, (CumMax.start(terms[0][1][0].type),), combine, combine))
+
+    return in_levels(
+        source, axes, lambda level: (level.type, folder), may_repeat=True, whole_rows=whole_rows
+    )
+
+
+def _beside_its_position(terms: Terms, monoid: Monoid) -> Expr:
     """A float extreme from the accumulator that `arg_extreme` has anyway, and one for its sign.
 
     The first takes -0 for 0. But a maximum is negative only if all values are, a minimum if any is.
@@ -80,7 +103,7 @@ def _beside_its_position(terms: Sequence[tuple[list[Var], State]], monoid: Monoi
     return copysign(best, signs.bitcast(type))
 
 
-def _beside_its_opposite(terms: Sequence[tuple[list[Var], State]], monoid: Monoid) -> Expr:
+def _beside_its_opposite(terms: Terms, monoid: Monoid) -> Expr:
     """A float extreme from two integer accumulators that give the opposite extreme too.
 
     In the order of those integers NaNs lie beyond the infinities, at the end that their sign says.
@@ -120,7 +143,7 @@ def _better(largest: bool, rising: bool, held: State, other: State) -> State:
     return following, select(wins, position, where)
 
 
-def _best(terms: Sequence[tuple[list[Var], State]], largest: bool, *, rising: bool) -> State:
+def _best(terms: Terms, largest: bool, *, rising: bool) -> State:
     """The best of (key, position) pairs. `rising` says that the positions count up from 0."""
     key, position = terms[0][1]
     nowhere = literal(0 if rising else position.type.max, position.type)

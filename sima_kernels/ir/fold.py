@@ -11,8 +11,6 @@ from sima_kernels.ir.primitives import Op
 
 # Each segment is more code in one kernel.
 MAX_SEGMENTS = 12
-# The accumulators of a float sum. It fixes the sum's bits, so no machine may change it.
-WAYS = 8
 
 State: TypeAlias = tuple[Expr, ...]
 Combine: TypeAlias = Callable[[State, State], State]
@@ -31,7 +29,7 @@ class Update(NamedTuple, Generic[Node]):
 
     A `term` says that the state is one exact monoid value, which the step combines with the term.
     A `position` fixes the order of a fold that can merge: each step goes to accumulator
-    `position % WAYS` (a last, partial round to the last ones), and those are merged by halves.
+    `position % ways` (a last, partial round to the last ones), and those are merged by halves.
     """
 
     state: tuple[Node, ...]
@@ -66,6 +64,8 @@ class Fold:
     segments: list[Segment]
     # Joins two states, if the steps may be shared among several accumulators.
     merge: Combine | None = None
+    # How many accumulators there are, if the updates have positions. It fixes a float sum's bits.
+    ways: int = 0
     # A user's Sched: the loop to vectorise, and how many trailing loops to expand.
     lanes: Var | None = None
     unroll: int | None = None
@@ -89,11 +89,12 @@ def fold(
     *,
     ordered: bool = True,
     merge: Combine | None = None,
+    ways: int = 0,
 ) -> Fold:
     """Fold `step` over a grid, in row-major order unless `ordered` is off."""
     state = tuple(placeholder(value.type) for value in start)
     found = segments(extents, lambda at: step(at, state), ordered=ordered)
-    return Fold(tuple(start), state, [Segment(*each) for each in found], merge)
+    return Fold(tuple(start), state, [Segment(*each) for each in found], merge, ways)
 
 
 def fold_terms(

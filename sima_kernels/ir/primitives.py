@@ -59,6 +59,7 @@ class Op(Enum):
     TO_HALF = "a float32 rounded to a float16", 1
     SCALE = "a * 2**b with one rounding, for a whole float b", 1
     MULTIPLY_ADD = "a * b + c in float32, with one rounding", 1
+    WHOLE_QUOTIENT = "a / b + c in float32, where that rounds a quotient below 256 to a whole number", 4
     PAIR_DOT = "the dot product of the two int16 halves of a with those of b, as an int32", 1
 
     def __init__(self, meaning: str, cost: int) -> None:
@@ -72,4 +73,4 @@ class Op(Enum):
 
 
 COMPARISONS = frozenset({Op.LT, Op.LE, Op.EQ, Op.NE})
-COMPOSITES = frozenset({Op.FROM_HALF, Op.TO_HALF, Op.SCALE, Op.MULTIPLY_ADD, Op.PAIR_DOT})
+COMPOSITES = frozenset({Op.FROM_HALF, Op.TO_HALF, Op.SCALE, Op.MULTIPLY_ADD, Op.WHOLE_QUOTIENT, Op.PAIR_DOT})

@@ -49,6 +49,11 @@ def to_code(
     # sum is positive. The lower bound keeps it so, and turns NaN into the lowest code.
     total = anchored(scaled.at_least(-anchor(scaled.type) / 3), rounding)
     origin = base if zero_point_first else base - cast(zero_point, scaled.type)
+    return code_of(total, origin, type)
+
+
+def code_of(total: Expr, origin: Expr, type: DType) -> Expr:
+    """The difference of two positive anchored numbers, saturated."""
     return cast(total.bits(signed=True) - origin.bits(signed=True), type)
 
 

@@ -4,7 +4,8 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from sima_kernels.ir.expr import Expr, copysign, select
+from sima_kernels.ir.expr import Expr, composite, copysign, select
+from sima_kernels.ir.primitives import Op
 from sima_kernels.spec.dtypes import DType
 
 Rounding = Literal[
@@ -36,6 +37,15 @@ def anchored(value: Expr, rounding: Rounding) -> Expr:
     if rounding == "toward_negative":
         return select(near - base > value, near - 1, near)
     return near
+
+
+def anchored_quotient(value: Expr, divisor: Expr) -> Expr:
+    """`anchored(value / divisor)` to nearest, in float32, for quotients that lie within 256 of 0.
+
+    It is faster than a division where one divisor serves many values.
+    """
+    base = value.like(anchor(value.type))
+    return composite(Op.WHOLE_QUOTIENT, value / divisor + base, value, divisor, base)
 
 
 def rint(value: Expr) -> Expr:

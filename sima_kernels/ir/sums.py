@@ -6,15 +6,21 @@ from math import inf, prod
 from sima_kernels.ir.casts import cast
 from sima_kernels.ir.chunks import Folder, Level, in_levels, reduced_over
 from sima_kernels.ir.expr import Expr, literal, select
-from sima_kernels.ir.fold import State, Update, fold
-from sima_kernels.ir.index import Index, to_expr
+from sima_kernels.ir.fold import Combine, State, Update, fold
+from sima_kernels.ir.index import Index, below, to_expr
 from sima_kernels.ir.monoids import Monoid
 from sima_kernels.ir.nest import Nest
 from sima_kernels.spec.dtypes import FLOAT64, DType, integer_holding
 from sima_kernels.spec.strides import dot, row_major
 
-# Float sums along trailing axes of at least this many values are interleaved.
-_INTERLEAVED_FROM = 16
+# These fix the bits of float sums, so no machine may change them.
+# A sum along trailing axes takes turns among this many accumulators, if it has two values for each.
+_WAYS = 8
+# A last axis this long starts the turns afresh, so that padded rows need no copy.
+_RESTARTING_ROW = 64
+# The accumulators of a bounded sum, from a length on. Each adds up to this many values plainly.
+_BOUNDED_WAYS = ((64, 1024), (16, 32))
+_PLAIN_TERMS = 16
 
 
 def combining(start: Expr, combine: Callable[[Expr, Expr], Expr], *, any_order: bool) -> Folder:
@@ -64,26 +70,79 @@ def _added(state: State, other: State) -> State:
     return total, state[1] + (error + other[1] if other[1:] else error)
 
 
+def _interleaving(start: State, add: Combine, merge: Combine, ways: int) -> Callable[..., State]:
+    """Adds values of the type of `start` into `ways` accumulators in turn, or with 0 into one."""
+
+    def folder(extents: Sequence[int], read: Callable[[Index], Expr]) -> State:
+        def step(at: Index, state: State) -> Update[Expr]:
+            following = add(state, (cast(read(at), start[0].type),))
+            if not ways:
+                return Update(following)
+            restarts = extents[-1] >= _RESTARTING_ROW
+            position = at[-1] if restarts else dot(at, row_major(extents))
+            return Update(following, position=to_expr(position))
+
+        return fold(extents, start, step, merge=merge if ways else None, ways=ways).results
+
+    return folder
+
+
 def float_sum(source: Nest, axes: Sequence[int]) -> Nest:
     """A sum in float64, which for float64 values also carries the rounding errors along."""
-    start = [literal(0, FLOAT64)] * (2 if source.type is FLOAT64 else 1)
+    start = (literal(0, FLOAT64),) * (2 if source.type is FLOAT64 else 1)
 
     def folder_for(level: Level) -> tuple[DType, Folder]:
         def folder(extents: Sequence[int], read: Callable[[Index], Expr]) -> Expr:
-            interleaved = level.trailing and prod(extents) >= _INTERLEAVED_FROM
-
-            def step(at: Index, state: State) -> Update[Expr]:
-                following = _added(state, (cast(read(at), FLOAT64),))
-                if not interleaved:
-                    return Update(following)
-                # A long last axis starts the lanes afresh, so that padded rows need no copy.
-                position = at[-1] if extents[-1] >= 64 else dot(at, row_major(extents))
-                return Update(following, position=to_expr(position))
-
-            folded = fold(extents, start, step, merge=_added if interleaved else None)
-            total, *error = folded.results
+            ways = _WAYS if level.trailing and prod(extents) >= 2 * _WAYS else 0
+            total, *error = _interleaving(start, _added, _added, ways)(extents, read)
             return select(abs(error[0]) < inf, total + error[0], total) if error else total
 
         return FLOAT64, folder
 
     return in_levels(source, axes, folder_for, shares=False)
+
+
+def _kahan(state: State, other: State) -> State:
+    """A total and what it holds too much, plus a value."""
+    (total, excess), (value,) = state, other
+    corrected = value - excess
+    following = total + corrected
+    return following, (following - total) - corrected
+
+
+def _each_added(state: State, other: State) -> State:
+    return tuple(a + b for a, b in zip(state, other))
+
+
+def _four_at_a_time(
+    count: int, read: Callable[[Index], Expr], ways: int
+) -> tuple[list[int], Callable[[Index], Expr]]:
+    """A shorter row with the same sum: its four quarters added up, and then what is left over."""
+    quarter = count // (4 * ways) * ways
+
+    def shorter(at: Index) -> Expr:
+        if not below(at[0], quarter):
+            return read((at[0] + 3 * quarter,))
+        a, b, c, d = (read((at[0] + k * quarter,)) for k in range(4))
+        return (a + b) + (c + d)
+
+    return [count - 3 * quarter], shorter
+
+
+def bounded_sum(source: Nest, axes: Sequence[int], whole_rows: int) -> Nest:
+    """A sum of values from 0 to 1 in their own type, which is quicker than `float_sum`."""
+
+    def folder_for(level: Level) -> tuple[DType, Folder]:
+        def folder(extents: Sequence[int], read: Callable[[Index], Expr]) -> Expr:
+            count, zero = prod(extents), literal(0, level.type)
+            ways = next((n for n, least in _BOUNDED_WAYS if level.trailing and count >= least), 0)
+            if count <= _PLAIN_TERMS * max(ways, 1):
+                return _interleaving((zero,), _each_added, _each_added, ways)(extents, read)[0]
+            if ways and len(extents) == 1:
+                extents, read = _four_at_a_time(count, read, ways)
+            total, excess = _interleaving((zero, zero), _kahan, _each_added, ways)(extents, read)
+            return total - excess
+
+        return level.type, folder
+
+    return in_levels(source, axes, folder_for, shares=False, whole_rows=whole_rows)

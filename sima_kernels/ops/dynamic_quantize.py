@@ -8,7 +8,8 @@ from sima_kernels.ir.casts import cast
 from sima_kernels.ir.chunks import in_levels
 from sima_kernels.ir.expr import Expr, literal, select
 from sima_kernels.ir.nest import Nest, mapped
-from sima_kernels.ir.quantization import to_code
+from sima_kernels.ir.quantization import code_of
+from sima_kernels.ir.rounding import anchor, anchored_quotient
 from sima_kernels.ir.sums import combining
 from sima_kernels.ir.views import broadcast
 from sima_kernels.plan import UnaryPlan
@@ -38,7 +39,9 @@ class Plan(UnaryPlan):
             return in_levels(real, axes, lambda level: (FLOAT32, folder), may_repeat=True)
 
         def code(x: Expr, scale: Expr, zero_point: Expr) -> Expr:
-            return to_code(x / scale, zero_point, UINT8, "nearest_even", zero_point_first=False)
+            origin = anchor(FLOAT32) - cast(zero_point, FLOAT32)
+            # The clamp turns NaN into the lowest code, and keeps the sum positive.
+            return code_of(anchored_quotient(x, scale).at_least(0), origin, UINT8)
 
         low, high = bound(Expr.at_most), bound(Expr.at_least)
         scale = mapped(lambda a, b: select((b - a).equals(0), 1, (b - a) / 255), low, high)

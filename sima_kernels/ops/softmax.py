@@ -2,17 +2,23 @@
 
 from typing import Literal
 
+from sima_kernels.errors import invalid
 from sima_kernels.ir.casts import cast, machine_type
 from sima_kernels.ir.elementary import exp_of_nonpositive
 from sima_kernels.ir.expr import Expr
+from sima_kernels.ir.extremes import largest_number
 from sima_kernels.ir.nest import Nest, mapped
-from sima_kernels.ir.sums import float_sum
+from sima_kernels.ir.sums import bounded_sum
 from sima_kernels.ir.ufuncs import float_type
 from sima_kernels.ir.views import broadcast
-from sima_kernels.ops.reduce import reduced, with_axes
+from sima_kernels.ops.reduce import with_axes
 from sima_kernels.plan import UnaryPlan, resolve_axis
+from sima_kernels.spec.dtypes import BOOL
 from sima_kernels.spec.fields import Int
 from sima_kernels.spec.model import Model
+
+# Rows up to this long fit a cache, so one thread takes each through all its phases.
+_WHOLE_ROWS = 1 << 16
 
 
 class Params(Model):
@@ -35,7 +41,13 @@ class Plan(UnaryPlan):
         def power(x: Expr, peak: Expr) -> Expr:
             return exp_of_nonpositive(cast(x, working) - cast(peak, working))
 
-        powers = mapped(power, source, spread(reduced("max", source, axes)))
+        if not source.shape[axes[0]]:
+            raise invalid(
+                "params.axis", f"softmax over an empty axis of {source.shape} has no result"
+            )
+        # A NaN reaches every result of its row through the sum, so the maximum may skip it.
+        real = source if source.type is not BOOL else mapped(lambda x: cast(x, working), source)
+        powers = mapped(power, source, spread(largest_number(real, axes, _WHOLE_ROWS)))
         # One division for each row, and then a multiplication for each element.
-        share = mapped(lambda total: cast(1 / total, working), float_sum(powers, axes))
+        share = mapped(lambda total: 1 / total, bounded_sum(powers, axes, _WHOLE_ROWS))
         return [mapped(lambda power, share: cast(power * share, result), powers, spread(share))]

@@ -5,7 +5,6 @@ the band needs into the thread's scratch. Softmax then takes a band's maxima, po
 quotients while its rows are in the nearest cache, and no tensor is stored whole.
 """
 
-from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import product
@@ -85,7 +84,7 @@ class _Banding:
         self.root, self.producers, self.placed, self.machine = root, producers, placed, machine
 
     def _reading(self, nests: Mapping[Nest, Readable]) -> Evaluation:
-        return Evaluation(ChainMap(dict(nests), dict(self.placed)))
+        return Evaluation({**self.placed, **nests})
 
     def _recorded(self) -> tuple[dict[Nest, Recorder], dict[Stored, list[list[Resolved]]]]:
         reads: dict[Stored, list[list[Resolved]]] = {each: [] for each in self.producers}
@@ -164,7 +163,7 @@ class _Banding:
         return lengths
 
     def phases(
-        self, box: tuple[list[Var], Index], lengths: Sequence[int], machine: Machine
+        self, box: tuple[list[Var], Index], lengths: Sequence[int]
     ) -> list[list[Box]]:
         """For each kind of band, the boxes of its phases in the order in which they run."""
 
@@ -228,4 +227,4 @@ def in_bands(
         raise CannotFuse("its bands would repeat too much work")
     if _band_bytes(found) > machine.l2_bytes:
         raise CannotFuse("one band would not fit the cache")
-    return [phases for box, lengths in chosen for phases in banding.phases(box, lengths, machine)]
+    return [phases for box, lengths in chosen for phases in banding.phases(box, lengths)]

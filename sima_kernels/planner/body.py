@@ -106,10 +106,9 @@ def _with_folds(
 def _joined(folds: Sequence[Fold]) -> Fold:
     """One fold that carries the accumulators of several over the same loops."""
     grids = [[segment.loops for segment in fold.segments] for fold in folds]
-    updates = [segment.update for fold in folds for segment in fold.segments]
     if any(grid != grids[0] for grid in grids):
         raise CannotFuse("its folds run over different loops")
-    if not all(fold.merge for fold in folds) or any(u.position is not None for u in updates):
+    if any(fold.ways or not fold.merge for fold in folds):
         raise CannotFuse("its folds must each keep an order of their own")
 
     def merge(first: State, second: State) -> State:

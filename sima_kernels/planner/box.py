@@ -29,6 +29,8 @@ class Box:
     # The loops from band to band, around all the others.
     bands: list[Dim]
     is_padding: bool = False
+    # How many accumulators the fold's fixed order needs, if it has one.
+    ways: int = 0
     # A user's Sched: the strides of the loop to vectorise, and how many reduced loops to expand.
     asked_lanes: tuple[int, ...] | None = None
     asked_unroll: int | None = None
@@ -169,6 +171,7 @@ def make_box(
         None if fold is None else [merged(map(dim, reversed(s.loops))) for s in fold.segments],
         [dim(loop) for loop in reversed(bands)],
         is_padding,
+        fold.ways if fold else 0,
         dim(fold.lanes).strides if fold and fold.lanes else None,
         fold.unroll if fold else None,
         forms,

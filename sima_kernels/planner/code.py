@@ -22,6 +22,7 @@ class Table(NamedTuple):
 
     buffer: Buffer
     strides: dict[Dim, int]
+    offset: int = 0
 
 
 class Replacement(NamedTuple):
@@ -48,9 +49,12 @@ class Tables:
         if key not in self._known:
             values = values.copy(order="C")
             buffer = Buffer(values.nbytes, constant=values)
-            self._known[key] = self._first + len(self.all)
-            self.all.append(Table(buffer, dict(zip(along, values.strides))))
+            self._known[key] = self.append(Table(buffer, dict(zip(along, values.strides))))
         return self._known[key]
+
+    def append(self, table: Table) -> int:
+        self.all.append(table)
+        return self._first + len(self.all) - 1
 
 
 class Code:

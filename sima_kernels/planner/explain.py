@@ -57,6 +57,7 @@ def _describe_job(job: Job) -> dict[str, Any]:
     notes = {
         schedule.style.value: schedule.style not in (Style.MAP, Style.ACROSS),
         f"has {results} results": results > 1,
+        "prefetches for other phases": job.lookahead,
         "transposes in registers": schedule.transposes,
         "zeroes padding": schedule.zeros,
         **dict.fromkeys(box.forms, True),

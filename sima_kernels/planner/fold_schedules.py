@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from math import inf, prod
 
-from sima_kernels.ir.fold import WAYS
 from sima_kernels.ir.index import CannotFuse
 from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.box import Box
@@ -12,12 +11,15 @@ from sima_kernels.planner.lanes import (
     MAX_LANES,
     MIN_LANES,
     TILE,
+    best_step,
     fill_lanes,
     heavy_operands,
     is_scattered,
+    powers_of_two,
 )
 from sima_kernels.planner.machine import Machine
 from sima_kernels.planner.schedule import (
+    Loop,
     Run,
     Schedule,
     SegmentLoops,
@@ -34,6 +36,8 @@ RESULTS_TOGETHER = 4
 FEW_RESULTS = 8
 # Merging is a small part of the work on rows this long, so they can afford more accumulators.
 LONG_ROW = 512
+# A step with more instructions than this, such as an exp, would make many rows too much code.
+CHEAP_STEP = 20
 # A 3x3 window is unrolled whole, and a user's Sched may ask for up to an 8x8 one.
 WINDOW_STEPS, MAX_ASKED_STEPS = 9, 64
 # Folding down columns whose rows lie further apart than this would open a new page at each step.
@@ -65,12 +69,14 @@ def _tracks_positions(box: Box) -> bool:
 
 
 def _fixed_order_lines_up(box: Box) -> bool:
-    """Whether each segment begins a round of the WAYS accumulators, and walks through them."""
+    """Whether each segment begins a round of the accumulators, and walks through them."""
     for update, (inner, *outer) in zip(box.body.updates, _segments(box)):
         assert update.position is not None
         k = box.numbers[update.position]
         starts = [box.offsets[k], *(dim.strides[k] for dim in outer)]
-        if any(start % WAYS for start in starts) or (inner.strides[k] != 1 and inner.extent > 1):
+        if any(start % box.ways for start in starts) or (
+            inner.strides[k] != 1 and inner.extent > 1
+        ):
             return False
     return True
 
@@ -81,10 +87,10 @@ def _accumulators(box: Box, dims: Sequence[Dim], machine: Machine, small: bool) 
         return 0
     inner = [segment[0] for segment in _segments(box)]
     possible = not box.packed and not any(map(box.index_changes, inner))
-    if box.body.updates[0].position is not None:
+    if box.ways:
         if not (possible and _fixed_order_lines_up(box)):
             raise CannotFuse("a float sum's fixed order does not line up with how its values lie")
-        return WAYS
+        return box.ways
     main, slow = _main_operand(box), _tracks_positions(box)
     longest = max(inner, key=lambda dim: dim.extent)
     size, few = box.pitch(main), prod(dim.extent for dim in dims) < FEW_RESULTS
@@ -99,9 +105,11 @@ def _accumulators(box: Box, dims: Sequence[Dim], machine: Machine, small: bool) 
         or not (few or nearest)
     ):
         return 0
-    registers = 2 if not dims or (slow and longest.extent >= LONG_ROW) else 1
+    # Without other results beside it, a row needs several registers to hide the wait for each step.
+    alone = prod(dim.extent for dim in dims) < RESULTS_TOGETHER
+    registers = RESULTS_TOGETHER if alone else 2 if slow and longest.extent >= LONG_ROW else 1
     lanes = registers * machine.register_bytes // max(size, _widest_state(box) // 2)
-    return min(max(lanes, WAYS), MAX_LANES, power_below(longest.extent))
+    return min(max(lanes, MIN_LANES // 2), MAX_LANES, power_below(longest.extent))
 
 
 def along_panel(
@@ -111,29 +119,42 @@ def along_panel(
     count = _accumulators(box, dims, machine, small)
     if not count:
         return None
-    main = _main_operand(box)
-    # A loop that reads the same values again comes first, since its results share their loads.
-    side_by_side = sorted(dims, key=lambda dim: dim.strides[main] != 0)[:1]
-    together = RESULTS_TOGETHER
-    if box.steps < LONG_ROW:
-        # Merging is most of a short row's work, and it fills its vectors only with as many rows.
-        held = sum(
-            max(count * s.type.itemsize // machine.register_bytes, 1) for s in box.body.state
-        )
-        together = max(
-            min(count, power_below(max(machine.registers * 3 // 4 // held, 1))), together
-        )
-    lanes = [stepping(dim, min(together, power_below(dim.extent))) for dim in side_by_side]
+    lanes = _side_by_side(box, dims, machine, count)
+    # A float sum has few accumulators, but whatever is fused into it gets four whole registers.
+    widest = max(machine.register_bytes // prod(loop.step for loop in lanes), machine.float_lanes)
+    widths = dict.fromkeys([max(count, widest), count])
     segments = []
     for inner, *outer in _segments(box):
-        trips, spare = divmod(inner.extent, count)
-        runs = [Run(part_of(inner, count, 0, trips), (stepping(inner, count),))] if trips else []
-        if spare:
+        runs, done = [], 0
+        for width in widths:
+            if trips := (inner.extent - done) // width:
+                runs.append(Run(part_of(inner, width, done, trips), (stepping(inner, width),)))
+                done += trips * width
+        if spare := inner.extent - done:
             last = min(count, inner.extent)
             loop = part_of(inner, 1, inner.extent - last, 1)
             runs.append(Run(loop, (stepping(inner, last),), skipped=count - spare))
         segments.append(SegmentLoops(tuple(runs), tuple(stepping(dim, 1) for dim in outer)))
-    return Schedule(Style.ALONG, tuple(lanes), segments=tuple(segments), accumulators=count)
+    return Schedule(Style.ALONG, lanes, segments=tuple(segments), accumulators=count)
+
+
+def _side_by_side(
+    box: Box, dims: Sequence[Dim], machine: Machine, accumulators: int
+) -> tuple[Loop[int], ...]:
+    """The results that a panel folds together, each along its own row."""
+    most = RESULTS_TOGETHER
+    if box.steps < LONG_ROW and box.cost <= CHEAP_STEP:
+        # Merging is most of a short row's work, and it fills its vectors only with as many rows.
+        sizes = (accumulators * state.type.itemsize for state in box.body.state)
+        held = sum(max(size // machine.register_bytes, 1) for size in sizes)
+        fitting = power_below(max(machine.registers * 3 // 4 // held, 1))
+        most = max(min(accumulators, fitting), most)
+    main = _main_operand(box)
+    # A loop that reads the same values again comes first, since its results share their loads.
+    for dim in sorted(dims, key=lambda dim: dim.strides[main] != 0)[:1]:
+        if (step := best_step(dim.extent, powers_of_two(1, most))) > 1:
+            return (stepping(dim, step),)
+    return ()
 
 
 def _is_long_exact_scan(box: Box, operand: int) -> bool:

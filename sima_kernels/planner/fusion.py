@@ -124,7 +124,7 @@ class _Fusion:
         if others or path.reads > nest.elements or path.load_cost > 1:
             return "it is a fold whose results are read more than once, or by index"
         if self.stored[route.root].fold is not None:
-            return "its reader already has a fold"
+            return "its reader has a fold of its own"
         return None
 
     def _why_not_repeated(self, nest: Nest, paths: Iterable[_Path]) -> str | None:

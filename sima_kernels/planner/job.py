@@ -1,6 +1,6 @@
 """A scheduled box as a kernel, and the arguments that make that kernel do this box."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import prod
 from typing import NamedTuple
@@ -11,8 +11,9 @@ from sima_kernels.ir.expr import Check
 from sima_kernels.planner import costs
 from sima_kernels.planner.arguments import Arguments, Number
 from sima_kernels.planner.box import Box
-from sima_kernels.planner.code import Code, Tables
-from sima_kernels.planner.kernel import INNER_LOOPS, Kernel, Operand, Strips
+from sima_kernels.planner.code import Code, Table, Tables
+from sima_kernels.planner.kernel import INNER_LOOPS, Kernel, Lookahead, Operand, Strips
+from sima_kernels.planner.lookahead import Stream
 from sima_kernels.planner.lookups import lookups
 from sima_kernels.planner.machine import Machine
 from sima_kernels.planner.schedule import Loop, Run, Schedule, SegmentLoops, Style, dim_of, stepping
@@ -33,7 +34,9 @@ class Call(NamedTuple):
 
 
 class Job:
-    def __init__(self, box: Box, schedule: Schedule[int], machine: Machine) -> None:
+    def __init__(
+        self, box: Box, schedule: Schedule[int], machine: Machine, streams: Sequence[Stream] = ()
+    ) -> None:
         self.box, self.schedule, self.machine = box, schedule, machine
         self.tables = Tables(box)
         replaced = lookups(box, self.tables)
@@ -43,6 +46,10 @@ class Job:
         self.code = Code(
             box, box.body if merges else box.body._replace(other=(), merged=()), replaced
         )
+        self.lookahead = {
+            self.tables.append(Table(s.buffer, dict(zip(box.bands, s.strides)), s.offset)): s
+            for s in streams
+        }
         self.nanoseconds = costs.nanoseconds(box, schedule, machine)
 
     @property
@@ -80,6 +87,10 @@ class Job:
             ),
             operands=operands,
             windows=tuple(self.tables.windows),
+            lookahead=tuple(
+                Lookahead(k, each.pace, add(each.scratch.offset), each.doublings)
+                for k, each in self.lookahead.items()
+            ),
             schedule=binder.schedule(replace(schedule, loops=tuple(inner))),
             strips=tuple(Strips(add(length), add(count)) for length, count in zip(lengths, counts)),
             outer_loops=binder.arguments.add_rows(
@@ -113,8 +124,9 @@ class _Binder:
             found.append(
                 Operand(node.access.type, base, start, node.access.packed, node.access.plane, hint)
             )
-        for buffer, _ in job.tables.all:
-            found.append(Operand(UINT8, add(buffer.base or 0), add(buffer.offset), by_trip=True))
+        for buffer, _, offset in job.tables.all:
+            base, start = add(buffer.base or 0), add(buffer.offset + offset)
+            found.append(Operand(UINT8, base, start, by_trip=True))
         return tuple(found)
 
     def strides(self, loop: Loop[int]) -> tuple[int, ...]:

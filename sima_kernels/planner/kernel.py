@@ -75,6 +75,16 @@ class Windows(NamedTuple):
     used: tuple[bool, ...]
 
 
+class Lookahead(NamedTuple):
+    """Each store to the scratch operand `pace` prefetches as far into `operand`, `2**doublings`
+    times. `start` is where that scratch begins."""
+
+    operand: int
+    pace: int
+    start: Slot
+    doublings: int
+
+
 class Strips(NamedTuple):
     """A loop's trips as `number` strips of `length`. A task is one strip of each inner loop."""
 
@@ -89,6 +99,7 @@ class Kernel(NamedTuple):
     constants: tuple[Slot, ...]
     operands: tuple[Operand, ...]
     windows: tuple[Windows, ...]
+    lookahead: tuple[Lookahead, ...]
     # Its `loops` are the inner ones, and go with `strips`.
     schedule: Schedule[Number]
     strips: tuple[Strips, ...]

@@ -19,6 +19,7 @@ from sima_kernels.planner.bands import in_bands
 from sima_kernels.planner.box import make_box
 from sima_kernels.planner.fusion import SPARE_COST, Stored, fuse, stored_sources
 from sima_kernels.planner.job import Job
+from sima_kernels.planner.lookahead import lookahead
 from sima_kernels.planner.machine import Machine
 from sima_kernels.planner.padding import schedule_all
 from sima_kernels.planner.placement import Evaluation, Placement, own_placement
@@ -155,7 +156,12 @@ class Lowering:
         machine, groups = self._machine, []
         for found in in_bands(root, producers, self._placed, machine):
             parts = [part for box in found for part in whole_bytes(box)]
-            groups.append(Group([Job(p, schedule(p, machine), machine) for p in parts], True))
+            streams = lookahead(parts, machine)
+            jobs = [
+                Job(part, schedule(part, machine), machine, streams.get(k, ()))
+                for k, part in enumerate(parts)
+            ]
+            groups.append(Group(jobs, in_bands=True))
         counts = [group.jobs[0].box.band_count for group in groups]
         times = [sum(job.nanoseconds for job in g.jobs) / n for g, n in zip(groups, counts)]
         if sum(counts) < MANY_BANDS and max(times) > MAX_BAND_NANOSECONDS:

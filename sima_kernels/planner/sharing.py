@@ -29,6 +29,8 @@ class SharedPass(NamedTuple):
     groups: list[Rounds]
     threads: int
     nanoseconds: float
+    # How many rounds a thread claims at once. It is above 1 where they are short bands.
+    batch: int
 
 
 def share(whole: Pass, most_threads: int, number_of: Callable[[Check], int]) -> SharedPass:
@@ -39,7 +41,9 @@ def share(whole: Pass, most_threads: int, number_of: Callable[[Check], int]) -> 
         length = total / (threads * ROUNDS_PER_THREAD)
         length = min(max(length, MIN_ROUND_NANOSECONDS), MAX_ROUND_NANOSECONDS)
     groups = [_rounds(group, threads, length, number_of) for group in whole.groups]
-    return SharedPass(groups, min(threads, sum(each.number for each in groups)), total)
+    rounds = sum(each.number for each in groups)
+    batch = max(int(rounds * length / total), 1) if total else 1
+    return SharedPass(groups, min(threads, rounds), total, batch)
 
 
 def _rounds(

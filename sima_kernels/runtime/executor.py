@@ -217,6 +217,7 @@ def _native_pass(shared: SharedPass, memory: structs.Memory) -> structs.Pass:
         jobs=memory.address_of_structs(jobs),
         job_count=len(jobs),
         rounds=first_round,
+        batch=shared.batch,
         threads=shared.threads,
         nanoseconds=int(shared.nanoseconds),
     )

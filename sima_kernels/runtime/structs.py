@@ -40,6 +40,8 @@ class Pass(ctypes.Structure):
         ("jobs", Address),
         ("job_count", c_int64),
         ("rounds", c_int64),
+        # How many rounds a thread claims at once.
+        ("batch", c_int64),
         ("threads", c_int64),
         ("nanoseconds", c_int64),
     )

@@ -84,14 +84,14 @@ def run_rounds(current: Pass, bases: int, first: int, end: int, scratch: int) ->
 @native
 def claim_rounds(pool: Pool, number: int) -> None:
     """Runs a thread's own rounds, which its cache may still hold, and then helps the others."""
+    current = pass_at(pool.current, 0)
     turn, scratch = 0, pool.scratch + number * pool.scratch_bytes
     while turn < pool.sharing:
         slot = slot_at(pool.slots, (number + turn) % pool.sharing)
-        claimed = fetch_add(slot, "next_round", 1)
-        if claimed < slot.end_round:
-            failure = run_rounds(
-                pass_at(pool.current, 0), pool.bases, claimed, claimed + 1, scratch
-            )
+        first = fetch_add(slot, "next_round", current.batch)
+        if first < slot.end_round:
+            end = first + current.batch if first + current.batch < slot.end_round else slot.end_round
+            failure = run_rounds(current, pool.bases, first, end, scratch)
             if failure != 0:
                 store_release(pool, "failure", failure)
         else:
