@@ -68,6 +68,19 @@ def _pair_dot(name: str, size: int, b: Builder, first: Value, second: Value) -> 
     return _by_register(b, size, register, first, second)
 
 
+def _saturate(kind: str, b: Builder, value: Value) -> Value:
+    """64 lanes by three packs and a shuffle, where LLVM would take fifteen instructions."""
+    registers = [shuffles.part(b, value, first, 16) for first in range(0, 64, 16)]
+    words = [
+        b.call("llvm.x86.avx512.packssdw.512", *pair, like=constant("i16", 0, 32))
+        for pair in (registers[:2], registers[2:])
+    ]
+    packed = b.call(f"llvm.x86.avx512.pack{kind}swb.512", *words, like=constant("i8", 0, 64))
+    # Packs work within 16 bytes, so each of those has four lanes of each register.
+    in_order = b.shuffle(b.bitcast(packed, "i32"), None, [k % 4 * 4 + k // 4 for k in range(16)])
+    return b.bitcast(in_order, "i8")
+
+
 def _select(b: Builder, condition: Value, *options: Value) -> Value:
     """Keeps bit logic out of a masked instruction, where LLVM up to 22.1.0 gets it wrong.
 
@@ -148,6 +161,8 @@ SHORTCUTS = (
     Shortcut(Op.SCALE, "avx512bw", _scale, fills(64)),
     Shortcut(Op.MAXIMUM, "avx512bw", partial(_extreme, 0b0101), _float_vectors),
     Shortcut(Op.MINIMUM, "avx512bw", partial(_extreme, 0b0100), _float_vectors),
+    Shortcut(Op.TO_INT8, "avx512bw", partial(_saturate, "s"), fills(256)),
+    Shortcut(Op.TO_UINT8, "avx512bw", partial(_saturate, "u"), fills(256)),
     Shortcut(Op.SELECT, "avx512bw", _select, fills(1)),
     Shortcut(
         Op.PAIR_DOT, "avx512bw", partial(_pair_dot, "llvm.x86.avx512.pmaddw.d.512", 64), fills(64)

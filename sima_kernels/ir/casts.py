@@ -61,11 +61,12 @@ def cast(value: Expr, to: DType, *, wrap: bool = False, saturate: bool = False) 
         return _truncate(value, to).bitcast(to)
     if wrap:
         return from_low_bits(value.convert(UINT8), to) if to.bits < 8 else value.convert(to)
-    if to.min > source.min:
-        value = value.at_least(to.min)
-    if to.max < source.max:
-        value = value.at_most(to.max)
-    return value.convert(machine_type(to)).bitcast(to)
+    clamped = value.at_least(to.min) if to.min > source.min else value
+    clamped = clamped.at_most(to.max) if to.max < source.max else clamped
+    result = clamped.convert(machine_type(to)).bitcast(to)
+    if source is INT32 and to.bits == 8:
+        return composite(Op.TO_INT8 if to.signed else Op.TO_UINT8, result, value)
+    return result
 
 
 def _roundable_float32(value: Expr) -> Expr:

@@ -59,7 +59,12 @@ class Op(Enum):
     TO_HALF = "a float32 rounded to a float16", 1
     SCALE = "a * 2**b with one rounding, for a whole float b", 1
     MULTIPLY_ADD = "a * b + c in float32, with one rounding", 1
-    WHOLE_QUOTIENT = "a / b + c in float32, where that rounds a quotient below 256 to a whole number", 4
+    WHOLE_QUOTIENT = (
+        "a / b + c in float32, where that rounds a quotient below 256 to a whole number",
+        4,
+    )
+    TO_INT8 = "an int32 saturated to an int8", 2
+    TO_UINT8 = "an int32 saturated to a uint8", 2
     PAIR_DOT = "the dot product of the two int16 halves of a with those of b, as an int32", 1
 
     def __init__(self, meaning: str, cost: int) -> None:
@@ -73,4 +78,15 @@ class Op(Enum):
 
 
 COMPARISONS = frozenset({Op.LT, Op.LE, Op.EQ, Op.NE})
-COMPOSITES = frozenset({Op.FROM_HALF, Op.TO_HALF, Op.SCALE, Op.MULTIPLY_ADD, Op.WHOLE_QUOTIENT, Op.PAIR_DOT})
+COMPOSITES = frozenset(
+    {
+        Op.FROM_HALF,
+        Op.TO_HALF,
+        Op.SCALE,
+        Op.MULTIPLY_ADD,
+        Op.WHOLE_QUOTIENT,
+        Op.TO_INT8,
+        Op.TO_UINT8,
+        Op.PAIR_DOT,
+    }
+)

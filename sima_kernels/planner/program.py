@@ -17,6 +17,9 @@ from sima_kernels.spec.memory import ALIGNMENT
 from sima_kernels.spec.strides import round_up
 from sima_kernels.spec.tensor import TensorSpec
 
+# A core prefetches past the end of its scratch, and would keep taking lines from the next thread's.
+SCRATCH_GAP = 16 << 10
+
 
 class Program:
     def __init__(
@@ -63,12 +66,16 @@ class Program:
     def constants(self) -> Array:
         return workspace.filled(self._constants, self._constant_bytes)
 
+    def scratch_pitch(self, threads: int) -> int:
+        """The bytes from one thread's scratch to the next's."""
+        return self.scratch_bytes + (SCRATCH_GAP if threads > 1 and self.scratch_bytes else 0)
+
     def memory_bytes(self, threads: int) -> int:
         """What a call needs: the workspace, and after it the scratch of each thread."""
         if not self.scratch_bytes:
             return self.workspace_bytes
         start: int = round_up(self.workspace_bytes, ALIGNMENT)
-        return start + threads * self.scratch_bytes
+        return start + threads * self.scratch_pitch(threads)
 
     def shared_among(self, threads: int) -> list[SharedPass]:
         """The passes, divided for at most `threads` threads."""

@@ -74,7 +74,7 @@ class Executor:
             constants=self._constants.ctypes.data,
             workspace=self._workspace.ctypes.data,
             workspace_bytes=self._workspace.size,
-            scratch_bytes=program.scratch_bytes,
+            scratch_bytes=program.scratch_pitch(self.threads),
         )
         self._program = self._memory.address_of_structs([native_program])
         self._launch = pool.launcher()

@@ -38,7 +38,7 @@ class Differs(NaryPlan):
 
 
 def test_every_significand_rounds_every_tie_as_a_division_does():
-    # Other exponents and signs only scale both sides exactly. Without the shortcut both are one code.
+    # Other exponents and signs scale both sides exactly. Without the shortcut both are one code.
     stride = 1 if host().shortcut(Op.WHOLE_QUOTIENT, "float", 16) else 1001
     divisors = np.arange(0x3F80_0000, 0x4000_0000, stride, dtype=np.int32).view(np.float32)
     ties = np.arange(256, dtype=np.float32) + np.float32(0.5)

@@ -90,7 +90,9 @@ def claim_rounds(pool: Pool, number: int) -> None:
         slot = slot_at(pool.slots, (number + turn) % pool.sharing)
         first = fetch_add(slot, "next_round", current.batch)
         if first < slot.end_round:
-            end = first + current.batch if first + current.batch < slot.end_round else slot.end_round
+            end = (
+                first + current.batch if first + current.batch < slot.end_round else slot.end_round
+            )
             failure = run_rounds(current, pool.bases, first, end, scratch)
             if failure != 0:
                 store_release(pool, "failure", failure)
