@@ -162,9 +162,7 @@ class _Banding:
                 length *= 2
         return lengths
 
-    def phases(
-        self, box: tuple[list[Var], Index], lengths: Sequence[int]
-    ) -> list[list[Box]]:
+    def phases(self, box: tuple[list[Var], Index], lengths: Sequence[int]) -> list[list[Box]]:
         """For each kind of band, the boxes of its phases in the order in which they run."""
 
         def at_band(parts: Sequence[_Part], band: Index) -> list[Box]:

@@ -54,7 +54,14 @@ AVX512_VBMI = Machine(
     takes_hints=True,
 )
 AVX512 = replace(AVX512_VBMI, name="avx512", shuffle_widths=(16, 64, 64), window_sizes=(16,))
-AVX2 = replace(AVX512, name="avx2", register_bytes=32, registers=16, shuffle_widths=(16, 16, 32), float_extreme_cost=5)
+AVX2 = replace(
+    AVX512,
+    name="avx2",
+    register_bytes=32,
+    registers=16,
+    shuffle_widths=(16, 16, 32),
+    float_extreme_cost=5,
+)
 SSSE3 = replace(
     AVX2, name="ssse3", register_bytes=16, shuffle_widths=(16, 16, 16), has_multiply_add=False
 )
