@@ -1,7 +1,9 @@
 """Plans joined by the names they read and write, fused and run as one program."""
 
+import linecache
+import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
 from numpy import ndarray
 from pydantic import (
@@ -44,6 +46,15 @@ def _one_or_several(names: object) -> object:
     return names[0] if isinstance(names, list | tuple) and len(names) == 1 else ordered(names)
 
 
+class SourceLine(NamedTuple):
+    file: str
+    number: int
+
+    def __str__(self) -> str:
+        text = linecache.getline(self.file, self.number).strip()
+        return f"{os.path.basename(self.file)}:{self.number}{': ' if text else ''}{text}"
+
+
 class Step(Model):
     """A plan, the names of its inputs, and the name of its output (or one for each)."""
 
@@ -69,10 +80,40 @@ class Step(Model):
     def written(self) -> tuple[str, ...]:
         return (self.writes,) if isinstance(self.writes, str) else self.writes
 
+    @property
+    def line(self) -> SourceLine | None:
+        """Where a traced step was written. It is no field, so it is neither saved nor compared."""
+        return self.__dict__.get("_line")
+
+    def at(self, line: SourceLine | None) -> Self:
+        self._settle("_line", line)
+        return self
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "operation": _operation(self.plan),
+            "reads": list(self.reads),
+            "writes": {
+                name: f"{spec.dtype} {spec.shape}"
+                for name, spec in zip(self.written, self.plan.output_specs)
+            },
+            "line": self.line and str(self.line),
+        }
+
     @model_serializer(when_used="json")
     def _flattened(self) -> dict[str, Any]:
         fields = self.plan.to_data()
         return {"op": fields["op"], "reads": self.reads, "writes": self.writes, **fields}
+
+
+def _operation(plan: Plan) -> str:
+    """The op's name, or for a map those of its ufuncs."""
+    if isinstance(plan, ops.vmap.Plan):
+        return f"vmap[{_operation(plan.params.plan)}]"
+    if isinstance(plan, ops.map.Plan) and (calls := plan.params.function.calls):
+        names = list(dict.fromkeys(call.op for call in calls))
+        return names[0] if len(names) == 1 else f"map[{', '.join(names)}]"
+    return plan.op
 
 
 def _step(data: Any, specs: Mapping[str, TensorSpec]) -> Step:
@@ -231,9 +272,16 @@ class Pipeline(Runnable):
             Port(f"out.{name}", spec, None, name) for name, spec in self.outputs.items()
         ]
 
+    def describe(self, threads: int | None = None) -> dict[str, Any]:
+        return super().describe(threads) | {"steps": [step.describe() for step in self.steps]}
+
     def _title(self) -> str:
-        steps = (f"{', '.join(s.written)} = {s.plan.op}({', '.join(s.reads)})" for s in self.steps)
-        return "\n  ".join([self.op, *steps])
+        lines: list[str] = [self.op]
+        for step in (each.describe() for each in self.steps):
+            call = f"{step['operation']}({', '.join(step['reads'])})"
+            line = f"{', '.join(step['writes'])} = {call}: {', '.join(step['writes'].values())}"
+            lines.append(f"{line}  # {step['line']}" if step["line"] else line)
+        return "\n  ".join(lines)
 
     def _executor_class(self) -> "type[Executor]":
         from sima_kernels.runtime.executor import PipelineExecutor

@@ -1,39 +1,45 @@
 """`dequantize`, `quantize` and `cast`."""
 
-import marshal
 from enum import Enum
-from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy import generic, ndarray
 
 from sima_kernels import ops
 from sima_kernels.errors import KernelError, invalid, translated
 from sima_kernels.float_mode import in_default_mode
-from sima_kernels.functions import eager
-from sima_kernels.functions.eager import prepared_by, run, signed, tensor
+from sima_kernels.functions.eager import (
+    Build,
+    prepare,
+    prepared_by,
+    run,
+    run_once,
+    single_op,
+    tensor,
+)
 from sima_kernels.ir.quantization import working_type
 from sima_kernels.ir.tracer import Symbol, Tracer
-from sima_kernels.ops.parameters.operands import operand
+from sima_kernels.ops.parameters import ScaleParams
+from sima_kernels.ops.parameters.field import read_values
+from sima_kernels.ops.parameters.operands import is_operand, operand
+from sima_kernels.ops.parameters.rules import check_values
 from sima_kernels.plan import Plan
-from sima_kernels.spec.arrays import as_array
 from sima_kernels.spec.dtypes import lookup
 from sima_kernels.spec.tensor import TensorSpec
-from sima_kernels.trace.tensor import Traced, call, record, refuse_out, snapshot
+from sima_kernels.trace.leaves import from_typed, snapshot
+from sima_kernels.trace.nodes import Value
+from sima_kernels.trace.tensor import Traced, call, record, refuse_out
 
+_NUMBERS = frozenset((int, float, type(None)))
+# A larger array is converted at each call, since the cache would keep a copy of every one.
 _REMEMBERED_BYTES = 1 << 15
-_PLAIN = frozenset((type(None), int, float, bool, str))
-_ONE_FLOAT = {float, type(None)}
-_FLOATS = frozenset(map(np.dtype, ["float32"]))
-_CODES = frozenset(map(np.dtype, ["int8", "uint8", "int16", "uint16"]))
-# By place among the options: the dtypes in which scales, zero points and a bias need no preparing.
-_READY = {1: _FLOATS, 2: _FLOATS, 3: _CODES, 6: _FLOATS}
-_MODULES: dict[str, Any] = {"dequant": ops.dequant, "quant": ops.quant}
-_FIELDS = {op: tuple(module.Params.model_fields) for op, module in _MODULES.items()}
+_PARAMS: dict[str, type[ScaleParams]] = {"dequant": ops.dequant.Params, "quant": ops.quant.Params}
+_DYNAMIC_QUANTIZE = single_op("dynamic_quantize")
 
 
 class _Given(Enum):
-    AS_TENSOR = "the parameter is among the tensors"
+    AS_TENSOR = "the parameter is the next of the tensors"
 
 
 def dequantize(
@@ -53,13 +59,26 @@ def dequantize(
     >>> dequantize(np.array([0, 128, 255], np.uint8), 0.5, 128)
     array([-64. ,   0. ,  63.5], dtype=float32)
     """
-    if (
-        type(scale) is float
-        and type(zero_point) is int
-        and divisor is axis is block_size is bias is None
-    ):
-        return run(_DEQUANTIZE, (x,), out, (dtype, scale, None, zero_point))
-    return _convert(_DEQUANTIZE, x, out, dtype, scale, divisor, zero_point, axis, block_size, bias)
+    is_plain = divisor is bias is axis is block_size is None
+    if is_plain and type(scale) is float and type(zero_point) is int:
+        return run(_dequantize, (x,), out, (dtype, scale, zero_point))
+    parameters = {"scale": scale, "zero_point": zero_point, "divisor": divisor, "bias": bias}
+    return _convert(_dequantize, x, out, dtype, parameters, axis, block_size)
+
+
+def _dequantize(
+    tensors: tuple[Any, ...],
+    out: Any,
+    dtype: Any,
+    scale: Any,
+    zero_point: Any,
+    divisor: Any = None,
+    bias: Any = None,
+    axis: int | None = None,
+    block_size: int | None = None,
+) -> Any:
+    parameters = {"scale": scale, "zero_point": zero_point, "divisor": divisor, "bias": bias}
+    return _prepare("dequant", tensors, out, dtype, parameters, axis=axis, block_size=block_size)
 
 
 def quantize(
@@ -81,10 +100,38 @@ def quantize(
     >>> quantize(np.array([0.5, 1.5, 300], np.float32), 1.0)
     array([  0,   2, 127], dtype=int8)
     """
-    options = dtype, scale, multiplier, zero_point, axis, block_size, rounding, zero_point_first
-    if axis is None and type(zero_point) is int and {type(scale), type(multiplier)} == _ONE_FLOAT:
-        return run(_QUANTIZE, (x,), out, (*options, saturate))
-    return _convert(_QUANTIZE, x, out, *options, saturate)
+    settings = axis, block_size, rounding, zero_point_first, saturate
+    if type(zero_point) is int and type(scale) in _NUMBERS and type(multiplier) in _NUMBERS:
+        return run(_quantize, (x,), out, (dtype, scale, zero_point, multiplier, *settings))
+    parameters = {"scale": scale, "zero_point": zero_point, "multiplier": multiplier}
+    return _convert(_quantize, x, out, dtype, parameters, *settings)
+
+
+def _quantize(
+    tensors: tuple[Any, ...],
+    out: Any,
+    dtype: Any,
+    scale: Any,
+    zero_point: Any,
+    multiplier: Any,
+    axis: int | None,
+    block_size: int | None,
+    rounding: str,
+    zero_point_first: bool,
+    saturate: bool,
+) -> Any:
+    return _prepare(
+        "quant",
+        tensors,
+        out,
+        dtype,
+        {"scale": scale, "zero_point": zero_point, "multiplier": multiplier},
+        axis=axis,
+        block_size=block_size,
+        rounding=rounding,
+        zero_point_first=zero_point_first,
+        saturate=saturate,
+    )
 
 
 def cast(x: Any, dtype: Any, *, out: Any = None) -> Any:
@@ -111,7 +158,7 @@ def _cast(x: Traced, dtype: Any) -> Traced:
 
 def _record(op: str, x: Any, dtype: Any, fields: dict[str, Any]) -> Traced:
     """Parameters that are traced become further inputs, in the order that the plan takes them."""
-    in_order = _MODULES[op].Params.parameter_names
+    in_order = _PARAMS[op].parameter_names
     traced = {name: fields[name] for name in in_order if isinstance(fields.get(name), Traced)}
     result, fields = _name(dtype), snapshot(fields)
 
@@ -123,58 +170,73 @@ def _record(op: str, x: Any, dtype: Any, fields: dict[str, Any]) -> Traced:
     return _as_array_type(record(build, x, *traced.values()))
 
 
-def _convert(make: eager.Build, x: Any, out: Any, *options: Any) -> Any:
-    """A conversion with array parameters. Those that a kernel reads well are passed as they are."""
-    tensors, kept, key = [x], [*options], [*options]
-    for k, option in enumerate(options):
-        if type(option) in _PLAIN:
-            continue
-        if not isinstance(option, type) and hasattr(option, "__dlpack__"):
-            option = as_array(option, "params")
-            if option.size > 1 and option.dtype in _READY.get(k, ()):
-                tensors.append(option)
-                kept[k] = key[k] = _Given.AS_TENSOR
-            elif option.nbytes <= _REMEMBERED_BYTES:
-                key[k] = option.dtype, option.shape, option.tobytes()
-            else:
-                key[k] = option
-        elif isinstance(option, list | tuple):
-            numbers = len(option) <= 4096 and set(map(type, option)) <= {int, float}
-            key[k] = marshal.dumps(list(option), 2) if numbers else []  # Unhashable: never kept.
-        elif isinstance(option, TensorSpec):
-            raise invalid("params", "a function takes values; a TensorSpec is for plans")
-    key[-1] = signed(key[-1])
+def _convert(
+    make: Build, x: Any, out: Any, dtype: Any, parameters: dict[str, Any], *settings: Any
+) -> Any:
+    """A conversion with any parameters. Arrays that a kernel reads well are passed as they are."""
+    tensors, options, is_remembered = [x], [dtype], True
+    for name, value in parameters.items():
+        if type(value) not in _NUMBERS and not isinstance(value, generic | list):
+            value = _as_parameter(name, value)
+            if type(value) is ndarray and value.size > 1 and is_operand(name, value.dtype):
+                tensors.append(value)
+                value = _Given.AS_TENSOR
+            elif type(value) is ndarray and value.nbytes > _REMEMBERED_BYTES:
+                is_remembered = False
+        options.append(value)
     try:
-        return run(make, tuple(tensors), out, tuple(kept), tuple(key))
-    except KernelError:
-        make((tensor(x),), out, *options)  # Checking in Python can name the value at fault.
+        return (run if is_remembered else run_once)(
+            make, tuple(tensors), out, (*options, *settings)
+        )
+    except KernelError as error:
+        if error.field.startswith("params") and not isinstance(x, Tracer):
+            # A plan with the values in it can name the one at fault, which a kernel cannot.
+            stand_in = Traced(Value(TensorSpec.of(tensor(x))))
+            make((stand_in,), None, dtype, *parameters.values(), *settings)
         raise
 
 
+def _as_parameter(name: str, value: Any) -> Any:
+    if type(value) is ndarray or isinstance(value, Tracer):
+        return value
+    if isinstance(value, TensorSpec | dict):
+        raise invalid(f"params.{name}", "a function takes values; a TensorSpec is for plans")
+    with translated("params", name):
+        array = from_typed(value)
+    return value if array is None else array
+
+
 @in_default_mode
-def _prepare(op: str, tensors: tuple[Any, ...], out: Any, dtype: Any, *values: Any) -> Any:
-    """Check the parameters and pass them as inputs, so that a new scale needs no new plan."""
-    (x, *ready), result = tensors, _name(dtype)
-    fields = dict(zip(_FIELDS[op], values))
-    given = dict(zip((name for name, value in fields.items() if value is _Given.AS_TENSOR), ready))
-    if any(isinstance(each, Tracer) for each in (x, *values)):
+def _prepare(
+    op: str,
+    tensors: tuple[Any, ...],
+    out: Any,
+    dtype: Any,
+    parameters: dict[str, Any],
+    **settings: Any,
+) -> Any:
+    """Outside a trace every parameter is an input, so that a new value needs no new plan."""
+    (x, *rest), result = tensors, _name(dtype)
+    passed = dict(zip((name for name in parameters if parameters[name] is _Given.AS_TENSOR), rest))
+    if any(isinstance(each, Tracer) for each in (x, *parameters.values(), *settings.values())):
         refuse_out(out)
-        return _record(op, x, result, fields | given)
+        return _record(op, x, result, parameters | passed | settings)
     with translated("x"):
         codes, real = map(lookup, (x.dtype, result) if op == "dequant" else (result, x.dtype))
-    with translated("params"):
-        params = _MODULES[op].Params(**fields | {k: TensorSpec.of(v) for k, v in given.items()})
-        operands = {
-            k: operand(k, v, codes, working_type(real))
-            for k, v in params.given().items()
-            if k not in given
-        }
-    offset = operands.get("zero_point")
+    converted = {}
+    for name, value in parameters.items():
+        if name in passed or (value is None and name != "zero_point"):
+            continue
+        with translated("params", name):
+            values = read_values(value)
+        with translated("params"):
+            check_values(name, values, may_be_zero=_PARAMS[op].may_be_zero(name, np.ndim(values)))
+            converted[name] = operand(name, values, codes, working_type(real))
+    offset = converted.get("zero_point")
     if offset is not None and offset.ndim == 0 and not any(offset.tobytes()):
-        del operands["zero_point"]
-    options = {name: value for name, value in params if name not in params.parameter_names}
-    prepared = eager.prepare(_from_operands, (x, given | operands), out, op, result, options)
-    return prepared._replace(operands=[*operands.values()])
+        del converted["zero_point"]  # The plan's own default, which costs nothing.
+    prepared = prepare(_from_operands, (x, passed | converted), out, op, result, settings)
+    return prepared._replace(operands=[*converted.values()])
 
 
 def _from_operands(
@@ -183,15 +245,9 @@ def _from_operands(
     return _record(op, x, dtype, operands | options)
 
 
-_DEQUANTIZE, _QUANTIZE = partial(_prepare, "dequant"), partial(_prepare, "quant")
 _CAST = prepared_by(_cast)
-
-
-@prepared_by
-def _dynamic_quantize(x: Traced) -> Any:
-    return call("dynamic_quantize", x)
 
 
 def dynamic_quantize(x: Any, *, out: Any = None) -> Any:
     """ONNX's DynamicQuantizeLinear: uint8 codes, their scale and their zero point."""
-    return run(_dynamic_quantize, (x,), out, ())
+    return run(_DYNAMIC_QUANTIZE, (x,), out, ())

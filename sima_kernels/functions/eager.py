@@ -1,21 +1,31 @@
-"""Running one traced op at once, through bounded caches of compiled plans."""
+"""Running one traced op at once, through the cache of compiled calls.
 
-from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+A function is its tensors, its options, and how to trace it:
+
+    _FLIP = single_op("flip", "axis")
+
+    def flip(x, axis, *, out=None):
+        return run(_FLIP, (x,), out, (axis,))
+
+One of several steps is a traced function of the tensors and then the options, under `prepared_by`.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
-from numpy import floating, generic, ndarray
+from numpy import ndarray
 
 from sima_kernels.errors import KernelError, translated
 from sima_kernels.ir.tracer import Tracer
-from sima_kernels.trace.compiled import MAX_CACHED, Cache, Compiled, Shortcut
+from sima_kernels.trace.compiled import Compiled, shared_cache
 from sima_kernels.trace.graph import trace
-from sima_kernels.trace.tensor import as_numbers, refuse_out
-from sima_kernels.trace.trees import as_leaf, flatten, is_static, map_leaves
+from sima_kernels.trace.keys import exact, is_static
+from sima_kernels.trace.leaves import as_leaf, as_numbers
+from sima_kernels.trace.tensor import call, refuse_out
+from sima_kernels.trace.trees import flatten, map_leaves
 
 Build = Callable[..., Any]
-
-cache: Cache[Compiled] = Cache()
 
 
 class Prepared(NamedTuple):
@@ -42,17 +52,15 @@ def _plain(option: Any, path: str) -> Any:
 
 def prepare(build: Build, tensors: tuple[Any, ...], out: Any, *options: Any) -> Any:
     """`build(*tensors, *options)`: its result if a tensor is traced, and otherwise Prepared."""
+    options = map_leaves(_plain, options)
     key: list[Any] = [build]
-    if flatten((*tensors, *options, out), key, []) and (compiled := cache.entries.get(tuple(key))):
-        return Prepared(compiled)
-    options, key = map_leaves(_plain, options), [build]
     if not flatten((*tensors, *options, out), key, []):
         refuse_out(out)
         return build(*tensors, *options)
-    compiled = cache.entries.get(tuple(key))
+    compiled = shared_cache.get(tuple(key))
     if compiled is None:
         compiled = Compiled(trace(lambda x, *inputs: build(x, *inputs, *options), tensors, {}), out)
-        cache.add(tuple(key), compiled, compiled.size)
+        shared_cache.add(tuple(key), compiled, compiled.nbytes)
     return Prepared(compiled)
 
 
@@ -61,45 +69,49 @@ def prepared_by(build: Build) -> Build:
     return partial(prepare, build)
 
 
-@lru_cache(maxsize=MAX_CACHED, typed=True)
-def _slot(*key: Any) -> list[Shortcut]:
-    return []
+def single_op(op: str, *names: str) -> Build:
+    """What `run` takes, for an op whose options are the parameters of these names."""
+
+    def build(*arguments: Any) -> Any:
+        count = len(arguments) - len(names)
+        return call(op, *arguments[:count], **dict(zip(names, arguments[count:])))
+
+    return prepared_by(build)
 
 
-def run(
-    make: Build, tensors: tuple[Any, ...], out: Any, options: tuple[Any, ...], key: Any = None
-) -> Any:
+def run(make: Build, tensors: tuple[Any, ...], out: Any, options: tuple[Any, ...]) -> Any:
     """Compute what `make(tensors, out, *options)` prepares, or give what it traced.
 
-    A repeated call is found by its first tensor and its options, or by `key` if `==` cannot
-    compare those. The executor notices if any other tensor differs.
+    A repeated call finds a shortcut by its first tensor and its options. The executor notices if
+    any other tensor differs.
     """
-    x, slot = tensors[0], None
+    x, key = tensors[0], None
     if type(x) is ndarray:
         try:
-            slot = _slot(make, x.shape, x.strides, x.dtype, out is None, *(key or options))
-        except TypeError:  # An option is not hashable.
-            slot = None
-        if slot and (result := slot[0](tensors, out)) is not None:
-            return result
+            key = make, x.shape, x.strides, x.dtype, out is None, exact(options)
+        except TypeError:  # An option, such as a traced value, has no key.
+            pass
+        else:
+            shortcut = shared_cache.get(key)
+            if shortcut and (result := shortcut(tensors, out)) is not None:
+                return result
+    return run_once(make, tensors, out, options, key)
+
+
+def run_once(
+    make: Build, tensors: tuple[Any, ...], out: Any, options: tuple[Any, ...], key: Hashable = None
+) -> Any:
+    """As `run`, without looking for a shortcut. It leaves one under `key`, if that is given."""
     tensors = tuple(map(tensor, tensors))
     prepared = make(tensors, out, *options)
     if not isinstance(prepared, Prepared):
         return prepared
     arrays = [*tensors, *prepared.operands]
     flatten((out,), [], arrays)
-    result = prepared.compiled(arrays)
-    if slot is not None and _immutable(key or options):
-        slot[:] = filter(None, [prepared.compiled.shortcut(prepared.operands)])
+    compiled, operands = prepared
+    result = compiled(arrays)
+    if key is not None:
+        # The key holds about as many bytes as the operands do.
+        nbytes = compiled.nbytes + 2 * sum(each.nbytes for each in operands)
+        shared_cache.add(key, compiled.shortcut(operands), nbytes)
     return result
-
-
-def signed(value: Any) -> Any:
-    """For a key: the value, or its text if it is a zero, since `==` takes -0 for 0."""
-    return str(value) if isinstance(value, float | floating) and not value else value
-
-
-def _immutable(value: Any) -> bool:
-    if isinstance(value, tuple):
-        return all(map(_immutable, value))
-    return is_static(value) or isinstance(value, generic | bytes)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sima_kernels.functions.eager import prepared_by, run, signed, tensor
+from sima_kernels.functions.eager import prepared_by, run, tensor
 from sima_kernels.ir.tracer import Tracer
 
 _NUMBERS = (int, float, bool)
@@ -20,18 +20,17 @@ def _build(*arguments: Any) -> Any:
 
 def _apply(op: str, out: Any, first: Any, *others: Any) -> Any:
     """Python's numbers stay options, so that they adapt to the tensors' dtype."""
-    tensors, options, key = [], [op], [op]
+    tensors = []
+    options: list[Any] = [op]
     for operand in (first, *others):
         if type(operand) in _NUMBERS:
             options.append(operand)
-            key.append(signed(operand))
         else:
             tensors.append(operand)
-            options.append(None)  # type: ignore[arg-type]
-            key.append("")
+            options.append(None)
     if not tensors:
         return _apply(op, out, tensor(first), *others)
-    return run(_build, tuple(tensors), out, tuple(options), tuple(key))
+    return run(_build, tuple(tensors), out, tuple(options))
 
 
 def sigmoid(x: Any, *, out: Any = None) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from sima_kernels.errors import invalid, translated
-from sima_kernels.functions.eager import prepared_by, run, tensor
+from sima_kernels.functions.eager import prepared_by, run, single_op, tensor
 from sima_kernels.ir.expr import placeholder
 from sima_kernels.ir.function import Constant
 from sima_kernels.ir.monoids import MONOIDS, Monoid
@@ -14,8 +14,8 @@ from sima_kernels.ops import map_reduce as general
 from sima_kernels.ops.access_maps import AccessMap, proj_map
 from sima_kernels.ops.dot import Ring
 from sima_kernels.ops.map_reduce import Sched
-from sima_kernels.spec.dtypes import lookup
-from sima_kernels.trace.tensor import Traced, call
+from sima_kernels.spec.dtypes import INT32, lookup
+from sima_kernels.trace.tensor import Traced, call, value_of
 
 
 class Reduction(Protocol):
@@ -44,9 +44,7 @@ def _named(function: Any, name: str, doc: str) -> Any:
 
 
 def _reduction(op: str) -> Reduction:
-    @prepared_by
-    def build(x: Traced, axis: Any, keepdims: bool) -> Any:
-        return call(op, x, axis=axis, keepdims=keepdims)
+    build = single_op(op, "axis", "keepdims")
 
     def reduction(x: Any, axis: Any = None, *, keepdims: bool = False, out: Any = None) -> Any:
         return run(build, (x,), out, (axis, keepdims))
@@ -55,9 +53,7 @@ def _reduction(op: str) -> Reduction:
 
 
 def _scan(op: str) -> Scan:
-    @prepared_by
-    def build(x: Traced, axis: int | None, reverse: bool, inclusive: bool, dtype: Any) -> Any:
-        return call(op, x, axis=axis, reverse=reverse, inclusive=inclusive, dtype=dtype)
+    build = single_op(op, "axis", "reverse", "inclusive", "dtype")
 
     def running(
         x: Any,
@@ -99,23 +95,25 @@ def scan(
     return _SCANS[monoid](x, axis, reverse=reverse, inclusive=inclusive, dtype=dtype, out=out)
 
 
-@prepared_by
-def _softmax(x: Traced, axis: int) -> Any:
-    return call("softmax", x, axis=axis)
+_SOFTMAX = single_op("softmax", "axis")
 
 
 def softmax(x: Any, axis: int = -1, *, out: Any = None) -> Any:
     """`exp(x - max) / sum` along an axis."""
-    return run(_softmax, (x,), out, (axis,))
+    return run(_SOFTMAX, (x,), out, (axis,))
 
 
 @prepared_by
 def _dot(a: Traced, b: Traced, ring: Ring | None, dtype: Any) -> Any:
-    return call("dot", a, b, ring=ring, dtype=dtype)
+    operands = value_of(a), value_of(b)
+    common = promote(*(each.spec.type for each in operands))
+    if dtype is None and common.is_integer and common.bits < INT32.bits:
+        dtype = INT32.name
+    return call("dot", *map(Traced, operands), ring=ring, dtype=dtype)
 
 
 def dot(a: Any, b: Any, *, ring: Ring | None = None, dtype: Any = None, out: Any = None) -> Any:
-    """`a @ b` over a ring. Give integers a `dtype` wide enough for their sums, such as int32."""
+    """`a @ b` over a ring. Integers of under 32 bits widen to int32, unless `dtype` is given."""
     return run(_dot, (a, b), out, (ring, dtype))
 
 

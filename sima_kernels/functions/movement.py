@@ -6,32 +6,19 @@ from typing import Any
 import numpy as np
 
 from sima_kernels.errors import invalid
-from sima_kernels.functions.eager import Build, prepared_by, run, signed
-from sima_kernels.trace.tensor import call
+from sima_kernels.functions.eager import run, single_op
 
-
-def _op(op: str, *names: str) -> Build:
-    """An op whose tensors are followed by the values of these parameters."""
-
-    def build(*arguments: Any) -> Any:
-        return call(op, *arguments[: -len(names)], **dict(zip(names, arguments[-len(names) :])))
-
-    return prepared_by(build)
-
-
-_BROADCAST, _PAD = _op("broadcast", "shape"), _op("pad", "widths", "mode", "value")
-_CONCAT, _GATHER, _TAKE, _SCATTER = (
-    _op(op, "axis") for op in ("concat", "gather", "take", "scatter")
-)
-
-
-def _frozen(option: Any) -> Any:
-    return tuple(map(_frozen, option)) if type(option) is list else option
+_BROADCAST = single_op("broadcast", "shape")
+_CONCAT = single_op("concat", "axis")
+_PAD = single_op("pad", "widths", "mode", "value")
+_GATHER = single_op("gather", "axis")
+_TAKE = single_op("take", "axis")
+_SCATTER = single_op("scatter", "axis")
 
 
 def broadcast(x: Any, shape: Sequence[int], *, out: Any = None) -> Any:
     """As `numpy.broadcast_to`, but the result has memory of its own."""
-    return run(_BROADCAST, (x,), out, (_frozen(shape),))
+    return run(_BROADCAST, (x,), out, (shape,))
 
 
 def concat(xs: Sequence[Any], axis: int = 0, *, out: Any = None) -> Any:
@@ -47,8 +34,7 @@ def pad(x: Any, widths: Any, *, mode: str = "constant", value: Any = 0, out: Any
 
     `value` is a number, or one for each index of the result's last axis, such as a colour.
     """
-    fill = tuple(map(signed, value)) if type(value) in (list, tuple) else signed(value)
-    return run(_PAD, (x,), out, (widths, mode, value), (_frozen(widths), mode, fill))
+    return run(_PAD, (x,), out, (widths, mode, value))
 
 
 def gather(x: Any, index: Any, axis: int, *, out: Any = None) -> Any:

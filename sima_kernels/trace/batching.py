@@ -10,22 +10,33 @@ from sima_kernels.ir.function import Function
 from sima_kernels.plan import Plan, resolve_axis
 from sima_kernels.spec.fields import whole_number
 from sima_kernels.spec.tensor import TensorSpec
-from sima_kernels.trace.compiled import Cache, Compiled, shaped
+from sima_kernels.trace.compiled import Compiled, shaped, shared_cache
 from sima_kernels.trace.flags import InTracing, in_tracing
 from sima_kernels.trace.graph import trace
-from sima_kernels.trace.tensor import Node, Traced, as_numbers, call, lift, planned, replay
-from sima_kernels.trace.trees import as_leaf, flatten, is_static, map_leaves
+from sima_kernels.trace.keys import is_static
+from sima_kernels.trace.leaves import as_leaf, as_numbers
+from sima_kernels.trace.nodes import Node, Value, replay
+from sima_kernels.trace.tensor import Traced, argument, call, value_of
+from sima_kernels.trace.trees import flatten, map_leaves
 
 NOT_MAPPED = (None, -1)
-_compiled: Cache[Compiled] = Cache()
 
 
 def _item_spec(batch: TensorSpec, axis: int = 0) -> TensorSpec:
     return TensorSpec(shape=batch.shape[:axis] + batch.shape[axis + 1 :], dtype=batch.dtype)
 
 
+def _batch(value: Any) -> Any:
+    """A mapped input: traced, or a NumPy array."""
+    if isinstance(value, Traced):
+        return value
+    return (
+        as_numbers(value) if is_static(value) or isinstance(value, list | tuple) else as_leaf(value)
+    )
+
+
 def _spec(value: Any) -> TensorSpec:
-    return value.spec if isinstance(value, Traced) else TensorSpec.of(as_numbers(value))
+    return value.spec if isinstance(value, Traced) else TensorSpec.of(_batch(value))
 
 
 def _mapped_axes(inputs: Sequence[Any], in_axes: Sequence[int | None]) -> dict[int, int]:
@@ -54,9 +65,10 @@ def vmap_trace(
     inputs and the list of results.
     """
     axes = _mapped_axes(inputs, in_axes)
-    items = [
-        Traced(_item_spec(_spec(x), axes[k])) if k in axes else x for k, x in enumerate(inputs)
-    ]
+    items = list(inputs)
+    for k, axis in axes.items():
+        spec = _item_spec(_spec(inputs[k]), axis)
+        items[k] = argument(Value(spec), is_scalar=not spec.shape)
     with InTracing():
         results = function(*items)
     return items, list(results) if isinstance(results, list | tuple) else [results]
@@ -78,7 +90,7 @@ def vmap_replace(
             "out_axes", f"has {len(out_axes)} entries, but there are {len(s_outputs)} outputs"
         )
     if flatten(inputs, [], []) and not in_tracing():
-        arrays = [as_numbers(inputs[k]) for k in axes]
+        arrays = [_batch(inputs[k]) for k in axes]
 
         def on_traced(*batches: Traced) -> list[Any]:
             return vmap_replace(
@@ -86,24 +98,28 @@ def vmap_replace(
             )
 
         return _evaluate(on_traced, arrays)  # type: ignore[no-any-return]
-    batches = {id(s_inputs[k]): lift(inputs[k]).moveaxis(axis, 0) for k, axis in axes.items()}
-    items = [lift(output) for output in s_outputs]
+    batches = {
+        value_of(s_inputs[k]): value_of(Traced(value_of(_batch(inputs[k]))).moveaxis(axis, 0))
+        for k, axis in axes.items()
+    }
+    items = [value_of(output) for output in s_outputs]
     results = []
-    for item, batch, axis in zip(items, replay(items, batches, _batched), out_axes):
-        if batch is item:
-            batch = _repeated(item, next(iter(batches.values())))
+    for item, value, axis in zip(items, replay(items, batches, _batched), out_axes):
+        batch = Traced(value)
+        if value is item:
+            batch = _repeated(batch, Traced(next(iter(batches.values()))))
         results.append(batch.moveaxis(0, _axis(axis, batch.ndim, "out_axes")))
     return results
 
 
-def _batched(node: Node, operands: list[Traced]) -> Any:
+def _batched(node: Node, operands: list[Value]) -> Sequence[Value]:
     mapped = tuple(new is not old for new, old in zip(operands, node.operands))
 
     def build(*specs: TensorSpec) -> Plan:
         inner = node.build(*(_item_spec(spec) if has else spec for spec, has in zip(specs, mapped)))
         return ops.vmap.Plan(inputs=specs, params=ops.vmap.Params(plan=inner, mapped=mapped))
 
-    return planned(build, operands)
+    return node.replanned(operands, build)
 
 
 def _repeated(item: Traced, batch: Traced) -> Traced:
@@ -123,10 +139,10 @@ def _evaluate(function: Callable[..., Any], args: Sequence[Any]) -> Any:
     arrays: list[Any] = []
     flatten(args, [], arrays)
     key = graph.pipeline()
-    compiled = _compiled.entries.get(key)
+    compiled = shared_cache.get(key)
     if compiled is None:
         compiled = Compiled(graph)
-        _compiled.add(key, compiled, compiled.size)
+        shared_cache.add(key, compiled, compiled.nbytes)
     compiled(arrays)
     return shaped(graph.tree, arrays[len(graph.inputs) :])
 
@@ -166,7 +182,7 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
         for leaf, axis in _spread((in_axes,) if one_tree else in_axes, args, "in_axes"):
             if axis is not None and is_static(leaf):
                 raise invalid("in_axes", f"{leaf!r} is not an array, so its entry must be None")
-            leaves.append(leaf if axis is None or isinstance(leaf, Traced) else lift(as_leaf(leaf)))
+            leaves.append(leaf if axis is None else _batch(leaf))
             axes.append(None if axis is None else _axis(axis, leaves[-1].ndim, "in_axes"))
         stand_ins, (tree,) = vmap_trace(
             lambda *items: [function(*_filled(args, items))], leaves, axes

@@ -1,41 +1,20 @@
-"""Compiled graphs, and the bounded cache that holds them."""
+"""A graph that is compiled and ready to call."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any
 
+from sima_kernels.caching import Cache
 from sima_kernels.errors import KernelError, translated
 from sima_kernels.runtime import buffers
 from sima_kernels.spec.tensor import TensorSpec
 from sima_kernels.trace.graph import RESULT, Graph
-from sima_kernels.trace.trees import flatten, is_static, map_leaves
+from sima_kernels.trace.keys import is_static
+from sima_kernels.trace.trees import flatten, map_leaves
 
-MAX_CACHED = 512
-MAX_CACHED_BYTES = 256 << 20
-# Shortcuts are bounded only by their number, so none holds more memory than this.
-SHORTCUT_BYTES = 1 << 18
 Shortcut = Callable[[Sequence[Any], Any], Any]
-_Entry = TypeVar("_Entry")
 
-
-class Cache(Generic[_Entry]):
-    """Forgets its oldest entries beyond a count or a total size. Read it through `entries`."""
-
-    def __init__(self) -> None:
-        self.entries: dict[Any, _Entry] = {}
-        self._sizes: dict[Any, int] = {}
-
-    def add(self, key: Any, entry: _Entry, size: int = 0) -> _Entry:
-        self.entries[key], self._sizes[key] = entry, size
-        # Works on a copy and takes no lock, so that neither another thread nor fork can stall it.
-        sizes = self._sizes.copy()
-        total, left = sum(sizes.values()), len(sizes)
-        for oldest, freed in sizes.items():
-            if oldest is key or (left <= MAX_CACHED and total <= MAX_CACHED_BYTES):
-                break
-            self.entries.pop(oldest, None)
-            self._sizes.pop(oldest, None)
-            total, left = total - freed, left - 1
-        return entry
+# The calls of the functions and of vmap. A jitted function has its own cache, which ends with it.
+shared_cache = Cache()
 
 
 class Compiled:
@@ -55,7 +34,7 @@ class Compiled:
         specs = [_out_spec(out, value.spec) for out, value in zip(outs, graph.outputs.values())]
         self.pipeline = graph.pipeline(specs, keep_all=keep_all)
         self.tree = graph.tree
-        self.size = self.pipeline.workspace_bytes + self.pipeline.program.constants.nbytes
+        self.nbytes = self.pipeline.workspace_bytes + self.pipeline.program.constants.nbytes
         self._count = len(graph.inputs)
         fresh = self.pipeline.output_specs[len(outs) :]
         self._allocators = [buffers.allocator(spec, aligned=False) for spec in fresh]
@@ -88,8 +67,6 @@ class Compiled:
             results = [allocate() for allocate in allocators]
             return None if launch(*inputs, *fixed, *results) else shaped(tree, results)
 
-        if self.size + sum(each.nbytes for each in fixed) > SHORTCUT_BYTES:
-            return None
         if tree is RESULT:
             return fresh if allocators else into
         return several if allocators else None

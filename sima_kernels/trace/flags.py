@@ -7,6 +7,8 @@ class _State(threading.local):
     def __init__(self) -> None:
         self.traces: list[bool] = []
         self.retainers = 0
+        # The steps that the current trace has recorded.
+        self.steps = 0
 
 
 state = _State()
@@ -19,6 +21,8 @@ class InTracing:
         self.dynamic = dynamic
 
     def __enter__(self) -> None:
+        if not state.traces:
+            state.steps = 0
         state.traces.append(self.dynamic)
 
     def __exit__(self, *exception: object) -> None:

@@ -5,61 +5,63 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from sima_kernels.errors import KernelError, translated
 from sima_kernels.float_mode import in_default_mode
+from sima_kernels.limits import MAX_OPERANDS, require_within
 from sima_kernels.pipeline import Pipeline, Step
 from sima_kernels.spec.tensor import TensorSpec
 from sima_kernels.trace.flags import InTracing
 from sima_kernels.trace.inlining import in_layout
-from sima_kernels.trace.tensor import Traced, call, lift, nodes_of, planned, replay
-from sima_kernels.trace.trees import as_leaf, is_static, map_leaves
+from sima_kernels.trace.keys import is_static
+from sima_kernels.trace.leaves import as_leaf
+from sima_kernels.trace.nodes import Value, nodes_of, op_builder, record, replay
+from sima_kernels.trace.tensor import argument, value_of
+from sima_kernels.trace.trees import map_leaves
 
 # Stands for an array in the tree of a graph's results.
 RESULT = object()
 
 
 class Graph(NamedTuple):
-    inputs: dict[str, Traced]
-    outputs: dict[str, Traced]
+    inputs: dict[str, Value]
+    outputs: dict[str, Value]
     tree: Any
 
     def for_specs(self, specs: Sequence[TensorSpec]) -> "Graph":
         """The same ops, planned again for other arguments."""
-        inputs = {name: Traced(spec) for name, spec in zip(self.inputs, specs)}
-        replacements = {id(old): new for old, new in zip(self.inputs.values(), inputs.values())}
-        results = replay(
-            list(self.outputs.values()),
-            replacements,
-            lambda node, operands: planned(node.build, operands),
-        )
+        inputs = {name: Value(spec) for name, spec in zip(self.inputs, specs)}
+        replacements = dict(zip(self.inputs.values(), inputs.values()))
+        results = replay(list(self.outputs.values()), replacements)
         return Graph(inputs, dict(zip(self.outputs, results)), self.tree)
 
     def pipeline(
         self, specs: Sequence[TensorSpec] | None = None, *, keep_all: bool = False
     ) -> Pipeline:
         """Its outputs are C-contiguous arrays unless `specs` says otherwise."""
-        names = {id(value): name for name, value in self.inputs.items()}
+        names = {value: name for name, value in self.inputs.items()}
         results = []
         for k, (name, value) in enumerate(self.outputs.items()):
             dense = TensorSpec(shape=value.spec.shape, dtype=value.spec.dtype).unpacked()
-            if id(value) in names:
-                value = call("cast", value, to=value.spec.dtype)
+            if value in names:
+                (value,) = record(op_builder("cast", to=value.spec.dtype), value)
             results.append(in_layout(value, specs[k] if specs else dense))
-            names[id(results[-1])] = name
+            names[results[-1]] = name
         taken = set(names.values())
         steps: list[Step] = []
         with translated():
             for node in nodes_of(results):
-                if any(id(operand) not in names for operand in node.operands):
+                if any(operand not in names for operand in node.operands):
                     advice = "pass it as an argument instead of keeping it"
                     raise KernelError("trace", "", f"a value from another trace is used; {advice}")
                 for result in node.results:
-                    if id(result) not in names:
-                        names[id(result)] = _fresh(f"{node.plan.op}_{len(steps)}", taken)
+                    if result not in names:
+                        names[result] = _fresh(f"{node.plan.op}_{len(steps)}", taken)
                 reads, writes = (
-                    [names[id(each)] for each in side] for side in (node.operands, node.results)
+                    [names[each] for each in side] for side in (node.operands, node.results)
                 )
-                steps.append(Step(plan=node.plan, reads=reads, writes=writes))
+                steps.append(Step(plan=node.plan, reads=reads, writes=writes).at(node.line))
             outputs = list(self.outputs)
             if keep_all:
                 outputs += [
@@ -92,25 +94,27 @@ def trace(
     specs_are_inputs: bool = False,
 ) -> Graph:
     """Call `function` with a traced value for each array, named after its parameter."""
-    inputs: dict[str, Traced] = {}
-    outputs: dict[str, Traced] = {}
+    inputs: dict[str, Value] = {}
+    outputs: dict[str, Value] = {}
     taken: set[str] = set()
 
     def stand_in(leaf: Any, path: str) -> Any:
         declared = specs_are_inputs and isinstance(leaf, TensorSpec)
         if is_static(leaf) and not declared:
             return leaf
+        require_within(len(inputs) + 1, MAX_OPERANDS, "inputs", "inputs")
         with translated(path):
-            value = inputs[_fresh(path, taken)] = Traced(
-                leaf if declared else TensorSpec.of(as_leaf(leaf))
-            )
-        return value
+            spec = leaf if declared else TensorSpec.of(as_leaf(leaf))
+        value = inputs[_fresh(path, taken)] = Value(spec)
+        return argument(
+            value, is_scalar=not spec.shape if declared else isinstance(leaf, np.generic)
+        )
 
     def collect(leaf: Any, path: str) -> Any:
         if is_static(leaf):
             return leaf
         name = path if isinstance(result, dict) else f"output_{path}".rstrip("_")
-        outputs[_fresh(name or "output", taken)] = lift(leaf)
+        outputs[_fresh(name or "output", taken)] = value_of(leaf)
         return RESULT
 
     names = [f"input_{k}" for k in range(len(args))]

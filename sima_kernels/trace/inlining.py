@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from sima_kernels import ops
 from sima_kernels.errors import KernelError
@@ -11,13 +10,17 @@ from sima_kernels.plan import Plan
 from sima_kernels.runnable import Runnable
 from sima_kernels.runtime import buffers
 from sima_kernels.runtime.buffers import Port
-from sima_kernels.spec.arrays import is_array
 from sima_kernels.spec.strides import row_major
 from sima_kernels.spec.tensor import TensorSpec
-from sima_kernels.trace.tensor import Traced, lift, record
+from sima_kernels.trace.nodes import Value, op_builder, record
+
+_VIEWS = ("slice", "transpose", "reshape")
 
 
-def inline(runnable: Runnable, inputs: Sequence[Any]) -> Any:
+def inline(
+    runnable: Runnable, inputs: Sequence[Value]
+) -> Value | tuple[Value, ...] | dict[str, Value]:
+    """Record its steps, and give the results as `run` does."""
     ports = runnable.ports()[0]
     buffers.require_count(len(ports), len(inputs))
     tensors = [_as_tensor(port, value) for port, value in zip(ports, inputs)]
@@ -35,41 +38,39 @@ def inline(runnable: Runnable, inputs: Sequence[Any]) -> Any:
     return {name: _as_result(named[name], spec) for name, spec in runnable.outputs.items()}
 
 
-def _as_tensor(port: Port, value: Any) -> Traced:
+def _as_tensor(port: Port, value: Value) -> Value:
     """The logical tensor that a value is, or that it is the storage of."""
-    traced = lift(
-        value if isinstance(value, Traced) or is_array(value) else buffers.flat_bytes(value)
-    )
-    given, spec = traced.spec, port.spec
+    given, spec = value.spec, port.spec
     if is_same_tensor(spec, given) and not given.packed:
-        return traced
+        return value
     if buffers.is_tensor(port, given.shape):
         # NumPy's views have strides that a trace does not follow.
-        is_view = traced.base is not traced
+        is_view = value.node is not None and value.node.plan.op in _VIEWS
         own = buffers.logical_strides(port, given.shape, given.strides or row_major(given.shape))
         strides = spec.strides if is_view or spec.is_row_major else own
-        buffers.check_tensor(port, traced.dtype, strides or ())
-        traced = traced if given.shape == spec.shape else traced.reshape(spec.shape)
-        return traced if given.type is spec.type else _viewed(traced, _plain(spec))
-    buffers.check_storage(port, given.shape, traced.dtype, True)
+        buffers.check_tensor(port, given.type.numpy, strides or ())
+        if given.shape != spec.shape:
+            (value,) = record(op_builder("reshape", shape=spec.shape), value)
+        return value if given.type is spec.type else _viewed(value, _plain(spec))
+    buffers.check_storage(port, given.shape, given.type.numpy, True)
     if (
-        traced.node is not None
-        and traced.node.plan.input_specs == (spec,)
-        and traced.node.plan.op == "pack"
+        value.node is not None
+        and value.node.plan.input_specs == (spec,)
+        and value.node.plan.op == "pack"
     ):
-        return traced.node.operands[0]
-    return _viewed(traced, spec)
+        return value.node.operands[0]
+    return _viewed(value, spec)
 
 
 def _plain(spec: TensorSpec) -> TensorSpec:
     return TensorSpec(shape=spec.shape, dtype=spec.dtype).unpacked()
 
 
-def _viewed(storage: Traced, spec: TensorSpec) -> Traced:
+def _viewed(storage: Value, spec: TensorSpec) -> Value:
     def build(given: TensorSpec) -> Plan:
         return ops.view.Plan(input=given, params=ops.view.Params(spec=spec))
 
-    return record(build, storage)  # type: ignore[no-any-return]
+    return record(build, storage)[0]
 
 
 def _retargeted(plan: Plan, *specs: TensorSpec) -> Plan:
@@ -87,21 +88,20 @@ def _retargeted(plan: Plan, *specs: TensorSpec) -> Plan:
     return plan.model_copy(update={"input": specs[0], "params": params})
 
 
-def _apply(plan: Plan, operands: Sequence[Traced]) -> Sequence[Traced]:
+def _apply(plan: Plan, operands: Sequence[Value]) -> Sequence[Value]:
     if plan.op == "pack":  # Its inputs' layouts are what it stores.
         operands = [in_layout(each, spec) for each, spec in zip(operands, plan.input_specs)]
-    results = record(partial(_retargeted, plan), *operands)
-    return results if isinstance(results, tuple) else [results]
+    return record(partial(_retargeted, plan), *operands)
 
 
-def in_layout(value: Traced, spec: TensorSpec) -> Traced:
+def in_layout(value: Value, spec: TensorSpec) -> Value:
     """The same values, declared to lie as `spec` says."""
     if value.spec == spec:
         return value
-    return record(lambda given: ops.cast.Plan(input=given, output=spec), value)  # type: ignore[no-any-return]
+    return record(lambda given: ops.cast.Plan(input=given, output=spec), value)[0]
 
 
-def _as_result(value: Traced, spec: TensorSpec | None = None) -> Traced:
+def _as_result(value: Value, spec: TensorSpec | None = None) -> Value:
     """The tensor, or its flat storage if its layout has no strides."""
     stored = spec or value.spec
     if stored.strides is not None:
@@ -110,4 +110,4 @@ def _as_result(value: Traced, spec: TensorSpec | None = None) -> Traced:
     def build(given: TensorSpec) -> Plan:
         return ops.pack.Plan(inputs=(stored,), params=ops.pack.Params(alignment=1))
 
-    return record(build, in_layout(value, stored))  # type: ignore[no-any-return]
+    return record(build, in_layout(value, stored))[0]

@@ -5,16 +5,21 @@ from collections.abc import Callable, Sequence
 from functools import partial, update_wrapper
 from typing import Any, NamedTuple
 
-from numpy import ndarray
+from numpy import generic, ndarray
 
+from sima_kernels.caching import Cache
 from sima_kernels.ir.tracer import Tracer
 from sima_kernels.pipeline import Pipeline
 from sima_kernels.spec.tensor import TensorSpec
-from sima_kernels.trace.compiled import MAX_CACHED, Cache, Compiled, Shortcut
+from sima_kernels.trace.compiled import Compiled
 from sima_kernels.trace.flags import state
 from sima_kernels.trace.graph import Graph, parameters_of, trace
-from sima_kernels.trace.tensor import lift, refuse_out
-from sima_kernels.trace.trees import as_leaf, flatten, is_static, map_leaves
+from sima_kernels.trace.guards import Guard
+from sima_kernels.trace.keys import is_static
+from sima_kernels.trace.leaves import as_leaf
+from sima_kernels.trace.tensor import argument, refuse_out, value_of
+from sima_kernels.trace.trees import flatten, map_leaves
+from sima_kernels.trace.watching import watch
 
 
 class Retained(NamedTuple):
@@ -25,15 +30,18 @@ class Retained(NamedTuple):
 
 
 class Jitted:
-    """A function that is traced, fused and compiled once for each kind of arguments."""
+    """A function that is traced, fused and compiled once for each kind of arguments.
+
+    A call starts from the latest stage that the cache holds: a shortcut for the last call that
+    looked like it, a compiled graph, or a trace. Each holds only while the guard of its trace does.
+    """
 
     def __init__(self, function: Callable[..., Any], shapeless: bool) -> None:
         update_wrapper(self, function, updated=())
         self.function, self.shapeless = function, shapeless
         self.graph: Retained | None = None
-        self._compiled: Cache[Compiled] = Cache()
-        self._shortcuts: dict[Any, Shortcut | None] = {}
-        self._graphs: Cache[Graph] = Cache()
+        self._cache = Cache()
+        self._bound_name = f"_jitted_{id(self)}"
         # `out=` is where the results go, unless the function cannot do without one of its own.
         own = parameters_of(function).get("out")
         self._has_own_out = own is not None and own.default is own.empty
@@ -51,7 +59,7 @@ class Jitted:
         """As a method, each instance has traces of its own."""
         if instance is None:
             return self
-        name = f"_jitted_{id(self)}"
+        name = self._bound_name
         bound = vars(instance).get(name)
         if bound is None or bound.function.__self__ is not instance:  # As in a copy of an instance.
             bound = vars(instance)[name] = Jitted(self.function.__get__(instance), self.shapeless)
@@ -67,50 +75,56 @@ class Jitted:
             and not (state.traces or state.retainers)
         ):
             quick = args[0].shape, args[0].dtype, out is None
-            if (shortcut := self._shortcuts.get(quick)) and (
-                done := shortcut(args, out)
-            ) is not None:
-                return done
-        key: list[Any] = [len(args)]
+            shortcut = self._cache.get(quick)
+            if shortcut and (result := shortcut(args, out)) is not None:
+                return result
+        key: list[Any] = ["compiled", len(args)]
         arrays: list[Any] = []
         if state.traces or not flatten((*args, options or None, out), key, arrays):
             refuse_out(out)
             args, options = map_leaves(_in_trace, (args, options))
             return self.function(*args, **options)
         if state.retainers:
-            return self._retain(self._graph(args, options, arrays), arrays, out)
-        compiled = self._compiled.entries.get(tuple(key))
-        if compiled is None:
-            compiled = Compiled(self._graph(args, options, arrays), out)
-            self._compiled.add(tuple(key), compiled, compiled.size)
+            return self._retain(self._traced(args, options, arrays)[0], arrays, out)
+        known = self._cache.get(tuple(key))
+        if known is None:
+            graph, guard = self._traced(args, options, arrays)
+            compiled = Compiled(graph, out)
+            known = compiled, guard
+            self._cache.add(tuple(key), known, compiled.nbytes + guard.nbytes, guard.holds)
+        compiled, guard = known
         result = compiled(arrays)
         if quick and all(type(arg) is ndarray for arg in args):
-            if len(self._shortcuts) >= MAX_CACHED:
-                self._shortcuts.clear()
-            self._shortcuts[quick] = compiled.shortcut()
+            self._cache.add(quick, compiled.shortcut(), compiled.nbytes + guard.nbytes, guard.holds)
         return result
 
-    def _graph(self, args: Sequence[Any], options: dict[str, Any], arrays: Sequence[Any]) -> Graph:
+    def _traced(
+        self, args: Sequence[Any], options: dict[str, Any], arrays: Sequence[Any]
+    ) -> tuple[Graph, Guard]:
         """The trace for these arguments, which when shapeless is an earlier one replayed."""
+        static: list[object] = []
 
         def kind(leaf: Any, path: str) -> Any:
             if is_static(leaf):
+                static.append(leaf)
                 return leaf
             array = as_leaf(leaf)
             return (
-                "array",
+                "scalar" if isinstance(leaf, generic) else "array",
                 array.dtype,
                 array.ndim if self.shapeless else (array.shape, array.strides),
             )
 
-        key: list[Any] = []
+        key: list[Any] = ["traced"]
         flatten(map_leaves(kind, (args, options)), key, [])
-        known = self._graphs.entries.get(tuple(key))
-        if known is None:
-            return self._graphs.add(
-                tuple(key), trace(self.function, args, options, dynamic=self.shapeless)
-            )
-        return known.for_specs([TensorSpec.of(array) for array in arrays])
+        if known := self._cache.get(tuple(key)):
+            graph, guard = known
+            return graph.for_specs([TensorSpec.of(array) for array in arrays]), guard
+        # Watching starts first, so that a change during the trace is noticed at the next call.
+        guard = watch(self.function, static)
+        graph = trace(self.function, args, options, dynamic=self.shapeless)
+        self._cache.add(tuple(key), (graph, guard), guard.nbytes, guard.holds)
+        return graph, guard
 
     def _retain(self, graph: Graph, arrays: list[Any], out: Any) -> Any:
         compiled = Compiled(graph, out, keep_all=True)
@@ -127,7 +141,9 @@ class Jitted:
 
 
 def _in_trace(leaf: Any, path: str) -> Any:
-    return leaf if is_static(leaf) or isinstance(leaf, Tracer) else lift(as_leaf(leaf))
+    if is_static(leaf) or isinstance(leaf, Tracer):
+        return leaf
+    return argument(value_of(as_leaf(leaf)), is_scalar=isinstance(leaf, generic))
 
 
 def jit(function: Callable[..., Any] | None = None, *, shapeless: bool = False) -> Any:

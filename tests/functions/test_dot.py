@@ -81,3 +81,14 @@ def test_an_empty_contraction_gives_the_zero_of_the_ring():
 def test_shapes_that_do_not_fit_are_refused(left, right):
     with pytest.raises(sk.KernelError):
         sk.dot(sample(left), sample(right))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
+def test_the_function_widens_narrow_integers_and_the_operator_does_not(dtype):
+    x = np.full(7, 100, dtype)
+    for function in (sk.dot, sk.jit(sk.dot), sk.jit(lambda a, b: sk.dot(a, x))):
+        assert_same_bits(function(x, x), np.array(70_000, np.int32))
+    plan = sk.ops.dot.Plan(inputs=[sk.TensorSpec.of(x)] * 2)
+    saved = sk.loads(plan.to_json())
+    for wrapped in (sk.dot(x, x, dtype=dtype), sk.jit(np.matmul)(x, x), saved.run(x, x)):
+        assert_same_bits(wrapped, np.array(x @ x))

@@ -42,6 +42,54 @@ def test_an_update_that_cannot_be_followed_is_an_error(function):
         sk.jit(function)(X)
 
 
+def adding_to(part):
+    def function(total):
+        target = part(total)
+        target += 1
+        return target
+
+    return function
+
+
+@pytest.mark.parametrize("transform", [sk.jit, sk.vmap])
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x,
+        lambda x: x[1:],
+        lambda x: x.T,
+        lambda x: x.reshape(-1)[..., 0],
+        lambda x: np.ravel(x),
+        lambda x: x.astype("float32", copy=False),
+    ],
+)
+def test_updating_an_argument_is_refused_with_the_rewrite(transform, view):
+    with pytest.raises(sk.KernelError, match=r"total = total \+ x"):
+        transform(adding_to(view))(X)
+
+
+def test_an_array_that_an_inner_function_updates_is_refused():
+    inner, total = sk.jit(adding_to(lambda x: x)), X.copy()
+    with pytest.raises(sk.KernelError, match="argument"):
+        sk.jit(lambda x: x + inner(total))(X)
+
+
+@pytest.mark.parametrize(
+    "copy_of", [lambda x: x[0, 1], lambda x: x.flatten(), lambda x: x.astype("float32")]
+)
+def test_a_copy_of_an_argument_may_be_updated(copy_of):
+    function = adding_to(copy_of)
+    assert np.array_equal(sk.jit(function)(X), function(X))
+
+
+def test_a_scalar_argument_is_rebound_as_in_numpy():
+    function = sk.jit(adding_to(lambda x: x))
+    assert function(np.float32(1)) == 2
+    assert sk.vmap(function)(X[0]).tolist() == [1, 2, 3]
+    with pytest.raises(sk.KernelError, match="argument"):
+        function(np.ones((), np.float32))
+
+
 def test_updating_a_name_works_under_every_transform():
     def function(x):
         y = x * 2
@@ -71,17 +119,24 @@ def test_a_copied_object_has_its_own_traces():
     assert np.array_equal(second.apply(X), X * 3)
 
 
-def test_a_replay_uses_the_parameters_that_were_traced():
+def test_a_replay_follows_parameters_that_changed():
     scales, codes = np.ones(3), X.astype(np.int8)
     function = sk.jit(lambda q: sk.dequantize(q, scales, axis=1), shapeless=True)
     function(codes)
     scales[:] = 5
-    assert np.array_equal(function(codes[:1]), X[:1])
+    assert np.array_equal(function(codes[:1]), X[:1] * 5)
 
 
 def test_a_fold_that_computes_in_floats_accumulates_in_floats():
     ones = np.ones(4, np.int32)
     assert sk.map_reduce(lambda total, v: total + v * 0.5, 0, [ones], loops=(4,), reduced=1) == 2
+
+
+def test_the_rewrite_accumulates_into_the_callers_array():
+    add, total = sk.jit(lambda total, x: total + x), np.zeros_like(X)
+    for _ in range(3):
+        add(total, X, out=total)
+    assert np.array_equal(total, 3 * X)
 
 
 def test_out_is_the_destination_even_if_the_function_offers_one():

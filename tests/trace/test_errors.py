@@ -59,6 +59,17 @@ def test_a_mistake_is_reported_with_its_value(function, shown):
         sk.jit(function)(sample((4, 6)))
 
 
+def test_a_loop_over_a_tensor_stops_at_the_limit_of_steps():
+    rows = []
+
+    def total(x):
+        return sum(rows.append(row) or row for row in x)
+
+    with pytest.raises(sk.KernelError, match=r"4,096.*sk\.sum") as error:
+        sk.jit(total)(np.zeros(5000, np.float32))
+    assert error.value.code == "limit" and len(rows) < 4096
+
+
 def test_an_argument_that_cannot_be_a_cache_key():
     with pytest.raises(sk.KernelError, match="set"):
         sk.jit(lambda x, options: x)(sample(3), {1, 2})

@@ -103,14 +103,6 @@ def test_constants_that_python_calls_equal_are_told_apart():
         assert_same_bits(multiply(x, constant), np.full(3, constant))
 
 
-def test_a_closure_is_frozen_at_the_first_trace():
-    offset, x = np.ones(37, np.float32), sample(37)
-    function = sk.jit(lambda x: x + offset)
-    function(x)
-    offset[:] = 5
-    assert_same_bits(function(x), x + 1)
-
-
 def test_closures_that_share_code_do_not_share_values():
     x = sample(37)
     for offset in (1, 2):
@@ -183,6 +175,24 @@ def test_the_pipeline_is_explained_saved_and_pickled():
     for copy in (sk.loads(pipeline.to_json()), pickle.loads(pickle.dumps(pipeline))):
         assert copy == pipeline
         assert_same_trees(copy.run(x), function(x))
+
+
+def test_explain_names_each_steps_operation_shape_and_line():
+    def function(x):
+        doubled = x * 2
+        return sk.vmap(lambda row: np.exp(row).sum())(doubled)
+
+    first = function.__code__.co_firstlineno
+    pipeline = pipeline_of(function, sample((4, 6)))
+    steps = pipeline.explain().splitlines()[1:4]
+    assert steps[0] == (
+        f"  map_0 = multiply(x): float32 (4, 6)  # test_jit.py:{first + 1}: doubled = x * 2"
+    )
+    assert f"vmap[exp](map_0): float32 (4, 6)  # test_jit.py:{first + 2}:" in steps[1]
+    assert "output = vmap[sum](vmap_1): float32 (4,)" in steps[2]
+    loaded = sk.loads(pipeline.to_json())
+    assert loaded == pipeline and "test_jit" not in pipeline.to_json()
+    assert loaded.explain().splitlines()[1] == "  map_0 = multiply(x): float32 (4, 6)"
 
 
 def test_a_plan_may_be_made_for_a_tiled_spec():

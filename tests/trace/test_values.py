@@ -127,16 +127,6 @@ def test_no_algebra_that_changes_bits():
     assert_all_like_numpy(traps, edge_pairs("float32")[0])
 
 
-def test_augmented_assignment_does_not_change_the_argument():
-    def doubled(x):
-        x *= 2
-        return x
-
-    x = sample(37)
-    assert_same_bits(sk.jit(doubled)(x), sample(37) * 2)
-    assert_same_bits(x, sample(37))
-
-
 def result_type(function, *dtypes):
     specs = [sk.TensorSpec(shape=(3,), dtype=dtype) for dtype in dtypes]
     return sk.jit(function).plan(*specs).output_specs[0].dtype

@@ -1,0 +1,120 @@
+"""The graph that tracing records.
+
+A node remembers how to plan its op for any operand specs, so a graph can be replayed for other
+extents or with a batch axis.
+"""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+from sima_kernels import ops
+from sima_kernels.errors import KernelError, translated
+from sima_kernels.ir.expr import ordered_after
+from sima_kernels.limits import MAX_STEPS
+from sima_kernels.pipeline import SourceLine
+from sima_kernels.plan import Plan
+from sima_kernels.spec.arrays import Array
+from sima_kernels.spec.tensor import TensorSpec
+from sima_kernels.trace.flags import state
+from sima_kernels.trace.leaves import snapshot
+
+# From the specs of a node's operands to its plan.
+Build = Callable[..., Plan]
+
+
+@dataclass(eq=False)
+class Value:
+    """A tensor of the graph. Without a `node` it is an argument."""
+
+    spec: TensorSpec
+    node: "Node | None" = None
+
+
+@dataclass(eq=False)
+class Node:
+    build: Build
+    operands: tuple[Value, ...]
+    plan: Plan
+    line: SourceLine | None
+    results: tuple[Value, ...] = ()
+
+    def replanned(self, operands: Sequence[Value], build: Build | None = None) -> tuple[Value, ...]:
+        """The results of this step on other operands, as `build` plans it if that is given."""
+        return _planned(build or self.build, operands, self.line)
+
+
+def _planned(build: Build, operands: Sequence[Value], line: SourceLine | None) -> tuple[Value, ...]:
+    with translated():
+        node = Node(build, tuple(operands), build(*(each.spec for each in operands)), line)
+    node.results = tuple(Value(spec, node) for spec in node.plan.output_specs)
+    return node.results
+
+
+def record(build: Build, *operands: Value) -> tuple[Value, ...]:
+    """The results of a new step of the user's function."""
+    if state.traces:
+        state.steps += 1
+        if state.steps > MAX_STEPS:
+            advice = "replace Python loops over a tensor, such as sum(x), with sk.sum or sk.vmap"
+            problem = f"the traced function is over the limit of {MAX_STEPS:,}; {advice}"
+            raise KernelError("limit", "steps", problem)
+    return _planned(build, operands, _users_line())
+
+
+def _users_line() -> SourceLine | None:
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in ("sima_kernels", "numpy"):
+            return SourceLine(frame.f_code.co_filename, frame.f_lineno)
+        frame = frame.f_back
+    return None
+
+
+def op_builder(op: str, *, to: Any = None, **params: Any) -> Build:
+    """For an op whose parameters do not depend on extents. `to` is a cast's dtype."""
+    params = snapshot(params)
+
+    def build(*specs: TensorSpec) -> Plan:
+        plan = ops.PLANS[op]
+        fields: dict[str, Any] = (
+            {"inputs": specs} if "inputs" in plan.model_fields else {"input": specs[0]}
+        )
+        if to is not None:
+            fields["output"] = {"shape": specs[0].shape, "dtype": to}
+        return plan.model_validate({"op": op, "params": params, **fields})
+
+    return build
+
+
+def constant(array: Array) -> Value:
+    with translated():
+        spec = TensorSpec(shape=array.shape, dtype=array.dtype)
+        params = ops.constant.Params(dtype=spec.dtype, values=array)
+    return record(lambda: ops.constant.Plan(output=spec, params=params))[0]
+
+
+def nodes_of(results: Sequence[Value]) -> list[Node]:
+    """The nodes that the results need, in an order in which they can run."""
+
+    def producers(values: Sequence[Value]) -> list[Node]:
+        return [value.node for value in values if value.node]
+
+    return ordered_after(producers(results), lambda node: producers(node.operands))
+
+
+def replay(
+    results: Sequence[Value],
+    replacements: dict[Value, Value],
+    redo: Callable[[Node, list[Value]], Sequence[Value]] = Node.replanned,
+) -> list[Value]:
+    """The results with some values replaced, and `redo` for each node that follows from those."""
+    current = dict(replacements)
+    for node in nodes_of(results):
+        if any(operand in current for operand in node.operands):
+            operands = [current.get(operand, operand) for operand in node.operands]
+            current.update(zip(node.results, redo(node, operands)))
+    return [current.get(result, result) for result in results]
