@@ -10,8 +10,8 @@ from sima_kernels.functions.eager import prepared_by, run
 from sima_kernels.ir.tracer import Tracer
 from sima_kernels.ops.to_rgb import misfit
 from sima_kernels.spec.frames import Frame
+from sima_kernels.trace.leaves import as_leaf
 from sima_kernels.trace.tensor import call
-from sima_kernels.trace.trees import as_leaf
 
 
 @prepared_by
