@@ -145,7 +145,8 @@ class _Binder:
     def _strides(self, loop: Loop[int], *, in_panel: bool) -> tuple[Number, ...]:
         def is_fixed(k: int, stride: int) -> bool:
             if k >= len(self.box.operands):  # Most tables never move.
-                return not self.job.tables.all[k - len(self.box.operands)].strides
+                moves = self.job.tables.all[k - len(self.box.operands)].strides
+                return not moves or (in_panel and stride == 0)
             return k in self.settled or (in_panel and self._is_compiled_in(k, stride))
 
         return tuple(
