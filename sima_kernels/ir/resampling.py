@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import reduce
+from math import prod
 from operator import add
 
 import numpy as np
@@ -10,7 +11,7 @@ from sima_kernels.ir.casts import cast, machine_type, pair, pair_dot, widen
 from sima_kernels.ir.expr import Expr, cost, literal, placeholder, select
 from sima_kernels.ir.fold import State, Update, fold
 from sima_kernels.ir.index import Index, Position, replaced
-from sima_kernels.ir.nest import Formula, Nest, Read, Use, constant, mapped
+from sima_kernels.ir.nest import Formula, Nest, Read, Source, Use, constant, mapped
 from sima_kernels.ir.storage import PositionTable
 from sima_kernels.ir.taps import OPENCV_BITS, PILLOW_BITS, Taps
 from sima_kernels.ir.views import view
@@ -23,6 +24,10 @@ Term = Callable[..., State]
 _DROPPED_BITS = 4
 # Pillow's weights are too long for `pair_dot`, so they go in two parts, of which this is the low.
 _LOW_BITS = 11
+# Along a row of pixels, which are slices shorter than this, so many taps are written out and not
+# folded. Each is then a shuffle of the row.
+_SHORT_SLICE = 16
+_MAX_WRITTEN_OUT = 16
 
 
 def picked(source: Nest, axis: int, positions: Array) -> Nest:
@@ -47,48 +52,48 @@ def _summed(
     Each table of weights has a row for each result and a column for each step.
     """
     results, width = positions.shape
-    steps = width // taps_per_step
+    steps, shape = width // taps_per_step, replaced(source.shape, axis, results)
+    place = _places(positions)
     tables = [constant(np.ascontiguousarray(each.T)) for each in weights]
-    types = [source.type] * taps_per_step + [table.type for table in tables]
-    sample = term(*map(placeholder, types))
-    finished = finish(*(placeholder(total.type) for total in sample))
-    step_cost = cost(sample) + len(sample)
-    shape = replaced(source.shape, axis, results)
-    weight_sources = tuple((table, Use.MANY) for table in tables)
 
-    if width <= 2:
-        places = [PositionTable(column) for column in positions.T]
+    def at_step(at: Index, step: Position, pixels: Sequence[Read], rest: Sequence[Read]) -> State:
+        taps = (place(at[axis], step * taps_per_step + k) for k in range(taps_per_step))
+        values = [read(replaced(at, axis, tap)) for read, tap in zip(pixels, taps)]
+        return term(*values, *(read((step, at[axis])) for read in rest))
 
-        def written_out(at: Index, *reads: Read) -> Expr:
-            pixels = [read(replaced(at, axis, p[at[axis]])) for p, read in zip(places, reads)]
-            terms = [
-                term(
-                    *pixels[step * taps_per_step :][:taps_per_step],
-                    *(read((step, at[axis])) for read in reads[width:]),
-                )
-                for step in range(steps)
-            ]
-            return finish(*(reduce(add, parts) for parts in zip(*terms)))
-
-        # The source is listed for each tap, which tells the planner how often it is read.
-        sources = ((source, Use.MANY),) * width + weight_sources
-        work = steps * step_cost - len(sample) + cost([finished])
-        return Formula(shape, finished.type, sources, written_out, cost=work)
-
-    starts = PositionTable(positions[:, 0])
+    def written_out(at: Index, *reads: Read) -> Expr:
+        terms = [at_step(at, k, reads[k * taps_per_step :], reads[width:]) for k in range(steps)]
+        return finish(*(reduce(add, parts) for parts in zip(*terms)))
 
     def folded(at: Index, *reads: Read) -> Expr:
         def step(along: Index, state: State) -> Update[Expr]:
-            first: Position = starts[at[axis]] + along[0] * taps_per_step
-            pixels = [reads[k](replaced(at, axis, first + k)) for k in range(taps_per_step)]
-            factors = [read((along[0], at[axis])) for read in reads[taps_per_step:]]
-            return Update(tuple(map(add, state, term(*pixels, *factors))))
+            terms = at_step(at, along[0], reads, reads[taps_per_step:])
+            return Update(tuple(map(add, state, terms)))
 
-        zeros = [literal(-0.0, total.type) for total in sample]
-        return finish(*fold([steps], zeros, step).results)
+        # Adding -0 changes no float, and as an integer it is 0.
+        return finish(*fold([steps], [literal(-0.0, each.type) for each in sample], step).results)
 
-    sources = ((source, Use.MANY),) * taps_per_step + weight_sources
+    def reading(taps: int) -> tuple[Source, ...]:
+        # The source is listed for each tap, which tells the planner how often it is read.
+        return tuple((each, Use.MANY) for each in [source] * taps + tables)
+
+    sample = term(*(placeholder(each.type) for each, _ in reading(taps_per_step)))
+    finished = finish(*(placeholder(total.type) for total in sample))
+    step_cost = cost(sample) + len(sample)
+    if width <= 2 or (width <= _MAX_WRITTEN_OUT and prod(shape[axis + 1 :]) < _SHORT_SLICE):
+        work = steps * step_cost - len(sample) + cost([finished])
+        return Formula(shape, finished.type, reading(width), written_out, cost=work)
+    sources = reading(taps_per_step)
     return Formula(shape, finished.type, sources, folded, cost=step_cost, steps=steps)
+
+
+def _places(positions: Array) -> Callable[[Position, Position], Position]:
+    """Gives the position of a result's tap. Neighbouring taps need only a table of the first."""
+    starts = PositionTable(positions[:, 0])
+    if (np.diff(positions) == 1).all():
+        return lambda result, tap: starts[result] + tap
+    seconds = PositionTable(positions[:, 1])
+    return lambda result, tap: (starts if tap == 0 else seconds)[result]
 
 
 def totals(source: Nest, axis: int, taps: Taps, type: DType) -> Nest:
