@@ -5,11 +5,11 @@ from typing import Literal, NamedTuple
 
 from sima_kernels.errors import invalid
 from sima_kernels.ir.expr import Expr, cost, placeholder
-from sima_kernels.ir.index import Index, Position, choose
+from sima_kernels.ir.index import Index, Position, choose, dynamic, resolve, to_expr
 from sima_kernels.ir.nest import Formula, Location, Nest, Read, Use
 from sima_kernels.ir.views import squeezed, view
 from sima_kernels.plan import UnaryPlan
-from sima_kernels.spec.dtypes import INT32, UINT8
+from sima_kernels.spec.dtypes import INT8, INT32, UINT8
 from sima_kernels.spec.frames import FORMATS, Color, Frame, Samples
 from sima_kernels.spec.model import Model
 from sima_kernels.spec.tensor import TensorSpec
@@ -93,8 +93,8 @@ def _from_yuv(buffer: Nest, frame: Frame, color: Color) -> Nest:
 
     def element(at: Index, read: Read) -> Expr:
         row, column, channel = at
-        places = [_place(frame, luma, row, column)]
-        places += [_place(frame, c, row // shared_by[0], column // shared_by[1]) for c in chroma]
+        shared = _shared(row, shared_by[0]), _shared(column, shared_by[1])
+        places = [_place(frame, luma, row, column), *(_place(frame, c, *shared) for c in chroma)]
         return choose(channel, _rgb(_MATRICES[color], *(_byte(buffer, read, p) for p in places)))
 
     pixel = cost(_rgb(_MATRICES[color], *(placeholder(UINT8) for _ in "yuv")))
@@ -102,10 +102,19 @@ def _from_yuv(buffer: Nest, frame: Frame, color: Color) -> Nest:
     return Formula(shape, UINT8, ((buffer, Use.RAW),), element, cost=pixel // 3)
 
 
+def _shared(position: Position, pixels: int) -> Position:
+    """The chroma sample of a row or a column, where so many pixels share one."""
+    _, strides, _ = resolve(position)
+    if all(stride % pixels == 0 for stride in strides.values()):
+        return position // pixels
+    # Dividing the position would split the loop into odd and even steps, which halves the lanes.
+    return dynamic(to_expr(position) >> (pixels.bit_length() - 1))
+
+
 def _rgb(matrix: _Matrix, y: Expr, u: Expr, v: Expr) -> list[Expr]:
     luma = (y.at_least(matrix.black) - matrix.black).convert(INT32) * matrix.luma
     luma += 1 << (_BITS - 1)
-    u, v = u.convert(INT32) - 128, v.convert(INT32) - 128
+    u, v = ((each ^ 128).bitcast(INT8).convert(INT32) for each in (u, v))  # Each minus 128.
     chroma = v * matrix.red_v, u * matrix.green_u + v * matrix.green_v, u * matrix.blue_u
     return [((luma + each) >> _BITS).at_least(0).at_most(255).convert(UINT8) for each in chroma]
 
