@@ -4,7 +4,7 @@ Python 3.11's `cached_property` has that fault: https://github.com/python/cpytho
 """
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -25,51 +25,56 @@ else:
 
 
 @dataclass(slots=True)
-class _Entry:
+class Entry:
     value: Any
-    is_current: Callable[[], bool] | None
+    is_current: Callable[[], bool]
     was_used: bool = False
 
 
 class Cache:
-    """Holds what calls reuse. Beyond its bounds it forgets the oldest entry not used lately."""
+    """Holds what calls reuse. Beyond its bounds it forgets the oldest entry not used lately.
+
+    Where a call of `get` would take too long, read `entries` and do as it does.
+    """
 
     def __init__(self, max_entries: int = MAX_ENTRIES, max_bytes: int = MAX_BYTES) -> None:
         self._max_entries, self._max_bytes = max_entries, max_bytes
-        self._entries: dict[Hashable, _Entry] = {}
-        self._sizes: dict[Hashable, int] = {}
+        self.entries: dict[object, Entry] = {}
+        self._sizes: dict[object, int] = {}
+        # Only `add` raises it, and the sizes are summed only when it is over the bound.
+        self._at_most_bytes = 0
 
-    def get(self, key: Hashable) -> Any:
+    def get(self, key: object) -> Any:
         """The value under a key, or None if there is none or it is out of date."""
-        entry = self._entries.get(key)
+        entry = self.entries.get(key)
         if entry is None:
             return None
         entry.was_used = True
-        is_current = entry.is_current
-        return entry.value if is_current is None or is_current() else None
+        return entry.value if entry.is_current() else None
 
     def add(
         self,
-        key: Hashable,
+        key: object,
         value: object,
         nbytes: int = 0,
-        is_current: Callable[[], bool] | None = None,
+        is_current: Callable[[], bool] = lambda: True,
     ) -> None:
         """`is_current` is asked at each `get`. The newest entry stays, whatever its size."""
-        added = _Entry(value, is_current)
-        self._entries[key], self._sizes[key] = added, nbytes
-        while len(self._entries) > 1 and self._is_over_bounds():
+        added = Entry(value, is_current)
+        self.entries[key], self._sizes[key] = added, nbytes
+        self._at_most_bytes += nbytes
+        while len(self.entries) > 1 and self._is_over_bounds():
             try:
-                oldest = next(iter(self._entries))
-                entry = self._entries.pop(oldest)
+                oldest = next(iter(self.entries))
+                entry = self.entries.pop(oldest)
             except (RuntimeError, KeyError, StopIteration):  # Another thread changed the entries.
                 continue
             if entry.was_used or entry is added:
-                entry.was_used, self._entries[oldest] = False, entry
+                entry.was_used, self.entries[oldest] = False, entry
             else:
                 self._sizes.pop(oldest, None)
 
     def _is_over_bounds(self) -> bool:
-        return len(self._entries) > self._max_entries or (
-            sum(self._sizes.copy().values()) > self._max_bytes
-        )
+        if self._at_most_bytes > self._max_bytes:
+            self._at_most_bytes = sum(self._sizes.copy().values())
+        return len(self.entries) > self._max_entries or self._at_most_bytes > self._max_bytes

@@ -1,6 +1,5 @@
 """`dequantize`, `quantize` and `cast`."""
 
-from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -31,15 +30,15 @@ from sima_kernels.trace.leaves import from_typed, snapshot
 from sima_kernels.trace.nodes import Value
 from sima_kernels.trace.tensor import Traced, call, record, refuse_out
 
-_NUMBERS = frozenset((int, float, type(None)))
+_AS_THEY_ARE = frozenset((int, float, list, type(None)))
 # A larger array is converted at each call, since the cache would keep a copy of every one.
 _REMEMBERED_BYTES = 1 << 15
 _PARAMS: dict[str, type[ScaleParams]] = {"dequant": ops.dequant.Params, "quant": ops.quant.Params}
 _DYNAMIC_QUANTIZE = single_op("dynamic_quantize")
 
 
-class _Given(Enum):
-    AS_TENSOR = "the parameter is the next of the tensors"
+class _AsTensor:
+    """Stands for a parameter that is the next of the tensors."""
 
 
 def dequantize(
@@ -61,7 +60,8 @@ def dequantize(
     """
     is_plain = divisor is bias is axis is block_size is None
     if is_plain and type(scale) is float and type(zero_point) is int:
-        return run(_dequantize, (x,), out, (dtype, scale, zero_point))
+        # A scale of 0 or NaN, which `==` would confuse, is refused.
+        return run(_dequantize, (x,), out, (dtype, scale, zero_point), is_key=True)
     parameters = {"scale": scale, "zero_point": zero_point, "divisor": divisor, "bias": bias}
     return _convert(_dequantize, x, out, dtype, parameters, axis, block_size)
 
@@ -101,8 +101,10 @@ def quantize(
     array([  0,   2, 127], dtype=int8)
     """
     settings = axis, block_size, rounding, zero_point_first, saturate
-    if type(zero_point) is int and type(scale) in _NUMBERS and type(multiplier) in _NUMBERS:
-        return run(_quantize, (x,), out, (dtype, scale, zero_point, multiplier, *settings))
+    has_one_float = type(multiplier if scale is None else scale) is float
+    if has_one_float and type(zero_point) is int and (scale is None or multiplier is None):
+        is_key = axis is block_size is None and type(zero_point_first) is type(saturate) is bool
+        return run(_quantize, (x,), out, (dtype, scale, zero_point, multiplier, *settings), is_key)
     parameters = {"scale": scale, "zero_point": zero_point, "multiplier": multiplier}
     return _convert(_quantize, x, out, dtype, parameters, *settings)
 
@@ -176,11 +178,11 @@ def _convert(
     """A conversion with any parameters. Arrays that a kernel reads well are passed as they are."""
     tensors, options, is_remembered = [x], [dtype], True
     for name, value in parameters.items():
-        if type(value) not in _NUMBERS and not isinstance(value, generic | list):
-            value = _as_parameter(name, value)
+        if type(value) not in _AS_THEY_ARE and not isinstance(value, generic):
+            value = value if type(value) is ndarray else _as_parameter(name, value)
             if type(value) is ndarray and value.size > 1 and is_operand(name, value.dtype):
                 tensors.append(value)
-                value = _Given.AS_TENSOR
+                value = _AsTensor
             elif type(value) is ndarray and value.nbytes > _REMEMBERED_BYTES:
                 is_remembered = False
         options.append(value)
@@ -197,7 +199,7 @@ def _convert(
 
 
 def _as_parameter(name: str, value: Any) -> Any:
-    if type(value) is ndarray or isinstance(value, Tracer):
+    if isinstance(value, Tracer):
         return value
     if isinstance(value, TensorSpec | dict):
         raise invalid(f"params.{name}", "a function takes values; a TensorSpec is for plans")
@@ -217,7 +219,7 @@ def _prepare(
 ) -> Any:
     """Outside a trace every parameter is an input, so that a new value needs no new plan."""
     (x, *rest), result = tensors, _name(dtype)
-    passed = dict(zip((name for name in parameters if parameters[name] is _Given.AS_TENSOR), rest))
+    passed = dict(zip((name for name in parameters if parameters[name] is _AsTensor), rest))
     if any(isinstance(each, Tracer) for each in (x, *parameters.values(), *settings.values())):
         refuse_out(out)
         return _record(op, x, result, parameters | passed | settings)

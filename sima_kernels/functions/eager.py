@@ -52,8 +52,10 @@ def _plain(option: Any, path: str) -> Any:
 
 def prepare(build: Build, tensors: tuple[Any, ...], out: Any, *options: Any) -> Any:
     """`build(*tensors, *options)`: its result if a tensor is traced, and otherwise Prepared."""
-    options = map_leaves(_plain, options)
     key: list[Any] = [build]
+    if flatten((*tensors, *options, out), key, []) and (compiled := shared_cache.get(tuple(key))):
+        return Prepared(compiled)
+    options, key = map_leaves(_plain, options), [build]
     if not flatten((*tensors, *options, out), key, []):
         refuse_out(out)
         return build(*tensors, *options)
@@ -79,22 +81,31 @@ def single_op(op: str, *names: str) -> Build:
     return prepared_by(build)
 
 
-def run(make: Build, tensors: tuple[Any, ...], out: Any, options: tuple[Any, ...]) -> Any:
+def run(
+    make: Build, tensors: tuple[Any, ...], out: Any, options: tuple[Any, ...], is_key: bool = False
+) -> Any:
     """Compute what `make(tensors, out, *options)` prepares, or give what it traced.
 
     A repeated call finds a shortcut by its first tensor and its options. The executor notices if
-    any other tensor differs.
+    any other tensor differs. `is_key` saves time for options that `==` is known to tell apart.
     """
     x, key = tensors[0], None
     if type(x) is ndarray:
         try:
-            key = make, x.shape, x.strides, x.dtype, out is None, exact(options)
+            key = (
+                make,
+                x.shape,
+                x.strides,
+                x.dtype,
+                out is None,
+                options if is_key else exact(options),
+            )
+            entry = shared_cache.entries.get(key)
         except TypeError:  # An option, such as a traced value, has no key.
-            pass
-        else:
-            shortcut = shared_cache.get(key)
-            if shortcut and (result := shortcut(tensors, out)) is not None:
-                return result
+            key = entry = None
+        if entry and (result := entry.value(tensors, out)) is not None:
+            entry.was_used = True
+            return result
     return run_once(make, tensors, out, options, key)
 
 
@@ -110,8 +121,8 @@ def run_once(
     flatten((out,), [], arrays)
     compiled, operands = prepared
     result = compiled(arrays)
-    if key is not None:
+    if key is not None and (shortcut := compiled.shortcut(operands)):
         # The key holds about as many bytes as the operands do.
         nbytes = compiled.nbytes + 2 * sum(each.nbytes for each in operands)
-        shared_cache.add(key, compiled.shortcut(operands), nbytes)
+        shared_cache.add(key, shortcut, nbytes)
     return result

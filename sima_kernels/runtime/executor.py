@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from sima_kernels.caching import Cache
 from sima_kernels.errors import KernelError
 from sima_kernels.planner.kernel import CHECK_BITS
 from sima_kernels.planner.program import Program
@@ -78,7 +79,7 @@ class Executor:
         )
         self._program = self._memory.address_of_structs([native_program])
         self._launch = pool.launcher()
-        self._bindings: dict[object, _Binding] = {}
+        self._bindings = Cache(max_entries=_MAX_BINDINGS)
         matches_nothing = structs.Binding(program=self._program, count=-1)
         self._binding = _Binding(_as_array(matches_nothing), True, self._memory)
         pool.start_workers(self.threads)
@@ -168,9 +169,8 @@ class Executor:
         binding = self._bind(read + written, returns_out)
         status = self._launch(binding.struct, *arguments)
         if all(argument is value for argument, value in zip(arguments, values)):
-            if len(self._bindings) >= _MAX_BINDINGS:
-                self._bindings.clear()
-            self._binding = self._bindings[form] = binding
+            self._binding = binding
+            self._bindings.add(form, binding)
         if status == OVERLAPPING:
             status = self._launch_overlapping(read, written)
         if status == UNBOUND:

@@ -1,7 +1,7 @@
 """The base of every declared thing: frozen, strict about keys, and compared by value."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, model_validator
@@ -11,22 +11,35 @@ from sima_kernels.errors import unknown
 from sima_kernels.float_mode import in_default_mode
 
 
-class Model(BaseModel):
+class _TakesPositions(type(BaseModel)):  # type: ignore[misc]
+    """Lets fields be given by position. With an `__init__`, nested models are validated twice."""
+
+    @in_default_mode
+    def __call__(cls, /, *values: Any, **fields: Any) -> Any:
+        if values:
+            names = [name for name in cls.model_fields if name not in ("kind", "op")]
+            if len(values) > len(names) or any(name in fields for name in names[: len(values)]):
+                raise TypeError(f"{cls.__name__} takes {', '.join(names)}, each once")
+            fields.update(zip(names, values))
+        return super().__call__(**fields)
+
+
+if TYPE_CHECKING:
+    _Base = BaseModel
+else:
+
+    class _Base(BaseModel, metaclass=_TakesPositions):
+        model_config = ConfigDict(defer_build=True)
+
+
+class Model(_Base):
     model_config = ConfigDict(
         frozen=True, extra="forbid", defer_build=True, ignored_types=(cached_property,)
     )
 
-    @in_default_mode
-    def __init__(self, /, *values: Any, **fields: Any) -> None:
-        if values:
-            names = [name for name in type(self).model_fields if name not in ("kind", "op")]
-            if len(values) > len(names) or any(name in fields for name in names[: len(values)]):
-                raise TypeError(f"{type(self).__name__} takes {', '.join(names)}, each once")
-            fields.update(zip(names, values))
-        super().__init__(**fields)
+    if TYPE_CHECKING:
 
-    # Lets pydantic build nested models directly, which validates them once instead of twice.
-    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+        def __init__(self, /, *values: Any, **fields: Any) -> None: ...
 
     @classmethod
     @in_default_mode
@@ -51,7 +64,7 @@ class Model(BaseModel):
 
     def _settle(self, name: str, value: object) -> None:
         """Fill in a field whose default depends on the others."""
-        self.__dict__[name] = value
+        object.__setattr__(self, name, value)
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """A copy with some fields changed, validated again."""

@@ -7,6 +7,8 @@ class _State(threading.local):
     def __init__(self) -> None:
         self.traces: list[bool] = []
         self.retainers = 0
+        # Traces and retainers together, since each look at this state costs a cached call 4%.
+        self.blocks = 0
         # The steps that the current trace has recorded.
         self.steps = 0
 
@@ -24,9 +26,11 @@ class InTracing:
         if not state.traces:
             state.steps = 0
         state.traces.append(self.dynamic)
+        state.blocks += 1
 
     def __exit__(self, *exception: object) -> None:
         state.traces.pop()
+        state.blocks -= 1
 
 
 class RetainGraph:
@@ -34,9 +38,11 @@ class RetainGraph:
 
     def __enter__(self) -> None:
         state.retainers += 1
+        state.blocks += 1
 
     def __exit__(self, *exception: object) -> None:
         state.retainers -= 1
+        state.blocks -= 1
 
 
 def in_tracing() -> bool:

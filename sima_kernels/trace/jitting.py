@@ -68,15 +68,11 @@ class Jitted:
     def __call__(self, /, *args: Any, **options: Any) -> Any:
         out = options.pop("out", None) if options and not self._has_own_out else None
         quick = None
-        if (
-            args
-            and not options
-            and type(args[0]) is ndarray
-            and not (state.traces or state.retainers)
-        ):
-            quick = args[0].shape, args[0].dtype, out is None
-            shortcut = self._cache.get(quick)
-            if shortcut and (result := shortcut(args, out)) is not None:
+        if args and not options and type(first := args[0]) is ndarray and not state.blocks:
+            quick = first.shape, first.dtype, out is None
+            entry = self._cache.entries.get(quick)
+            if entry and entry.is_current() and (result := entry.value(args, out)) is not None:
+                entry.was_used = True
                 return result
         key: list[Any] = ["compiled", len(args)]
         arrays: list[Any] = []
@@ -94,8 +90,12 @@ class Jitted:
             self._cache.add(tuple(key), known, compiled.nbytes + guard.nbytes, guard.holds)
         compiled, guard = known
         result = compiled(arrays)
-        if quick and all(type(arg) is ndarray for arg in args):
-            self._cache.add(quick, compiled.shortcut(), compiled.nbytes + guard.nbytes, guard.holds)
+        if (
+            quick
+            and all(type(arg) is ndarray for arg in args)
+            and (shortcut := compiled.shortcut())
+        ):
+            self._cache.add(quick, shortcut, compiled.nbytes + guard.nbytes, guard.holds)
         return result
 
     def _traced(

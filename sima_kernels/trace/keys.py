@@ -11,12 +11,13 @@ from numpy import generic, ndarray
 from sima_kernels.ir.monoids import Monoid
 from sima_kernels.spec.model import Model
 
-_STATIC = (int, float, str, type(None), np.dtype, type, range, Enum, Model, Monoid)
+_STATIC = (int, float, str, type(None), np.dtype, type, range, Enum, Monoid, Model)
 # A value of these types equals no other key.
 _OWN_KEY = frozenset((int, str, type(None), type))
 _NUMBERS = frozenset((int, float))
 # Later versions of marshal also record which objects are shared.
 _BY_VALUE = 2
+_TRUE, _FALSE = dumps(True), dumps(False)
 
 
 def is_static(value: object) -> bool:
@@ -38,7 +39,9 @@ def exact(values: Iterable[Any]) -> tuple[Hashable, ...]:
         kind: Any = type(value)
         if kind in _OWN_KEY:
             key.append(value)
-        elif kind is float or kind is bool:
+        elif kind is bool:
+            key.append(_TRUE if value else _FALSE)
+        elif kind is float:
             key.append(dumps(value, _BY_VALUE))
         elif kind is list or kind is tuple:
             is_numbers = len(value) > 4 and _NUMBERS.issuperset(map(type, value))
@@ -47,10 +50,12 @@ def exact(values: Iterable[Any]) -> tuple[Hashable, ...]:
             key.append((kind, value.dtype, value.shape, value.tobytes()))
         elif isinstance(value, generic):
             key.append((kind, dumps(value, _BY_VALUE)))  # type: ignore[arg-type]
-        elif isinstance(value, tuple):
-            key.append((kind, exact(value)))
+        elif Model in kind.__mro__:  # Pydantic's isinstance is slow.
+            key.append(value)
         elif isinstance(value, float):
             key.append((kind, dumps(float(value), _BY_VALUE)))
+        elif isinstance(value, tuple):
+            key.append((kind, exact(value)))
         elif kind is bytes or isinstance(value, _STATIC):
             key.append((kind, value))
         else:
