@@ -1,10 +1,12 @@
 """What a function reads from outside itself, found in its bytecode.
 
 `cfg.limits["low"]` is one `Read`: the variable `cfg`, then an attribute, then an item. A pattern
-that is not recognised only cuts a read short, and then more is watched than need be, never less.
+that is not recognised only cuts a read short, and then more is watched than need be. Bytecode
+changes with each version of Python, so run `tests/trace/test_watching.py` on a new one.
 """
 
 import dis
+import re
 from collections.abc import Hashable, Iterator
 from functools import lru_cache
 from types import CodeType
@@ -47,7 +49,7 @@ _OPS = {
     **dict.fromkeys(("LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"), "variable"),
     **dict.fromkeys(("LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_BORROW"), "variable"),
     **dict.fromkeys(("STORE_GLOBAL", "STORE_NAME", "STORE_DEREF", "STORE_FAST"), "store"),
-    **dict.fromkeys(("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"), "attribute"),
+    **dict.fromkeys(("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"), "attribute"),
     **dict.fromkeys(("LOAD_CONST", "LOAD_SMALL_INT"), "constant"),
     "BINARY_SUBSCR": "item",
 }
@@ -62,15 +64,18 @@ def _instructions(code: CodeType) -> Iterator[_Instruction]:
         is_jump_target |= each.is_jump_target
         if each.opname in _IGNORED:
             continue
-        parts = [("BINARY_SUBSCR" if each.argrepr == "[]" else each.opname, each.argval)]
-        if "_FAST" in each.opname and isinstance(each.argval, tuple):  # Two in one.
-            parts = [(each.opname.split("_")[0] + "_FAST", each.argval[0])]
-            parts += [(each.opname.split("_FAST")[1].split("_")[-1] + "_FAST", each.argval[1])]
+        is_subscript = each.opname == "BINARY_OP" and each.argrepr == "[]"
+        parts = [("BINARY_SUBSCR" if is_subscript else each.opname, each.argval)]
+        position = each.positions
+        if "_FAST" in each.opname and isinstance(each.argval, tuple):
+            # Two in one, such as STORE_FAST_LOAD_FAST, which have no positions of their own.
+            parts = list(zip(re.findall("(?:LOAD|STORE)_FAST", each.opname), each.argval))
+            position = None
         for name, arg in parts:
             # This passes a cell on to an inner function, whose own code says what it reads.
             is_closure = name.startswith("LOAD_FAST") and arg in cells
             op = "LOAD_CLOSURE" if is_closure else _OPS.get(name, name)
-            yield _Instruction(op, arg, is_jump_target, each.positions)
+            yield _Instruction(op, arg, is_jump_target, position)
             is_jump_target = False
 
 
@@ -171,6 +176,8 @@ class _Code:
         elif op == "CONTAINS_OP" or (arg in ("==", "!=") and op == "COMPARE_OP"):
             if before.op != "constant":
                 yield Read("unknown", "", (Lookup("attribute", "__eq__"),))
+        elif op == "LOAD_SUPER_ATTR":
+            yield Read("unknown", "", (Lookup("attribute", arg),))
         elif op == "MATCH_CLASS":
             yield Read("unknown", "", (ANY_ATTRIBUTE,))
 

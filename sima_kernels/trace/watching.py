@@ -38,7 +38,10 @@ _ONLY_WRITE = {"append", "appendleft", "extend", "add", "update", "clear"}
 _ARRAY_METADATA = {"shape", "dtype", "ndim", "size"}
 _CONSTRUCTORS = {"__new__", "__init__", "__post_init__"}
 # These read every field, for no result's sake. `reads.py` asks for `__eq__` where it may be used.
-_NOT_FOLLOWED = {"__repr__", "__eq__", "__hash__", "__getstate__", "__replace__", "__del__"}
+_NOT_FOLLOWED = {
+    *("__repr__", "__eq__", "__hash__", "__getstate__", "__replace__", "__del__"),
+    "__annotate_func__",
+}
 # A longer list of numbers is compared at once, and not item by item.
 _FEW_ITEMS = 32
 # Objects may be made as they are read, without end. Past this many, every call is traced.
@@ -86,6 +89,8 @@ class _Search:
         value = place.value
         if isinstance(value, FunctionType):
             self._visit(value)
+            if vars(value) and _is_users_function(value):
+                self._examine_object(place)
         elif isinstance(value, MethodType | BuiltinMethodType):
             self._examine_method(value)
         elif isinstance(value, ModuleType):

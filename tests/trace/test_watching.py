@@ -7,7 +7,7 @@ import logging
 import os
 import sys
 import types
-from collections import deque
+from collections import deque, namedtuple
 from pathlib import Path
 
 import ml_dtypes
@@ -84,6 +84,30 @@ CHANGES = {
         "layers = [Namespace(t=1)]\ndef f(x): return x * sum(each.t for each in layers)",
         "layers[0].t = 2",
     ),
+    "match": (
+        "c = Namespace(t=1)\ndef f(x):\n match c:\n  case Namespace(t=t): return x * t",
+        "c.t = 2",
+    ),
+    "walrus": ("c = Namespace(t=1)\ndef f(x): return x * (d := c).t", "c.t = 2"),
+    "stored": ("t = 1\ndef f(x):\n d = {}; k = 0\n d[k] = t\n return x * d[k]", "t = 2"),
+    "local_update": ("w = [1]\ndef f(x):\n v = [0]\n v[0] += w[0]\n return x * v[0]", "w[0] = 2"),
+    "function_attribute": (
+        "def g(): pass\ng.t = 1\ndef f(x): return x * [g][0].t",
+        "g.t = 2",
+    ),
+    "recursive": (
+        "t = 1\ndef f(x, n=2): return f(x, n - 1) + t if n else x",
+        "t = 2",
+    ),
+    "class_method": (
+        "class A:\n t = 1\n @classmethod\n def g(cls, x): return x * cls.t\nf = A.g",
+        "A.t = 2",
+    ),
+    "named_tuple": (
+        "c = namedtuple('C', 'w')(np.ones(3))\ndef f(x): return x * c.w",
+        "c.w[1] = 5",
+    ),
+    "bytearray": ("b = bytearray(3)\ndef f(x): return x + np.frombuffer(b, 'u1')", "b[1] = 5"),
     "helper": ("t = 1\ndef g(x): return x * t\ndef f(x): return g(x)", "t = 2"),
     "helper_replaced": ("g = np.abs\ndef f(x): return g(x)", "g = np.negative"),
     "helper_reloaded": (
@@ -215,7 +239,7 @@ def program(monkeypatch):
     names.update(np=np, sk=sk, os=os, array=array, functools=functools, logging=logging, X=X)
     names.update(Namespace=types.SimpleNamespace, deque=deque, Path=Path, settings=settings)
     names.update(dataclass=dataclasses.dataclass, asdict=dataclasses.asdict)
-    names.update(bfloat16=ml_dtypes.bfloat16)
+    names.update(bfloat16=ml_dtypes.bfloat16, namedtuple=namedtuple)
 
     def run(source):
         exec(source, names)
