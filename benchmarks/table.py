@@ -94,6 +94,7 @@ MOVEMENT = [
     "scatter shape=8400x80 axis=-1 count=5",
     "take shape=8400x80 axis=0 count=300",
     "take shape=8400x80 axis=-1 count=19",
+    "take shape=21x3 dtype=uint8 axis=0 count=512x512 index_dtype=uint8",
 ]
 # Into 640 columns, the first three shrink by a whole ratio and the others by a fraction.
 CAMERAS = ("720x1280", "1080x1920", "2160x3840", "768x1366", "900x1600", "1520x2688")

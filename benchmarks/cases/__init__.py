@@ -55,7 +55,7 @@ BUILDERS = {name: builder for group in GROUPS.values() for name, builder in grou
 
 
 def _value(key, text):
-    if key in ("shape", "size"):
+    if key in ("shape", "size") or (key == "count" and "x" in text):
         return tuple(map(int, text.split("x")))
     return int(text) if re.fullmatch(r"-?\d+", text) else text
 

@@ -142,8 +142,9 @@ def _distinct_indices(shape, axis, count):
     return (picks + rng.integers(shape[axis], size=others)) % shape[axis]
 
 
-def gather(shape, dtype="float32", axis=-1, count=5):
-    x, index = random_values(shape, dtype), _distinct_indices(shape, axis, count)
+def gather(shape, dtype="float32", axis=-1, count=5, index_dtype="int64"):
+    x = random_values(shape, dtype)
+    index = _distinct_indices(shape, axis, count).astype(index_dtype)
 
     def formula(xp, x, index):
         return xp.take_along_axis(x, index, axis)
@@ -181,11 +182,10 @@ def scatter(shape, dtype="float32", axis=-1, count=5):
     )
 
 
-def take(shape, dtype="float32", axis=0, count=100):
-    x, index = (
-        random_values(shape, dtype),
-        np.random.default_rng(3).integers(shape[axis], size=count),
-    )
+def take(shape, dtype="float32", axis=0, count=100, index_dtype="int64"):
+    """`count` may be a shape, such as that of a class map which a palette colours."""
+    x = random_values(shape, dtype)
+    index = np.random.default_rng(3).integers(shape[axis], size=count).astype(index_dtype)
     return _job(
         [x, index],
         lambda xp, x, index: xp.take(x, index, axis),
