@@ -21,12 +21,13 @@ class Context:
     def __init__(self, b: Builder, target: Target, kernel: Kernel) -> None:
         self.b, self.target, self.kernel = b, target, kernel
         self._arguments: dict[Slot, Value] = {}
-        self.bases = [
-            SCRATCH
-            if each.base is None
-            else b.read("ptr", 0, b.offset(BASES, b.binary("mul", self.value(each.base), 8)))
-            for each in kernel.operands
-        ]
+        with b.at_entry():
+            self.bases = [
+                SCRATCH
+                if each.base is None
+                else b.read("ptr", 0, b.offset(BASES, b.binary("mul", self.value(each.base), 8)))
+                for each in kernel.operands
+            ]
 
     def value(self, number: Number) -> Value:
         if not isinstance(number, Slot):

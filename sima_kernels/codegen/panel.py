@@ -1,6 +1,7 @@
 """Evaluating a kernel's code over one panel, each value once and on as few lanes as it needs."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from itertools import groupby
 from math import ceil
@@ -38,6 +39,7 @@ class Panel:
         self.lanes, self.unrolled, self.loops = lanes, unrolled, lanes + unrolled
         self._values: dict[tuple[int, Vector], Value] = {}
         self._loaders: dict[int, Loader] = {}
+        self._scalars: dict[Value, list[Value]] = {}
         # For each instruction, a bit for each of the loops along which its value can change.
         self._changes: list[int] = []
         for instruction in self.code:
@@ -52,7 +54,7 @@ class Panel:
         if instruction.op is Op.PERMUTE:
             windows = self.kernel.windows[instruction.immediate]
             return (1 << len(self.lanes)) - 1 | moves(windows.source) | moves(windows.picks)
-        if instruction.op in (Op.LOAD, Op.INDEX, Op.LOOKUP):
+        if instruction.op in (Op.LOAD, Op.INDEX, Op.LOOKUP, Op.PICK):
             return moves(instruction.immediate)
         return _EVERY_LOOP if instruction.op is Op.STATE else 0
 
@@ -104,7 +106,7 @@ class Panel:
             return (args[1 + choice],)
         if op is Op.AFTER:
             return args[:1]
-        return () if op is Op.LOAD else args
+        return () if op in (Op.LOAD, Op.PICK) else args
 
     def _settled(self, index: int, vector: Vector) -> int | None:
         """The value of an INDEX, if it is known while compiling."""
@@ -130,6 +132,8 @@ class Panel:
                 return b.bitcast(self._load(instruction, vector), scalar)
             case Op.PERMUTE:
                 return b.bitcast(self._permute(immediate, vector, args), scalar)
+            case Op.PICK:
+                return b.bitcast(self._pick(instruction, vector), scalar)
             case Op.LOOKUP:
                 table, codes = self._origin_at(immediate, vector), b.splat(args[0], vector.width)
                 return b.bitcast(tables.look_up(context, table, type.itemsize, codes), scalar)
@@ -146,9 +150,9 @@ class Panel:
             return args[0]
         return arithmetic.compute(b, op, args, self.code[operands[-1]].type, type)
 
-    def _offset_at(self, operand: int, position: Point) -> Value:
+    def _offset_at(self, operand: int, position: Point, first: Value | None = None) -> Value:
         """An operand's offset at the first lane of a position of the unrolled loops."""
-        total = self.offsets[operand]
+        total = first or self.offsets[operand]
         for index, loop in zip(position, self.unrolled):
             total = self.b.scaled_sum(total, index, self.context.stride(loop, operand))
         return total
@@ -185,6 +189,18 @@ class Panel:
         lanes, at = [len(each) for each in every], every.index(vector.lanes)
         return tables.permute(self.context, windows, source, starts, picks, lanes, at)
 
+    def _pick(self, instruction: Instruction, vector: Vector) -> Value:
+        _, type, (index, *numbers), operand = instruction
+        extent, spacing = (self.code[number].immediate for number in numbers)
+        # Entries that lie apart never move, so they are brought together once, before the loops.
+        is_dense = spacing == type.itemsize
+        with nullcontext() if is_dense else self.b.at_entry():
+            start = self.context.value(self.kernel.operands[operand].offset)
+            offset = self._offset_at(operand, vector.position, None if is_dense else start)
+            origin = self.b.offset(self.context.bases[operand], offset)
+            windows = tables.load_entries(self.context, operand, origin, extent, spacing)
+        return tables.pick(self.context, windows, self.value(index, vector))
+
     def _distinct_lanes(self, number: int, vector: Vector) -> Vector:
         """The lanes of a vector on which an instruction can differ, such as one for each pixel."""
         changes = self._changes[number]
@@ -203,7 +219,10 @@ class Panel:
         if self._only_reads(index) or len(set(lanes)) == 1:
             return [self.value(index, vector._replace(lanes=(lane,))) for lane in lanes]
         distinct = self._distinct_lanes(index, vector)
-        scalars = self.b.scalars(self.value(index, distinct))
+        together = self.value(index, distinct)
+        if together not in self._scalars:
+            self._scalars[together] = self.b.scalars(together)
+        scalars = self._scalars[together]
         found = {
             _masked(lane, self._changes[index]): at for lane, at in zip(distinct.lanes, scalars)
         }

@@ -1,13 +1,16 @@
-"""The primitives that read the planner's tables: LOOKUP and PERMUTE."""
+"""The primitives that shuffle bytes by values in registers: LOOKUP, PERMUTE and PICK."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial, reduce
 
 from sima_kernels.codegen import shuffles
 from sima_kernels.codegen.builder import Builder, Value, constant
 from sima_kernels.codegen.context import Context
+from sima_kernels.codegen.footprints import Vector
+from sima_kernels.codegen.loads import Loader
 from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.kernel import Windows
+from sima_kernels.planner.schedule import power_above
 
 
 def look_up(context: Context, table: Value, size: int, codes: Value) -> Value:
@@ -54,6 +57,51 @@ def permute(
         rounds.append((shortcut.emit if shortcut else _byte_by_byte)(b, picked, used, loaded))
     whole = shuffles.part(b, reduce(partial(b.binary, "or"), rounds), 0, lanes[vector] * size)
     return b.bitcast(whole, f"i{8 * size}")
+
+
+def load_entries(
+    context: Context, operand: int, origin: Value, extent: int, spacing: int
+) -> dict[int, Value]:
+    """Windows that hold a PICK's entries, by the first of each. The last may overlap another."""
+    machine, source = context.kernel.machine, context.kernel.operands[operand]
+    loader = Loader(context.b, machine, source, origin, [extent], [spacing], indexed=())
+    count = machine.window_for(extent * source.type.itemsize) // source.type.itemsize
+    # The loader makes vectors whose length is a power of two.
+    lanes = range(power_above(count))
+    windows = {}
+    for start in range(0, extent, count):
+        first = max(min(start, extent - count), 0)
+        entries = tuple((min(first + lane, extent - 1),) for lane in lanes)
+        windows[first] = shuffles.part(context.b, loader.load(Vector(entries, ())), 0, count)
+    return windows
+
+
+def pick(context: Context, windows: Mapping[int, Value], positions: Value) -> Value:
+    """The entry at each of the int64 `positions`."""
+    b, piece = context.b, context.kernel.machine.shuffle_bytes(1)
+    scalar, count, _ = windows[0]
+    size = windows[0].bits // 8
+    shortcut = context.target.shortcut(Op.PERMUTE, "i8", count * size)
+    narrow = b.convert("trunc", positions, scalar)
+    narrow = b.shuffle(
+        narrow, None, [k % narrow.lanes for k in range(max(narrow.lanes, piece // size))]
+    )
+    # Multiplying by `spread` puts the offset of an entry in each of its bytes.
+    spread, ramp = (int.from_bytes(bytes(each), "little") for each in ([size] * size, range(size)))
+    rounds = []
+    for first, window in windows.items():
+        place = b.binary("sub", narrow, first)
+        picks = b.binary("add", b.binary("mul", place, spread), ramp)
+        used = constant("i1", 1, narrow.lanes * size)
+        if len(windows) > 1:
+            outside = b.convert("sext", b.binary("icmp uge", place, count), scalar)
+            picks = b.binary("or", picks, outside)
+            used = b.binary("icmp sge", b.bitcast(picks, "i8"), 0)
+        sources = [b.bitcast(window, "i8")] * (used.lanes // piece)
+        emit = shortcut.emit if shortcut else _byte_by_byte
+        rounds.append(emit(b, b.bitcast(picks, "i8"), used, sources))
+    found = b.bitcast(reduce(partial(b.binary, "or"), rounds), scalar)
+    return shuffles.part(b, found, 0, positions.lanes)
 
 
 def _byte_by_byte(b: Builder, picks: Value, used: Value, windows: Sequence[Value]) -> Value:

@@ -116,6 +116,8 @@ class Check(NamedTuple):
     code: str
     field: str
     message: str
+    # For a position on an axis, the extent that it is below once checked.
+    extent: int | None = None
 
 
 class Checked(Expr):

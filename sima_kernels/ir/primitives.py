@@ -52,6 +52,7 @@ class Op(Enum):
     # The planner puts these in place of slower expressions.
     LOOKUP = "the entry for a byte in a table of 256", 4
     PERMUTE = "loads whose addresses vary by lane, as byte shuffles of planned windows", 3
+    PICK = "a LOAD at the position a, among b entries that lie c bytes apart, as byte shuffles", 3
 
     # Composites. The first operand is their definition in other primitives. A CPU that has a
     # shortcut computes the same bits from the remaining operands instead.
@@ -77,6 +78,8 @@ class Op(Enum):
     __hash__ = object.__hash__
 
 
+# The most entries that a PICK has, since its positions must fit the narrowest lanes.
+MAX_PICKED = 256
 COMPARISONS = frozenset({Op.LT, Op.LE, Op.EQ, Op.NE})
 COMPOSITES = frozenset(
     {

@@ -3,12 +3,12 @@
 from math import prod
 
 from sima_kernels.errors import KernelError, invalid
-from sima_kernels.ir.casts import argument, cast
+from sima_kernels.ir.casts import argument, cast, widen
 from sima_kernels.ir.expr import Check, Expr, checked, select
 from sima_kernels.ir.nest import Nest, Use
-from sima_kernels.ir.primitives import Op
+from sima_kernels.ir.primitives import MAX_PICKED, Op
 from sima_kernels.plan import resolve_axis
-from sima_kernels.spec.dtypes import INT64
+from sima_kernels.spec.dtypes import INT16, INT64, UINT64
 from sima_kernels.spec.fields import Int
 from sima_kernels.spec.model import Model
 
@@ -49,11 +49,24 @@ def require_inside(index: Nest, other: Nest, what: str, axis: int | None) -> Non
 
 def position_of(value: Expr, extent: int, op: str, *, from_end: bool = False) -> Expr:
     """A position on an axis. The kernel stops with an error before using one that is outside it."""
-    given, bound = cast(value, INT64), argument(extent, INT64)
-    index = select(given < 0, given + bound, given) if from_end else given
-    rule = f"it must be from {-extent * from_end} to {extent - 1}"
-    check = Check("index", "index", f"{op}: index {{value}} is out of range; {rule}")
-    return checked(index, index.bits() < bound.bits(), check, given)
+    rule = f"it must be from {-extent if from_end else 0} to {extent - 1}"
+    check = Check("index", "index", f"{op}: index {{value}} is out of range; {rule}", extent)
+    # Indices of a short axis are used in vectors, where narrow ones are quicker. Others become
+    # addresses one by one.
+    index = widen(value)
+    if extent > MAX_PICKED and index.type.bits < 64:
+        index = cast(index, INT64)
+    elif extent > index.type.max:
+        index = cast(index, INT16)
+    bound = argument(extent, index.type)
+    if from_end and value.type.signed:
+        index = select(index < 0, index + bound, index)
+    return checked(
+        index.bits().convert(UINT64).bitcast(INT64),
+        index.bits() < bound.bits(),
+        check,
+        cast(value, INT64),
+    )
 
 
 def after_checking(position: Expr, value: Expr) -> Expr:

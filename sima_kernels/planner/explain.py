@@ -62,6 +62,7 @@ def _describe_job(job: Job) -> dict[str, Any]:
         "zeroes padding": schedule.zeros,
         **dict.fromkeys(box.forms, True),
         "shuffles planned windows": job.tables.windows,
+        "holds an indexed axis in registers": any(each.op is Op.PICK for each in code),
         "loads lane by lane": any(box.index_changes(dim, loads) for dim in lanes),
         **{operand.hint.value: operand.hint.value for operand in job.kernel.operands},
     }

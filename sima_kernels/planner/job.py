@@ -16,6 +16,7 @@ from sima_kernels.planner.kernel import INNER_LOOPS, Kernel, Lookahead, Operand,
 from sima_kernels.planner.lookahead import Stream
 from sima_kernels.planner.lookups import lookups
 from sima_kernels.planner.machine import Machine
+from sima_kernels.planner.picks import picks
 from sima_kernels.planner.schedule import Loop, Run, Schedule, SegmentLoops, Style, dim_of, stepping
 from sima_kernels.planner.windows import permutes
 from sima_kernels.spec.dtypes import UINT8
@@ -41,6 +42,7 @@ class Job:
         self.tables = Tables(box)
         replaced = lookups(box, self.tables)
         if schedule.style in (Style.MAP, Style.ACROSS, Style.ROW) and box.is_indexed:
+            replaced |= picks(box, schedule, machine)
             replaced = permutes(box, schedule, machine, self.tables, replaced)
         merges = schedule.style is Style.ALONG
         self.code = Code(
@@ -143,10 +145,14 @@ class _Binder:
         return abs(stride) <= NEAR_BYTES and stride % self.box.pitch(operand) == 0
 
     def _strides(self, loop: Loop[int], *, in_panel: bool) -> tuple[Number, ...]:
+        apart = self.job.schedule.rows_apart and loop in self.job.schedule.unrolled
+
         def is_fixed(k: int, stride: int) -> bool:
             if k >= len(self.box.operands):  # Most tables never move.
                 moves = self.job.tables.all[k - len(self.box.operands)].strides
                 return not moves or (in_panel and stride == 0)
+            if apart:
+                return stride == 0
             return k in self.settled or (in_panel and self._is_compiled_in(k, stride))
 
         return tuple(

@@ -33,6 +33,10 @@ class Machine:
     def float_lanes(self) -> int:
         return self.register_bytes // 4
 
+    def window_for(self, size: int) -> int:
+        """The narrowest window that holds `size` bytes, or else the widest."""
+        return next((each for each in self.window_sizes if each >= size), self.window_sizes[-1])
+
     def shuffle_bytes(self, size: int) -> int:
         """The widest register in which elements of `size` bytes can be permuted freely."""
         return self.shuffle_widths[min(size, 4).bit_length() - 1]

@@ -104,6 +104,8 @@ class Schedule(Generic[N]):
     # Whether an operand is adjacent along an unrolled loop, so that registers transpose it.
     transposes: bool = False
     zeros: Zeros | None = None
+    # Whether the unrolled loops' strides are passed at run time, however short they are.
+    rows_apart: bool = False
 
     @property
     def panel(self) -> tuple[Loop[N], ...]:

@@ -8,6 +8,7 @@ from sima_kernels.ir.evaluate import is_known
 from sima_kernels.ir.index import CannotFuse
 from sima_kernels.planner import fold_schedules, map_schedules
 from sima_kernels.planner.box import Box
+from sima_kernels.planner.indexed_schedules import indexed_panel
 from sima_kernels.planner.lanes import MAX_LANES, MIN_LANES, fill_lanes
 from sima_kernels.planner.machine import Machine
 from sima_kernels.planner.schedule import Loop, Schedule, Style, dim_of, stepping
@@ -21,8 +22,6 @@ _LEAST_COST = 4
 MAX_CHOICES = 8
 # Slices as long as a bounding box are taken one by one, so that their number compiles nothing.
 BOX_LANES = 4
-# An indexed copy without lanes reads and checks each index once for this many rows.
-INDEXED_ROWS = 8
 
 
 def whole_bytes(box: Box) -> list[Box]:
@@ -56,7 +55,8 @@ def schedule(box: Box, machine: Machine, zeros: int = 0) -> Schedule[int]:
     choices = [dim for dim in box.dims if any(dim.strides[k] for k in box.choices)]
     if box.packed or prod(dim.extent for dim in choices) > MAX_CHOICES:
         choices = []
-    chosen = _panel(box, _lane_dims(box, [d for d in box.dims if d not in choices]), machine, zeros)
+    dims = _lane_dims(box, [dim for dim in box.dims if dim not in choices])
+    chosen = indexed_panel(box, machine) or _panel(box, dims, machine, zeros)
     if chosen.style in (Style.MAP, Style.ACROSS, Style.ROW):
         unrolled = tuple(stepping(dim, dim.extent) for dim in choices) + chosen.unrolled
         chosen = replace(chosen, unrolled=unrolled)
@@ -104,10 +104,7 @@ def _panel(box: Box, dims: list[Dim], machine: Machine, zeros: int) -> Schedule[
         return scan or (
             fold_schedules.across_panel(box, dims, machine) if dims else Schedule(style)
         )
-    if dims:
-        return map_schedules.map_panel(box, dims, machine, zeros)
-    rows = [d for d in box.dims[1:2] if d.extent >= 8 * INDEXED_ROWS and not box.index_changes(d)]
-    return Schedule(style, unrolled=tuple(stepping(dim, INDEXED_ROWS) for dim in rows))
+    return map_schedules.map_panel(box, dims, machine, zeros) if dims else Schedule(style)
 
 
 def _loops_around(box: Box, chosen: Schedule[int]) -> tuple[Loop[int], ...]:

@@ -2,7 +2,7 @@
 
 For each piece of each vector, the planner finds a few windows of memory that hold its bytes, and
 the shuffles that pick them out. Resizing a row is then a load and a shuffle for each register.
-Indices that are known only at run time are left to the generator, which loads lane by lane.
+Indices that are known only at run time are left to `picks`, or are loaded lane by lane.
 """
 
 from collections.abc import Sequence

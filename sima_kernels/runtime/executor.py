@@ -144,7 +144,7 @@ class Executor:
             raise MemoryError("no memory for the workspace")
         if status:
             value, number = divmod(status, 1 << CHECK_BITS)
-            code, field, message = self._checks[number - 1]
+            code, field, message, _ = self._checks[number - 1]
             raise KernelError(code, field, message.format(value=value))
         return [_result(port, out) for port, out in zip(self._outputs, outputs)]
 

@@ -51,6 +51,11 @@ def byte_chains(x):
     return sk.quantize(real, 0.17), sk.quantize(np.sqrt(real), 0.05), np.sqrt(real).astype("int16")
 
 
+def short_axes(palette, rows, index):
+    index = sk.clip(index, -21, 20)
+    return sk.take(palette, index, 0), sk.take(rows, index[:19], 1)
+
+
 # Builders, so that collecting the tests plans nothing.
 CASES = {
     "dense": lambda: dequant_plan(CODES, scale=0.0946, zero_point=75),
@@ -91,5 +96,8 @@ CASES = {
     "dynamic_quantize": lambda: traced(sk.dynamic_quantize, spec(ROWS, "float32")),
     "dot": lambda: traced(lambda a, b: sk.dot(a, b, dtype="int32"), CODES, spec((77, 19), "int8")),
     "vmap": lambda: traced(sk.vmap(lambda row: sk.where(row > 0, row / 3, row % 7)), REALS),
+    "short_axes": lambda: traced(
+        short_axes, spec((21, 3), "uint8"), spec((60, 43), "int16"), spec((1100,), "int8")
+    ),
     "movement": lambda: traced(movement, REALS, CODES),
 }

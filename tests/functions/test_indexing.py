@@ -1,9 +1,13 @@
 """gather, scatter and take, whose indices are checked while they run."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import sima_kernels as sk
+from sima_kernels.planner.explain import describe
+from sima_kernels.planner.machine import AVX2, AVX512_VBMI, NEON
 from sima_kernels.runtime.kernels import compiled_count
 from tests.functions.samples import RESTRIDINGS, indices, sample
 from tests.reference import assert_same_bits
@@ -115,6 +119,57 @@ def test_take_compiles_nothing_as_the_number_of_rows_varies():
         index = indices(count, 8400)
         assert_same_bits(sk.take(x, index, 0), x[index])
     assert compiled_count() == before
+
+
+@pytest.mark.parametrize("shape", [(1100, 80), (1100, 700)])
+def test_a_few_kernels_serve_every_number_of_columns(shape):
+    x, take = sk.TensorSpec(shape, "float32"), sk.jit(partial(sk.take, axis=1))
+    plans = [take.plan(x, sk.TensorSpec((count,), "int64")) for count in range(5, 70)]
+    assert len({job.kernel for plan in plans for job in plan.program.jobs}) <= 5
+
+
+# Shapes of x and of the index, the axis, the types of both, and the machines that use registers.
+ALL, WIDE = (AVX512_VBMI, AVX2, NEON), (AVX512_VBMI, NEON)
+MANY_INDICES = {
+    "palette": ((21, 3), (33, 37), 0, "uint8", "uint8", ALL),
+    "one_colour": ((1, 3), (1100,), 0, "uint8", "int8", ()),
+    "long_palette": ((150, 4), (1100,), 0, "uint8", "int32", WIDE),
+    "float_palette": ((256, 3), (1100,), 0, "float32", "uint8", ()),
+    "every_byte": ((256,), (1100,), 0, "uint8", "uint8", WIDE),
+    "past_int8": ((200,), (1100,), 0, "int8", "int8", ALL),
+    "classes": ((59, 80), (19,), 1, "float32", "int64", WIDE),
+    "codes": ((30, 91), (70,), 1, "int8", "int32", ALL),
+    "halves": ((200, 23), (9,), 1, "float16", "int16", ALL),
+    "doubles": ((30, 3), (41,), 1, "float64", "uint64", ALL),
+    "long_rows": ((11, 700), (101,), 1, "int16", "int32", ()),
+    "long_axis": ((700,), (1101,), 0, "int64", "int16", ()),
+    "boxes": ((700, 4), (1101,), 0, "float32", "int64", ()),
+}
+
+
+@pytest.mark.parametrize("case", MANY_INDICES.values(), ids=MANY_INDICES)
+def test_take_of_many_indices_stays_inside_its_buffers(case):
+    shape, index_shape, axis, dtype, index_dtype, in_registers = case
+    x, extent, limits = sample(shape, dtype), shape[axis], np.iinfo(index_dtype)
+    every = np.arange(max(-extent, limits.min), min(extent, limits.max + 1))
+    index = np.resize(np.random.default_rng(0).permutation(every), index_shape).astype(index_dtype)
+    take = sk.jit(partial(sk.take, axis=axis))
+    plan = take.plan(*map(sk.TensorSpec.of, (x, index)))
+    for machine in in_registers:
+        assert "axis in registers" in str(describe(plan.program_for(machine), 1))
+    for side in SIDES:
+        assert_same_bits(take(guarded(x, side), guarded(index, side)), x.take(index, axis))
+    for bad in (bad for bad in (extent, -extent - 1) if limits.min <= bad <= limits.max):
+        index.flat[-1] = bad
+        with pytest.raises(sk.KernelError, match=f"index {bad} is out of range"):
+            take(guarded(x), index)
+
+
+@pytest.mark.parametrize(("shape", "count"), [((40, 29), 37), ((200, 300), 7), ((40, 300), 37)])
+def test_gather_of_many_indices_from_each_rows_own_entries(shape, count):
+    x, index = sample(shape, "int16"), indices((shape[0], count), shape[1], "int32")
+    for side in SIDES:
+        assert_same_bits(sk.gather(guarded(x, side), index, 1), np.take_along_axis(x, index, 1))
 
 
 def run_guarded(name, index, side):

@@ -1,0 +1,88 @@
+"""Panels for maps that load by an index known only at run time, such as `take` and `gather`.
+
+Past a handful, no step is the number of indices itself, so a few kernels serve every number.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
+
+from sima_kernels.ir.evaluate import is_known
+from sima_kernels.planner.box import Box
+from sima_kernels.planner.lanes import MAX_PANEL, MIN_LANES
+from sima_kernels.planner.machine import Machine
+from sima_kernels.planner.picks import picks
+from sima_kernels.planner.schedule import Loop, Schedule, Style, power_below, stepping
+from sima_kernels.spec.strides import Dim
+
+# With fewer indexed loads, a call's own time hides what a better panel would gain.
+MANY_LOADS = 1024
+# As many channels as a pixel has, or coordinates as a box.
+FEW = 4
+# Rows of at most this many indices of their own go in a panel whole, several at a time.
+SHORT_ROW = 8
+# An index is read and checked once for this many rows that share it.
+SHARING_ROWS = 8
+# Up to this cost a box only checks and moves, which is quicker without vectors.
+MOVING_COST = 12
+
+
+def indexed_panel(box: Box, machine: Machine) -> Schedule[int] | None:
+    """None if the box is of another kind, or if the panel of any other map serves it."""
+    along = next((dim for dim in box.dims if box.index_changes(dim)), None)
+    if along is None or box.folds or box.packed or box.choices:
+        return None
+    if any(store.destination.args for store in box.body.stores):
+        return None
+    if is_known(index for node in box.operands for index in node.args):
+        return None
+    at = box.dims.index(along)
+    if at:
+        return _slices(box, box.dims[:at], along, machine)
+    return _elements(box, along, box.dims[1:], machine)
+
+
+def _up_to(step: int, dim: Dim) -> Loop[int]:
+    return stepping(dim, power_below(min(step, dim.extent)))
+
+
+def _picking_lanes(box: Box, along: Dim, machine: Machine) -> Loop[int]:
+    return _up_to(max(machine.register_bytes // box.pitch(0), MIN_LANES), along)
+
+
+def _slices(box: Box, inner: Sequence[Dim], along: Dim, machine: Machine) -> Schedule[int] | None:
+    """Each index moves all of the `inner` loops, as it does a colour of a palette."""
+    width = prod(dim.extent for dim in inner)
+    if width > MAX_PANEL // 2 or (width > FEW and len(inner) > 1):
+        return None
+    whole = tuple(stepping(dim, dim.extent) for dim in inner)
+    if width > MIN_LANES or box.points < MANY_LOADS * width:
+        return Schedule(Style.MAP, whole)
+    picking = Schedule(Style.MAP, (_picking_lanes(box, along, machine),), whole, transposes=True)
+    if width <= FEW and picks(box, picking, machine):
+        return picking
+    if width < FEW and box.cost > MOVING_COST:
+        return Schedule(Style.MAP, (*whole, _up_to(MIN_LANES, along)))
+    # Slices that are each one load join into vectors. Others are better stored one by one.
+    if width in (2, 4):
+        return Schedule(Style.MAP, (*whole, _up_to(FEW, along)))
+    return Schedule(Style.MAP, whole, (_up_to(FEW, along),))
+
+
+def _elements(box: Box, along: Dim, outer: Sequence[Dim], machine: Machine) -> Schedule[int] | None:
+    """Each element of the innermost loop has an index of its own."""
+    only_moves = box.cost <= MOVING_COST
+    if box.points < MANY_LOADS:
+        wide = not only_moves and along.extent >= MIN_LANES
+        return Schedule(Style.MAP, (stepping(along, MIN_LANES),) if wide else ())
+    sharing = [dim for dim in outer if dim.extent >= SHARING_ROWS and not box.index_changes(dim)]
+    if along.extent <= (FEW if sharing else SHORT_ROW):
+        return None
+    rows = tuple(stepping(dim, SHARING_ROWS) for dim in sharing[:1])
+    # The distance between the result's rows goes with the number of indices.
+    picking = Schedule(Style.MAP, (_picking_lanes(box, along, machine),), rows, rows_apart=True)
+    if picks(box, picking, machine):
+        return picking
+    if only_moves and not rows:
+        return Schedule(Style.MAP, unrolled=(_up_to(FEW, along),))
+    return replace(picking, lanes=(_up_to(FEW if only_moves else MIN_LANES, along),))

@@ -1,0 +1,75 @@
+"""Loads along a short axis by a run-time index: hold the axis in registers, and shuffle them."""
+
+from collections.abc import Sequence
+from math import prod
+
+from sima_kernels.ir.access import Addressed
+from sima_kernels.ir.expr import Checked, Expr, literal
+from sima_kernels.ir.primitives import MAX_PICKED, Op
+from sima_kernels.planner.box import Box
+from sima_kernels.planner.code import Replacement
+from sima_kernels.planner.machine import Machine
+from sima_kernels.planner.schedule import Loop, Schedule, dim_of
+from sima_kernels.spec.dtypes import INT64
+
+# Loading one index's element or colour by itself takes as long as this many vector instructions.
+LANE_EFFORT = 2.5
+# Turning positions into the shuffle for one window.
+_PREPARING = 3
+# Entries that lie further apart, as those of a palette do by 3 or 4, would cost a load each.
+_MAX_SPACING = 4
+
+
+def picks(box: Box, schedule: Schedule[int], machine: Machine) -> dict[Expr, Replacement]:
+    """The loads that are quicker as a PICK."""
+    found: dict[Expr, Replacement] = {}
+    if (
+        box.folds
+        or len(schedule.lanes) != 1
+        or schedule.lanes[0].step < 4
+        or not machine.window_sizes
+    ):
+        return found
+    (lanes,) = schedule.lanes
+    for operand, node in enumerate(box.operands):
+        extent = _extent(node)
+        varies = box.index_changes(dim_of(lanes), [operand]) and not lanes.strides[operand]
+        if extent and varies and _pays(box, operand, extent, lanes, schedule.unrolled, machine):
+            numbers = (literal(each, INT64) for each in (extent, *node.access.scales))
+            found[node] = Replacement(Op.PICK, (*node.args, *numbers), operand)
+    return found
+
+
+def _extent(node: Addressed) -> int | None:
+    """How many entries a load picks from, if they are few and lie close together."""
+    access, size = node.access, node.type.itemsize
+    if node.op is not Op.LOAD or len(node.args) != 1 or access.plane != 1:
+        return None
+    (index,), (scale,) = node.args, access.scales
+    extent = index.check.extent if isinstance(index, Checked) else None
+    is_close = scale % size == 0 and 0 < scale <= _MAX_SPACING * size
+    return extent if extent and extent <= MAX_PICKED and is_close else None
+
+
+def _pays(
+    box: Box,
+    operand: int,
+    extent: int,
+    lanes: Loop[int],
+    unrolled: Sequence[Loop[int]],
+    machine: Machine,
+) -> bool:
+    access = box.access(operand)
+    size, whole = access.type.itemsize, [dim_of(loop) for loop in unrolled if loop.trips == 1]
+    # Entries that lie apart are first brought together, which must happen outside the loops.
+    if access.scales != (size,) and any(
+        d.strides[operand] for d in box.dims + box.bands if d not in whole
+    ):
+        return False
+    window = machine.window_for(extent * size)
+    rounds, registers = -(-extent * size // window), -(-lanes.step * size // machine.register_bytes)
+    sharing = [loop.step for loop in unrolled if not box.index_changes(dim_of(loop))]
+    # Each round is a shuffle, which slows as its window widens, and an `or`.
+    each = max(window / machine.register_bytes / 2, 1) + 1 + _PREPARING / max(sharing, default=1)
+    channels = prod(dim.extent for dim in whole) if access.scales != (size,) else 1
+    return channels * rounds * registers * each < LANE_EFFORT * lanes.step
