@@ -8,6 +8,7 @@ from dataclasses import replace
 from math import prod
 
 from sima_kernels.ir.evaluate import is_known
+from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.box import Box
 from sima_kernels.planner.lanes import MAX_PANEL, MIN_LANES
 from sima_kernels.planner.machine import Machine
@@ -23,7 +24,7 @@ FEW = 4
 SHORT_ROW = 8
 # An index is read and checked once for this many rows that share it.
 SHARING_ROWS = 8
-# Up to this cost a box only checks and moves, which is quicker without vectors.
+# Reading an index, checking it and loading by it cost no more than this.
 MOVING_COST = 12
 
 
@@ -42,6 +43,14 @@ def indexed_panel(box: Box, machine: Machine) -> Schedule[int] | None:
     return _elements(box, along, box.dims[1:], machine)
 
 
+def _only_moves(box: Box) -> bool:
+    """Whether there is no arithmetic, on the values or on the indices, that wants vectors."""
+    value = box.body.stores[0].value
+    while value.op in (Op.AFTER, Op.BITCAST):
+        value = value.args[0]
+    return value.op is Op.LOAD and box.cost <= MOVING_COST
+
+
 def _up_to(step: int, dim: Dim) -> Loop[int]:
     return stepping(dim, power_below(min(step, dim.extent)))
 
@@ -56,12 +65,14 @@ def _slices(box: Box, inner: Sequence[Dim], along: Dim, machine: Machine) -> Sch
     if width > MAX_PANEL // 2 or (width > FEW and len(inner) > 1):
         return None
     whole = tuple(stepping(dim, dim.extent) for dim in inner)
-    if width > MIN_LANES or box.points < MANY_LOADS * width:
+    # Arithmetic on a box's coordinates has one kernel, so that no count of detections stalls.
+    is_vector = width > MIN_LANES or (width >= FEW and not _only_moves(box))
+    if is_vector or box.points < MANY_LOADS * width:
         return Schedule(Style.MAP, whole)
     picking = Schedule(Style.MAP, (_picking_lanes(box, along, machine),), whole, transposes=True)
     if width <= FEW and picks(box, picking, machine):
         return picking
-    if width < FEW and box.cost > MOVING_COST:
+    if not _only_moves(box):
         return Schedule(Style.MAP, (*whole, _up_to(MIN_LANES, along)))
     # Slices that are each one load join into vectors. Others are better stored one by one.
     if width in (2, 4):
@@ -71,7 +82,7 @@ def _slices(box: Box, inner: Sequence[Dim], along: Dim, machine: Machine) -> Sch
 
 def _elements(box: Box, along: Dim, outer: Sequence[Dim], machine: Machine) -> Schedule[int] | None:
     """Each element of the innermost loop has an index of its own."""
-    only_moves = box.cost <= MOVING_COST
+    only_moves = _only_moves(box)
     if box.points < MANY_LOADS:
         wide = not only_moves and along.extent >= MIN_LANES
         return Schedule(Style.MAP, (stepping(along, MIN_LANES),) if wide else ())

@@ -5,8 +5,10 @@ import re
 import numpy as np
 import pytest
 
+import sima_kernels as sk
 from sima_kernels.export import assembly
 from tests.harness import cast_plan, cblocks, dequant_plan, hwc_tiles, nchw, quant_plan, spec
+from tests.trace import test_chains
 
 HEAD, CAMERA = (80, 80, 64), (640, 640, 3)
 CASES = {
@@ -51,3 +53,19 @@ def test_inner_loops_work_on_whole_vectors(plan):
     main = loops[vectors.index(max(vectors))]
     lanes = [line for line in main if ONE_LANE.search(line)]
     assert len(lanes) <= max(vectors) / 4, "\n".join(main)
+
+
+@pytest.mark.parametrize(
+    ("chain", "instruction"),
+    [
+        (test_chains.CHAINS["xor"][0], "eor"),
+        (test_chains.imagenet, "mla"),
+        (test_chains.CHAINS["curves"][0], "tbx"),
+    ],
+)
+def test_chains_on_bytes_use_no_floats(chain, instruction):
+    plan = sk.jit(chain).plan(spec(CAMERA, "uint8"))
+    loops = innermost_loops(assembly(plan, "aarch64-unknown-linux-gnu", "cortex-a65"))
+    used = {line.split()[0] for loop in loops for line in loop if line}
+    assert any(name.endswith(instruction) for name in used), used
+    assert not {"fdiv", "fmul", "ucvtf"} & used

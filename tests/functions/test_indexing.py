@@ -129,7 +129,7 @@ def test_a_few_kernels_serve_every_number_of_columns(shape):
 
 
 # Shapes of x and of the index, the axis, the types of both, and the machines that use registers.
-ALL, WIDE = (AVX512_VBMI, AVX2, NEON), (AVX512_VBMI, NEON)
+ALL, WIDE = (AVX512_VBMI, AVX2, NEON), (AVX512_VBMI,)
 MANY_INDICES = {
     "palette": ((21, 3), (33, 37), 0, "uint8", "uint8", ALL),
     "one_colour": ((1, 3), (1100,), 0, "uint8", "int8", ()),
