@@ -20,7 +20,7 @@ from sima_kernels.spec.strides import Dim
 MANY_LOADS = 1024
 # As many channels as a pixel has, or coordinates as a box.
 FEW = 4
-# Rows of at most this many indices of their own go in a panel whole, several at a time.
+# Rows of at most this many indices of their own are unrolled whole.
 SHORT_ROW = 8
 # An index is read and checked once for this many rows that share it.
 SHARING_ROWS = 8
@@ -87,7 +87,9 @@ def _elements(box: Box, along: Dim, outer: Sequence[Dim], machine: Machine) -> S
         wide = not only_moves and along.extent >= MIN_LANES
         return Schedule(Style.MAP, (stepping(along, MIN_LANES),) if wide else ())
     sharing = [dim for dim in outer if dim.extent >= SHARING_ROWS and not box.index_changes(dim)]
-    if along.extent <= (FEW if sharing else SHORT_ROW):
+    if along.extent <= SHORT_ROW and only_moves and not sharing:
+        return Schedule(Style.MAP, unrolled=(stepping(along, along.extent),))
+    if along.extent <= FEW:
         return None
     rows = tuple(stepping(dim, SHARING_ROWS) for dim in sharing[:1])
     # The distance between the result's rows goes with the number of indices.
