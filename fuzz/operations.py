@@ -8,7 +8,7 @@ from functools import partial, reduce
 import numpy as np
 
 import sima_kernels as sk
-from tests.reference import arithmetic, assert_same_bits, dtypes
+from tests.reference import arithmetic, assert_same_bits, dtypes, selection
 
 # A NaN's sign is unspecified, and it would show in a type that has no NaN. The unsigned types
 # without a NumPy dtype change their name when they pass through an array.
@@ -132,6 +132,32 @@ def softmax(draw, x):
     if x.dtype.name in dtypes.WIDE_FLOATS and x.ndim and x.size:
         return function("softmax", {"axis": draw.axis(x.ndim)})
     return None
+
+
+def sort(draw, x):
+    if x.dtype.name not in [*NUMBERS, "bool", "float16"] or not x.ndim:
+        return None
+    op, axis = draw.choice(["sort", "argsort"]), draw.axis(x.ndim)
+
+    def oracle(x):
+        positions = np.argsort(x, axis, kind="stable")
+        return positions if op == "argsort" else np.take_along_axis(x, positions, axis)
+
+    return Operation(op, {"axis": axis}, sk.jit(partial(getattr(np, op), axis=axis)), oracle)
+
+
+def top_k(draw, x):
+    """Only for traced graphs, which may use either result."""
+    if x.dtype.name not in [*NUMBERS, "bool", "float16"] or not x.ndim or not x.size:
+        return None
+    axis, used = draw.axis(x.ndim), draw.randint(0, 1)
+    k = draw.randint(1, min(x.shape[axis], draw.choice([5, 500])))
+    return Operation(
+        "top_k",
+        {"k": k, "axis": axis, "result": used},
+        lambda x: sk.top_k(x, k, axis)[used],
+        lambda x: selection.top_k(x, k, axis)[used],
+    )
 
 
 def view(op, params, call):
@@ -278,8 +304,8 @@ def flip(draw, x):
 
 
 STEPS = [conversion, reduction, scan, transpose, reshape, crop] * 2
-STEPS += [conversion, reduction, softmax, broadcast, pad, concat, indexing, indexing, dot]
-TRACED = STEPS + [elementwise] * 9 + [flip, windowed_fold]
+STEPS += [conversion, reduction, softmax, broadcast, pad, concat, indexing, indexing, dot, sort]
+TRACED = STEPS + [elementwise] * 9 + [flip, windowed_fold, top_k]
 
 
 def operation(draw, x, makers):

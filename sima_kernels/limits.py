@@ -5,6 +5,7 @@ from sima_kernels.errors import KernelError
 MAX_RANK = 6
 MAX_TENSOR_BYTES = 1 << 40
 MAX_IMAGE_SIDE = 1 << 15
+MAX_SORTED = 1 << 30
 MAX_JSON_BYTES = 64 << 20
 MAX_JSON_DEPTH = 64
 MAX_JSON_PARTS = 1_100_000

@@ -9,10 +9,12 @@ from sima_kernels.codegen.context import END_TASK, FIRST_TASK, PARAMETERS, Conte
 from sima_kernels.codegen.folds import accumulators_for
 from sima_kernels.codegen.footprints import Vector
 from sima_kernels.codegen.panel import Panel
+from sima_kernels.codegen.routines import write_routine
 from sima_kernels.codegen.target import Target
 from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.arguments import Number
 from sima_kernels.planner.kernel import Hint, Kernel
+from sima_kernels.planner.routines import RoutineKernel
 from sima_kernels.planner.schedule import Loop, Style
 
 _ATTRIBUTES = (
@@ -28,10 +30,15 @@ class _Strip(NamedTuple):
     end: Value
 
 
-def kernel_source(kernel: Kernel, name: str, target: Target) -> tuple[str, set[str]]:
+def kernel_source(
+    kernel: Kernel | RoutineKernel, name: str, target: Target
+) -> tuple[str, set[str]]:
     """The function's definition, less the word `define`, and the declarations it needs."""
     b = Builder()
-    _Writer(Context(b, target, kernel)).write()
+    if isinstance(kernel, RoutineKernel):
+        write_routine(b, kernel)
+    else:
+        _Writer(Context(b, target, kernel)).write()
     return f"i64 @{name}({PARAMETERS}) {_ATTRIBUTES} {{\n{b.body()}\n}}", b.declarations
 
 

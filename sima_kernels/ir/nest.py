@@ -1,6 +1,6 @@
 """A Nest is a tensor described by how to compute it from others."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from enum import Enum
 from math import prod
@@ -92,6 +92,27 @@ class Procedure(Nest):
     statements: tuple[Statement, ...] = ()
     # Whether they address its row-major storage, and not its elements.
     writes_raw: bool = False
+
+
+class Scratch(NamedTuple):
+    """An array of a thread's own."""
+
+    type: DType
+    length: int
+
+
+@dataclass(eq=False, kw_only=True)
+class Routine(Nest):
+    """A tensor that a function in `codegen.routines` writes, such as a sort. It is always stored.
+
+    The function does one row of the last axis, which takes about `cost` instructions. It gets the
+    same row of each source, or the whole of one that has no axes, under its name in `operands`.
+    """
+
+    name: str
+    operands: tuple[str, ...]
+    numbers: Mapping[str, int]
+    scratch: Mapping[str, Scratch]
 
 
 @dataclass(eq=False, kw_only=True)

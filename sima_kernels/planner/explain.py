@@ -14,16 +14,18 @@ def describe(program: Program, threads: int) -> dict[str, Any]:
     shared = program.shared_among(threads)
     return {
         "machine": program.machine.name,
-        "bytes_moved": sum(job.box.bytes_moved for job in program.jobs),
+        "bytes_moved": sum(job.box.bytes_moved for job in program.jobs)
+        + sum(job.bytes_moved for job in program.routines),
         "workspace_bytes": program.workspace_bytes,
         "scratch_bytes": program.scratch_bytes,
-        "kernels": len({job.kernel for job in program.jobs}),
+        "kernels": len({job.kernel for jobs in (program.jobs, program.routines) for job in jobs}),
         "threads": max((each.threads for each in shared), default=1),
         "passes": [
             {
                 "threads": divided.threads,
                 "stores": [*map(_describe_intermediate, each.intermediates)],
                 "boxes": [*map(_describe_job, each.jobs)],
+                "routines": [{"name": job.nest.name, "rows": job.rows} for job in each.routines],
             }
             for divided, each in zip(shared, program.passes)
         ],
@@ -85,6 +87,7 @@ def narrate(description: dict[str, Any]) -> list[str]:
         stored = "  stores {tensor} in {place}: {reason}"
         lines += [stored.format(**intermediate) for intermediate in each["stores"]]
         lines += [f"  {'; '.join(_narrate_box(box))}" for box in each["boxes"]]
+        lines += ["  routine {name}; rows {rows}".format(**job) for job in each["routines"]]
     totals = "bytes moved {bytes_moved:,}; workspace {workspace_bytes:,} bytes"
     if description["scratch_bytes"]:
         totals += "; scratch {scratch_bytes:,} bytes a thread"

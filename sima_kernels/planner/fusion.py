@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from sima_kernels.ir.expr import ordered_after
-from sima_kernels.ir.nest import Formula, Nest, Procedure, Use, sources_first
+from sima_kernels.ir.nest import Formula, Nest, Procedure, Routine, Use, sources_first
 from sima_kernels.ir.views import squeezed
 
 # Costs count vector instructions for each element. Storing a value and its trip through the cache:
@@ -113,6 +113,8 @@ class _Fusion:
         paths = self.paths[nest]
         if isinstance(nest, Procedure):
             return "it is written piece by piece, as a scan, a scatter or a pack is"
+        if isinstance(nest, Routine):
+            return "a routine writes it"
         if not isinstance(nest, Formula):
             return "it is given"
         too_deep = any(path.depth >= MAX_DEPTH or path.cost >= MAX_COST for path in paths.values())
@@ -183,7 +185,8 @@ class _Fusion:
             route = route._replace(root=self.stored[route.root].nests[0])
         for position, (source, use) in enumerate(nest.sources):
             if use is Use.RAW:
-                self.stored.setdefault(source, Stored([source], "a view reads its bytes"))
+                reader = "a routine" if isinstance(nest, Routine) else "a view"
+                self.stored.setdefault(source, Stored([source], f"{reader} reads its bytes"))
             reads = path.reads * max(nest.steps or 1, 1)
             if use in (Use.SAME, Use.ONCE):
                 reads = min(reads, path.reads * source.elements / max(nest.elements, 1))

@@ -17,6 +17,7 @@ from sima_kernels.planner.lookahead import Stream
 from sima_kernels.planner.lookups import lookups
 from sima_kernels.planner.machine import Machine
 from sima_kernels.planner.picks import picks
+from sima_kernels.planner.routines import RoutineKernel
 from sima_kernels.planner.schedule import Loop, Run, Schedule, SegmentLoops, Style, dim_of, stepping
 from sima_kernels.planner.windows import permutes
 from sima_kernels.spec.dtypes import UINT8
@@ -29,7 +30,7 @@ NEAR_BYTES = 256
 class Call(NamedTuple):
     """A job as the executor sees it."""
 
-    kernel: Kernel
+    kernel: Kernel | RoutineKernel
     arguments: list[int]
     tasks: int
 
@@ -66,7 +67,9 @@ class Job:
     @cached_property
     def kernel(self) -> Kernel:
         """It depends neither on the threads nor on where the buffers lie."""
-        return self.call(1, 1, lambda check: 0).kernel
+        kernel = self.call(1, 1, lambda check: 0).kernel
+        assert isinstance(kernel, Kernel)
+        return kernel
 
     def call(self, threads: int, tasks: int, number_of: Callable[[Check], int]) -> Call:
         """The job in about `tasks` tasks for each band."""

@@ -14,7 +14,17 @@ from sima_kernels.ir.access import Buffer
 from sima_kernels.ir.expr import Expr, ordered_after
 from sima_kernels.ir.fold import Store
 from sima_kernels.ir.index import CannotFuse, Index, boxes
-from sima_kernels.ir.nest import Effect, Formula, Location, Nest, Procedure, Statement, Use, mapped
+from sima_kernels.ir.nest import (
+    Effect,
+    Formula,
+    Location,
+    Nest,
+    Procedure,
+    Routine,
+    Statement,
+    Use,
+    mapped,
+)
 from sima_kernels.planner.bands import in_bands
 from sima_kernels.planner.box import make_box
 from sima_kernels.planner.fusion import SPARE_COST, Stored, fuse, stored_sources
@@ -23,6 +33,7 @@ from sima_kernels.planner.lookahead import lookahead
 from sima_kernels.planner.machine import Machine
 from sima_kernels.planner.padding import schedule_all
 from sima_kernels.planner.placement import Evaluation, Placement, own_placement
+from sima_kernels.planner.routines import RoutineJob
 from sima_kernels.planner.scheduling import schedule, whole_bytes
 from sima_kernels.spec.tensor import TensorSpec
 
@@ -66,6 +77,7 @@ class Pass:
     """Groups that need nothing from each other. Every thread finishes a pass before the next."""
 
     groups: list[Group] = field(default_factory=list)
+    routines: list[RoutineJob] = field(default_factory=list)
     intermediates: list[Intermediate] = field(default_factory=list)
     written: set[Buffer] = field(default_factory=set)
 
@@ -73,13 +85,21 @@ class Pass:
     def jobs(self) -> list[Job]:
         return [job for group in self.groups for job in group.jobs]
 
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [b for jobs in (self.jobs, self.routines) for job in jobs for b in job.buffers]
+
 
 def _copy(nest: Nest) -> Nest:
     return mapped(lambda value: value, nest)
 
 
 def _is_computed(nest: Nest) -> bool:
-    return isinstance(nest, Formula | Procedure)
+    return isinstance(nest, Formula | Procedure | Routine)
+
+
+def _writes_raw(nest: Nest) -> bool:
+    return isinstance(nest, Routine) or (isinstance(nest, Procedure) and nest.writes_raw)
 
 
 class Lowering:
@@ -96,7 +116,7 @@ class Lowering:
         }
         results = []
         for base, (nest, spec) in enumerate(outputs, len(inputs)):
-            raw = isinstance(nest, Procedure) and nest.writes_raw and not spec.is_row_major
+            raw = _writes_raw(nest) and not spec.is_row_major
             results.append(
                 _copy(nest) if raw or not _is_computed(nest) or nest in results else nest
             )
@@ -178,7 +198,7 @@ class Lowering:
             for nest in root.nests
             for job in self._jobs([nest], [], self._placed[nest], MAX_BOXES)
         ]
-        self._add(groups + _interleaved(paddings), root)
+        self._add(Pass(groups + _interleaved(paddings)), root)
         self.passes[-1].intermediates += [
             Intermediate(nest, each.reason, in_scratch=True)
             for each in reversed(producers)
@@ -189,7 +209,10 @@ class Lowering:
         """Try ever more copying: of the output, of tiled sources, and of everything it reads."""
         nest = stored.nests[0]
         for source in self._read_as_bytes(stored.nests):
-            self._store_row_major(source, "a view needs its bytes in row-major order")
+            self._store_row_major(source, "its reader needs its bytes in row-major order")
+        if isinstance(nest, Routine):
+            self._add(Pass(routines=[RoutineJob(nest, self._placed, self._machine)]), stored)
+            return
         limit = MAX_BOXES + len(nest.sources)
         if not (reason := self._attempt(stored, limit)):
             return
@@ -275,7 +298,7 @@ class Lowering:
         except CannotFuse as reason:
             return str(reason)
         for jobs in filter(None, ordered):
-            self._add(_interleaved(jobs), stored)
+            self._add(Pass(_interleaved(jobs)), stored)
         return ""
 
     def _jobs(
@@ -326,12 +349,12 @@ class Lowering:
             if starved and whole and min(cost, job.box.cost) > SPARE_COST * job.lanes:
                 raise CannotFuse(f"its reader would compute it on {job.lanes} of a vector's lanes")
 
-    def _add(self, groups: list[Group], stored: Stored) -> None:
-        used = {buffer for group in groups for job in group.jobs for buffer in job.buffers}
-        if not self.passes or used & self.passes[-1].written:
+    def _add(self, work: Pass, stored: Stored) -> None:
+        if not self.passes or self.passes[-1].written.intersection(work.buffers):
             self.passes.append(Pass())
         last = self.passes[-1]
-        last.groups += groups
+        last.groups += work.groups
+        last.routines += work.routines
         for nest in stored.nests:
             buffer = self._placed[nest].buffer
             if buffer.base is None and not any(buffer in each.written for each in self.passes):

@@ -33,11 +33,12 @@ class Program:
         self.outputs = tuple(spec for _, spec in outputs)
         self.passes = Lowering(inputs, outputs, machine).passes
         self.jobs = [job for each in self.passes for job in each.jobs]
+        self.routines = [job for each in self.passes for job in each.routines]
         constants = (value for job in self.jobs for value in job.code.constants)
         # A failed check reports its place in this list, counted from 1.
         self.checks = list(dict.fromkeys(value for value in constants if isinstance(value, Check)))
 
-        buffers = dict.fromkeys(buffer for job in self.jobs for buffer in job.buffers)
+        buffers = dict.fromkeys(buffer for each in self.passes for buffer in each.buffers)
         self._constants = [buffer for buffer in buffers if buffer.constant is not None]
         self._constant_bytes = 0
         for buffer in self._constants:
@@ -47,19 +48,15 @@ class Program:
         for buffer in temporaries:
             buffer.base = len(inputs) + len(outputs)
         self.workspace_bytes = workspace.share_by_lifetime(
-            [
-                [b for job in each.jobs for b in job.buffers if b in temporaries]
-                for each in self.passes
-            ]
+            [[b for b in each.buffers if b in temporaries] for each in self.passes]
         )
+        phases = [[job.buffers for job in g.jobs] for each in self.passes for g in each.groups]
+        phases += [[job.buffers] for job in self.routines]
         scratch = (
-            workspace.share_by_lifetime(
-                [[b for b in j.buffers if b.is_scratch] for j in group.jobs]
-            )
-            for each in self.passes
-            for group in each.groups
+            workspace.share_by_lifetime([[b for b in used if b.is_scratch] for used in group])
+            for group in phases
         )
-        # What each thread needs for the phases of one band.
+        # What each thread needs for the phases of one band, or for a routine.
         self.scratch_bytes: int = round_up(max(scratch, default=0), ALIGNMENT)
 
     @cached_property

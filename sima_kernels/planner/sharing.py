@@ -34,13 +34,16 @@ class SharedPass(NamedTuple):
 
 
 def share(whole: Pass, most_threads: int, number_of: Callable[[Check], int]) -> SharedPass:
-    total = sum(job.nanoseconds for job in whole.jobs)
+    total = sum(job.nanoseconds for jobs in (whole.jobs, whole.routines) for job in jobs)
     threads = max(min(most_threads, int(total / THREAD_NANOSECONDS)), 1)
     length = total
     if threads > 1:
         length = total / (threads * ROUNDS_PER_THREAD)
         length = min(max(length, MIN_ROUND_NANOSECONDS), MAX_ROUND_NANOSECONDS)
     groups = [_rounds(group, threads, length, number_of) for group in whole.groups]
+    for job in whole.routines:
+        number = min(max(round(job.nanoseconds / length), 1), job.rows)
+        groups.append(Rounds([Call(*job.bound(), job.rows)], number))
     rounds = sum(each.number for each in groups)
     batch = max(int(rounds * length / total), 1) if total else 1
     return SharedPass(groups, min(threads, rounds), total, batch)

@@ -16,6 +16,7 @@ import llvmlite.binding as llvm
 from sima_kernels.codegen.host import host
 from sima_kernels.errors import KernelError
 from sima_kernels.planner.kernel import Kernel
+from sima_kernels.planner.routines import RoutineKernel
 from sima_kernels.runtime import cache as disk
 
 # Held for all work in LLVM, since a child of fork must not inherit it half done.
@@ -24,7 +25,7 @@ os.register_at_fork(
     before=llvm_lock.acquire, after_in_parent=llvm_lock.release, after_in_child=llvm_lock.release
 )
 
-_addresses: dict[Kernel, int] = {}
+_addresses: dict[Kernel | RoutineKernel, int] = {}
 _compiled = 0
 
 
@@ -107,7 +108,7 @@ def load(description: str, source: Callable[[str], str]) -> int:
         return find(description)
 
 
-def address_of(kernel: Kernel) -> int:
+def address_of(kernel: Kernel | RoutineKernel) -> int:
     def source(name: str) -> str:
         from sima_kernels.codegen.loops import kernel_source
 

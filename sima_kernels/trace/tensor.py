@@ -158,6 +158,8 @@ class Traced(Tracer):
         name = {"amax": "max", "amin": "min"}.get(function.__name__, function.__name__)
         if name == "concatenate" and options.keys() <= {"axis"}:
             return call("concat", *args[0], axis=options.get("axis", args[1] if args[1:] else 0))
+        if name in ("sort", "argsort"):
+            return _sorted(name, *args, **options)
         if name == "transpose" and "axes" in options:
             return self.transpose(options["axes"])
         if name in _NUMPY_METHODS and args[0] is self and options.keys() <= {"axis", "keepdims"}:
@@ -167,6 +169,13 @@ class Traced(Tracer):
     sum, prod, max, min, argmax, argmin = map(
         _reduction, ("sum", "prod", "max", "min", "argmax", "argmin")
     )
+
+    def argsort(self, *args: Any, **options: Any) -> "Traced":
+        return _sorted("argsort", self, *args, **options)
+
+    def sort(self, *args: Any, **options: Any) -> NoReturn:
+        advice = "write x = np.sort(x)"
+        raise KernelError("trace", "", f"a traced value cannot be sorted in place; {advice}")
 
     def _view(self, value: Value) -> "Traced":
         return Traced(value, None if self._memory.is_scalar else self._memory)
@@ -215,6 +224,17 @@ class Traced(Tracer):
             for each in inputs
         ]
         return map_leaves(lambda value, path: Traced(value), inline(runnable, values))
+
+
+def _sorted(
+    op: str, a: Traced, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+) -> Traced:
+    """`np.sort` or `np.argsort`. A stable result is right for every `kind`."""
+    if order is not None:
+        raise KernelError("trace", "order", "names a field, but a traced value has none")
+    if axis is None or (op == "argsort" and not a.ndim):
+        a, axis = a.flatten(), -1 if axis is None else axis
+    return call(op, a, axis=axis)  # type: ignore[no-any-return]
 
 
 _NUMPY_METHODS = {

@@ -99,5 +99,9 @@ CASES = {
     "short_axes": lambda: traced(
         short_axes, spec((21, 3), "uint8"), spec((60, 43), "int16"), spec((1100,), "int8")
     ),
+    "top_k": lambda: traced(
+        lambda x, q: (*sk.top_k(x, 5), *sk.top_k(q.ravel(), 40)), spec((2, 1500), "float32"), CODES
+    ),
+    "sorts": lambda: traced(lambda x: (np.argsort(x, None), np.sort(x.astype("f8"), 0)), REALS),
     "movement": lambda: traced(movement, REALS, CODES),
 }

@@ -24,7 +24,7 @@ def assign(x):
         pytest.param(lambda x: x * float(sk.max(x)), "outside|return", id="float"),
         pytest.param(lambda x: math.exp(sk.max(x)), "outside|return", id="math"),
         pytest.param(np.asarray, "outside|return", id="asarray"),
-        pytest.param(np.sort, "sort", id="numpy_function"),
+        pytest.param(np.unique, "unique", id="numpy_function"),
         pytest.param(lambda x: x.std(), "std", id="method"),
         pytest.param(np.arccosh, "arccosh", id="ufunc"),
         pytest.param(lambda x: x[x > 0], "take|where", id="mask"),

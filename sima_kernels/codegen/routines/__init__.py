@@ -1,0 +1,31 @@
+"""Routines: functions with a kernel's signature that are written out by hand, not as nests.
+
+Each is a Python function of the code to write, its arrays and its numbers. It does one row.
+"""
+
+from sima_kernels.codegen.builder import Builder, Value, word
+from sima_kernels.codegen.context import ARGUMENTS, BASES, END_TASK, FIRST_TASK, SCRATCH
+from sima_kernels.codegen.routines.language import Array, Code, Number
+from sima_kernels.codegen.routines.selection import top_positions
+from sima_kernels.planner.arguments import Slot
+from sima_kernels.planner.routines import RoutineKernel
+from sima_kernels.spec.dtypes import INT64
+
+_ROUTINES = {"selection": top_positions}
+
+
+def write_routine(b: Builder, kernel: RoutineKernel) -> None:
+    def argument(slot: Slot) -> Value:
+        return b.read("i64", 0, b.offset(ARGUMENTS, 8 * slot.number))
+
+    numbers = {name: Number(b, INT64, argument(slot)) for name, slot in kernel.numbers}
+    with b.loop(FIRST_TASK, END_TASK, never_empty=True) as row:
+        arrays = {}
+        for name, type, base, offset, pitch in kernel.arrays:
+            start = SCRATCH
+            if base is not None:
+                start = b.read("ptr", 0, b.offset(BASES, b.binary("mul", argument(base), 8)))
+            distance = b.scaled_sum(argument(offset), row, argument(pitch))
+            arrays[name] = Array(b, type, b.offset(start, distance))
+        _ROUTINES[kernel.name](Code(b, kernel.register_bytes), arrays, numbers)
+    b.ret(word(0))

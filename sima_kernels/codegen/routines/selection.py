@@ -1,0 +1,108 @@
+"""The one selection: the positions of the k largest keys, in order. With every key it is a sort.
+
+A first pass finds a floor that at least k keys reach. A second collects those keys, skipping whole
+vectors that have none, and they are sorted. So the time hardly depends on the order of the keys.
+"""
+
+from collections.abc import Mapping
+
+from sima_kernels.codegen.routines.language import Array, Code, Number, select
+from sima_kernels.codegen.routines.sorting import Sorter
+from sima_kernels.ir.ordering import GROUPS_PER_RESULT, MAX_LANES
+from sima_kernels.spec.dtypes import INT32, INT64
+
+
+def top_positions(code: Code, arrays: Mapping[str, Array], numbers: Mapping[str, Number]) -> None:
+    count = arrays["count"][0]
+    k = numbers["k"].at_most(count)
+    selector = Selector(code, arrays, numbers["room"])
+    selector.select(count, k)
+    with code.range(0, k) as rank:
+        arrays["result"][rank] = selector.sorter.entries.positions[rank].to(INT64)
+
+
+class Selector:
+    """The sorter has `room` for entries: more than k, or else one for each key."""
+
+    def __init__(self, code: Code, arrays: Mapping[str, Array], room: Number) -> None:
+        self.code, self.sorter, self._room = code, Sorter(code, arrays), room
+        self._keys, self._maxima = arrays["keys"], arrays["maxima"]
+        # Several registers at a step make up for the cost of branching on a vector.
+        self._lanes = min(4 * code.lanes(self._keys.type), MAX_LANES)
+
+    def select(self, count: Number, k: Number) -> None:
+        """Leave the best `k` of `count` keys as the sorter's first entries. `k` is 0 only if
+        `count` is."""
+        code, keys, lanes, entries = self.code, self._keys, self._lanes, self.sorter.entries
+        floor = self._floor(count, k)
+        has_floor = floor > keys.type.min
+        # Only a key above the bar is collected. No bar lets the lowest key in, so without a floor
+        # the first k are taken as they come.
+        bar = code.variable(select(has_floor, floor - 1, floor))
+        held = code.variable(select(has_floor, k.like(0), k))
+        seen = code.variable(held)
+        with code.range(0, held) as position:
+            entries.put(position, keys[position], position)
+
+        def collect(position: Number) -> None:
+            entries.put(held, keys[position], position)
+            held.set(held + 1)
+
+        with code.until(lambda: seen >= count):
+            with code.while_(lambda: (seen + lanes <= count) & (held <= self._room)):
+                above = keys.vector(seen, lanes) > bar
+                with code.when(above.any()):
+                    with code.true_lanes(above) as lane:
+                        collect(seen + lane)
+                    # Once k keys reach the floor, a later one that only equals it cannot win.
+                    bar.set(select(held >= k, bar.at_least(floor), bar))
+                seen.set(seen + lanes)
+            with code.when(seen + lanes > count):
+                with code.range(seen, count) as position, code.when(keys[position] > bar):
+                    collect(position)
+                seen.set(count)
+            self.sorter.sort(held)
+            # If the room ran out, the best k stay, and the last of them is the key to beat.
+            with code.when(seen < count):
+                held.set(k)
+                bar.set(entries.keys[k - 1].to(keys.type))
+
+    def _floor(self, count: Number, k: Number) -> Number:
+        """A value that at least k keys reach, and seldom many more.
+
+        Keys are dealt into groups. If k groups have a maximum that reaches a value, so do k keys.
+        """
+        code, lanes, type = self.code, self._lanes, self._keys.type
+        groups = (k * GROUPS_PER_RESULT + (lanes - 1)).at_most(count) & -lanes
+        floor = code.variable(type.min, type)
+        with code.when(groups > k):
+            self._find_maxima(count, groups)
+            # Bisection, a bit at a time. Flipping the sign bit raises the lowest integer to 0.
+            bit, reaching = code.variable(type.min, type), code.variable(groups)
+            with code.until(lambda: bit.equals(0) | (reaching <= k + k // 8)):
+                trial = floor ^ bit
+                found = self._groups_reaching(trial, groups)
+                floor.set(select(found >= k, trial, floor))
+                reaching.set(select(found >= k, found, reaching))
+                bit.set(bit >> 1)
+        return floor
+
+    def _find_maxima(self, count: Number, groups: Number) -> None:
+        """Any sample of the keys gives a valid floor, so this may leave some out."""
+        code, keys, lanes, maxima = self.code, self._keys, self._lanes, self._maxima
+        with code.range(0, groups, lanes) as group:
+            maxima[group] = keys.vector(group, lanes)
+        # An odd step keeps a pattern, such as one strong channel, from falling into few groups.
+        first = code.variable(groups + 1)
+        with code.while_(lambda: first + lanes <= count):
+            with code.range(0, groups.at_most((count - first) & -lanes), lanes) as group:
+                dealt = keys.vector(first + group, lanes)
+                maxima[group] = maxima.vector(group, lanes).at_least(dealt)
+            first.set(first + groups + 1)
+
+    def _groups_reaching(self, value: Number, groups: Number) -> Number:
+        code, lanes = self.code, self._lanes
+        totals = code.variable(0, INT32, lanes)
+        with code.range(0, groups, lanes) as group:
+            totals.set(totals + (self._maxima.vector(group, lanes) >= value).to(INT32))
+        return totals.reduce(Number.__add__).to(INT64)

@@ -1,0 +1,91 @@
+"""Sorting and top-k: nests make integer keys and gather values, and one routine orders the keys."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from sima_kernels.ir.casts import widen
+from sima_kernels.ir.expr import Expr, select
+from sima_kernels.ir.floats import in_float_order
+from sima_kernels.ir.index import Index, dynamic, replaced
+from sima_kernels.ir.nest import Formula, Nest, Read, Routine, Scratch, Use, constant, mapped
+from sima_kernels.ir.views import transposed
+from sima_kernels.spec.dtypes import BOOL, INT8, INT32, INT64, DType, integer
+
+# The most keys that the routine takes at one step.
+MAX_LANES = 64
+# More groups give a closer floor, and take longer to search.
+GROUPS_PER_RESULT = 4
+# Of a radix pass, which sorts by one byte.
+BUCKETS = 256
+# Room for fewer entries than this would have to be sorted too often.
+_LEAST_ROOM = 1024
+# Instructions for each key that is sorted.
+_SORT_COST = 80
+
+
+def rising_key(value: Expr) -> Expr:
+    """A signed integer in the order of `sk.max`: -0 is below 0, and every NaN is the largest."""
+    if value.type is BOOL:
+        return value.convert(INT8)
+    value = widen(value)
+    bits = value.bits(signed=True)
+    if value.type.is_float:
+        return select(value.is_nan(), bits.type.max, in_float_order(bits))
+    return bits if value.type.signed else bits ^ bits.type.min
+
+
+def falling_key(value: Expr) -> Expr:
+    """A signed integer that is largest for what NumPy sorts first. Zeros are equal."""
+    # Adding 0 turns -0 into 0.
+    return ~rising_key(widen(value) + 0 if value.type.is_float else value)
+
+
+def selection_scratch(type: DType, count: int, k: int, room: int) -> dict[str, Scratch]:
+    """What selecting `k` of `count` keys needs, with `room` for entries to sort."""
+    # A last step and the keys after it may overrun the room, and vectors run past the last entry.
+    length = room + 3 * MAX_LANES
+    keys, positions = Scratch(integer(max(type.bits, 32), True), length), Scratch(INT32, length)
+    return {
+        "sort_keys": keys,
+        "sort_positions": positions,
+        "spare_keys": keys,
+        "spare_positions": positions,
+        "buckets": Scratch(INT32, BUCKETS),
+        "maxima": Scratch(type, min(k * GROUPS_PER_RESULT + MAX_LANES, count)),
+    }
+
+
+def top_positions(source: Nest, key: Callable[[Expr], Expr], k: int, axis: int) -> Nest:
+    """Where along `axis` the `k` largest keys are: largest first, and the earlier among equals."""
+    is_own_key = key is rising_key and source.type is integer(8 * source.type.itemsize, True)
+    keys = _swapped_with_last(source if is_own_key else mapped(key, source), axis)
+    *rows, count = keys.shape
+    room = min(max(2 * k, _LEAST_ROOM), count)
+    positions = Routine(
+        (*rows, k),
+        INT64,
+        ((keys, Use.RAW), (constant(np.array(count, np.int64)), Use.RAW)),
+        name="selection",
+        operands=("keys", "count"),
+        numbers={"k": k, "room": room},
+        scratch=selection_scratch(keys.type, count, k, room),
+        cost=count * keys.type.itemsize // 4 + (k + 8) * _SORT_COST,
+    )
+    return _swapped_with_last(positions, axis)
+
+
+def _swapped_with_last(nest: Nest, axis: int) -> Nest:
+    axes = list(range(len(nest.shape)))
+    axes[axis], axes[-1] = axes[-1], axes[axis]
+    return nest if axes == sorted(axes) else transposed(nest, axes)
+
+
+def values_at(source: Nest, positions: Nest, axis: int) -> Nest:
+    """A gather that needs no check, since the positions are the routine's."""
+
+    def element(at: Index, read: Read, read_position: Read) -> Expr:
+        return read(replaced(at, axis, dynamic(read_position(at))))
+
+    sources = (source, Use.INDEXED), (positions, Use.SAME)
+    return Formula(positions.shape, source.type, sources, element)

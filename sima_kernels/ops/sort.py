@@ -1,0 +1,28 @@
+"""Stable sorting in NumPy's order: rising, with NaN last and the two zeros equal."""
+
+from typing import Literal
+
+from sima_kernels.ir.nest import Nest
+from sima_kernels.ir.ordering import falling_key, top_positions, values_at
+from sima_kernels.limits import MAX_SORTED, require_within
+from sima_kernels.plan import UnaryPlan, resolve_axis
+from sima_kernels.spec.fields import Int
+from sima_kernels.spec.model import Model
+
+
+class Params(Model):
+    axis: Int = -1
+
+
+class Plan(UnaryPlan):
+    """`sort` gives the values, and `argsort` their int64 positions."""
+
+    op: Literal["sort", "argsort"]
+    params: Params = Params()
+
+    def lower(self, *inputs: Nest) -> list[Nest]:
+        (source,) = inputs
+        axis = resolve_axis(self.params.axis, len(source.shape))
+        require_within(source.shape[axis], MAX_SORTED, "values to sort", "input.shape")
+        positions = top_positions(source, falling_key, source.shape[axis], axis)
+        return [positions if self.op == "argsort" else values_at(source, positions, axis)]

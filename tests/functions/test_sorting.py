@@ -1,0 +1,198 @@
+"""`top_k`, `np.sort` and `np.argsort`."""
+
+import platform
+
+import numpy as np
+import pytest
+
+import sima_kernels as sk
+from sima_kernels.ops import sort, top_k
+from tests.functions.samples import RESTRIDINGS, sample, whole_numbers
+from tests.harness import cblocks, refused, run_python, spec
+from tests.reference import assert_same_bits, dtypes, selection
+from tests.reference.guard import SIDES, guarded
+from tests.reference.layouts import from_storage, to_storage
+
+SPECIAL = np.float32([0, np.nan, -0.0, np.inf, 1, -np.nan, -np.inf, 0, -0.0, -1e-45, 1e-45, np.nan])
+
+
+def check_top_k(x, k, axis=-1):
+    for actual, expected in zip(sk.top_k(x, k, axis), selection.top_k(x, k, axis), strict=True):
+        assert_same_bits(actual, expected)
+
+
+@sk.jit
+def both_sorts(x, axis=-1):
+    return np.sort(x, axis), np.argsort(x, axis)
+
+
+def check_sorts(x, axis=-1):
+    values, positions = both_sorts(x, axis)
+    expected = np.argsort(x.astype(np.float32) if x.dtype.kind == "V" else x, axis, kind="stable")
+    assert_same_bits(positions, expected)
+    assert_same_bits(values, np.take_along_axis(x, expected, axis))
+
+
+def patterns(length, dtype):
+    """Rows that each take another way through the selection."""
+    noise = sample((length,), dtype)
+    low, high = (-np.inf, np.nan) if noise.dtype.kind == "f" else dtypes.limits(dtype)
+    steps = np.arange(length)
+    rows = [noise, np.sort(noise), np.sort(noise)[::-1], whole_numbers((length,), dtype)]
+    rows += [np.full(length, end, dtype) for end in (low, high)]
+    rows.append(np.where(steps % 97 == 96, noise, np.array(low, dtype)))
+    # The large values rise, and fall into few groups, so that the room for them runs out.
+    for period in (5, 17, 65):
+        rows.append(np.where(steps % period, noise.min(), np.sort(noise)))
+    return np.stack(rows)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32", "int64"])
+@pytest.mark.parametrize(
+    ("length", "k"),
+    [(1, 1), (63, 5), (64, 1), (65, 64), (129, 3), (1000, 5), (1000, 300), (1000, 700), (9001, 16)],
+)
+def test_top_k_whatever_the_order(length, k, dtype):
+    check_top_k(patterns(length, dtype), k)
+
+
+def test_top_k_when_the_room_runs_out_many_times():
+    x = np.arange(150_000, dtype=np.int32)
+    for period in (17, 33, 65):
+        check_top_k(np.where(x % period == 3, x, -x), 4)
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    ["bool", "uint8", "int16", "uint32", "uint64", "float16", "bfloat16", "float64", "int4"],
+)
+def test_every_kind_of_type(dtype):
+    x = sample((2, 333), dtypes.numpy_dtype(dtype)) if dtype != "int4" else None
+    x = dtypes.random_codes(dtype, (2, 333), 0) if x is None else x
+    check_top_k(x, 9)
+    check_sorts(x)
+
+
+@pytest.mark.parametrize("repeats", [1, 40])
+def test_nan_and_zeros(repeats):
+    x = np.tile(SPECIAL, repeats)
+    check_top_k(x, len(x) - 1)
+    check_sorts(x)
+    assert sk.top_k(SPECIAL, 9)[1].tolist() == [1, 5, 11, 3, 4, 10, 0, 7, 2]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32", "int64"])
+@pytest.mark.parametrize("length", [1, 17, 48, 97, 192, 193, 3000])
+def test_sorts_whatever_the_order(length, dtype):
+    check_sorts(patterns(length, dtype))
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_any_axis(axis):
+    x = whole_numbers((5, 70, 6))
+    check_top_k(x, 4, axis)
+    check_sorts(x, axis)
+
+
+@pytest.mark.parametrize("name", RESTRIDINGS)
+def test_any_strides(name):
+    check_top_k(RESTRIDINGS[name](sample((3, 200), "int32")), 7)
+
+
+def test_tiled_layouts_on_both_sides():
+    source = spec((6, 5, 21), "int8", cblocks((4, 4, 21)))
+    x = sample(source.shape, "int8")
+    raw = to_storage(source, x, 0x7F).data
+    results = top_k.Plan(input=source, params=top_k.Params(k=3)).run(raw)
+    for actual, expected in zip(results, selection.top_k(x, 3)):
+        assert_same_bits(actual, expected)
+    target = spec(source.shape, "int64", sk.Blocked(axes="HWC", order="CHW"))
+    out = bytearray(target.requirements.storage_bytes)
+    sort.Plan(op="argsort", input=source, output=target).run(raw, out=out)
+    assert_same_bits(from_storage(target, out), np.argsort(x, kind="stable"))
+
+
+def test_numpys_keywords_and_the_method():
+    def calls(x):
+        return (
+            np.sort(x, axis=None),
+            np.sort(x, 0, "mergesort"),
+            np.argsort(a=x, axis=None, kind="stable"),
+            (-x).argsort(0, kind="stable")[:2],
+            np.argsort(x[0, 0]),
+        )
+
+    x = whole_numbers((7, 9), "int16")
+    for actual, expected in zip(sk.jit(calls)(x), calls(x), strict=True):
+        assert_same_bits(actual, expected)
+    assert_same_bits(sk.jit(lambda x: x.argsort(stable=True))(x), x.argsort(kind="stable"))
+
+
+def test_nothing_to_select():
+    values, indices = sk.top_k(sample((3, 5)), 0)
+    assert values.shape == indices.shape == (3, 0)
+    assert sk.top_k(sample((0, 5)), 2)[1].shape == (0, 2)
+    check_sorts(sample((2, 0)))
+
+
+def test_vmap_and_threads():
+    x = whole_numbers((40, 3, 500))
+    function = sk.jit(sk.vmap(lambda item: (*sk.top_k(item * 2, 6), np.argsort(item, axis=0))))
+    expected = (*selection.top_k(x * 2, 6), np.argsort(x, 1, kind="stable"))
+    plan = function.plan(x)
+    assert {each["threads"] for each in plan.describe(2)["passes"] if each["routines"]} == {2}
+    for threads in (1, 2):
+        for actual, wanted in zip(plan.compile(threads)(x).values(), expected, strict=True):
+            assert_same_bits(actual, wanted)
+
+
+@pytest.mark.parametrize("side", SIDES)
+@pytest.mark.parametrize("length", [3, 64, 127, 130, 1001])
+def test_stays_inside_its_buffers(length, side):
+    x = guarded(sample((length,), "int8"), side)
+    out = guarded(np.zeros(3, np.int8), side), guarded(np.zeros(3, np.int64), side)
+    sk.top_k(x, 3, out=out)
+    for actual, expected in zip(out, selection.top_k(x, 3)):
+        assert_same_bits(actual, expected)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+def test_agrees_with_onnx_runtime_on_ties(dtype):
+    ort, helper = pytest.importorskip("onnxruntime"), pytest.importorskip("onnx.helper")
+    x = whole_numbers((4, 2000), dtype)
+    code = helper.np_dtype_to_tensor_dtype(x.dtype)
+    values = [helper.make_tensor_value_info(*each, None) for each in zip("xkvi", [code, 7] * 2)]
+    graph = helper.make_graph([helper.make_node("TopK", "xk", "vi")], "g", values[:2], values[2:])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
+    session = ort.InferenceSession(model.SerializeToString())
+    for k in (1, 5, 300):
+        for actual, expected in zip(sk.top_k(x, k), session.run(None, {"x": x, "k": [k]})):
+            assert_same_bits(actual, expected)
+
+
+def test_refusals():
+    x = sample((3, 5))
+    with refused("is 6", "only 5"):
+        sk.top_k(x, 6)
+    for k in (-1, 1.5, 1 << 62):
+        with refused("k"):
+            sk.top_k(x, k)
+    with refused("out of range"):
+        sk.top_k(x, 1, 2)
+    with refused("over the limit", code="limit"):
+        sk.top_k(np.broadcast_to(np.int8(0), 1 << 31), 1)
+    with refused("np.sort(x)", code="trace"):
+        sk.jit(lambda x: x.sort())(x)
+    with refused("order"):
+        sk.jit(lambda x: np.sort(x, order="score"))(x)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 CPU")
+@pytest.mark.parametrize("cpu", ["x86-64-v2", "x86-64-v3"])
+def test_narrower_vectors(cpu):
+    source = """
+        from tests.functions.test_sorting import check_top_k, patterns
+        for length, k, dtype in (70, 40, "int64"), (3000, 9, "int8"), (3000, 300, "float32"):
+            check_top_k(patterns(length, dtype), k)
+    """
+    run_python(source, SIMA_KERNELS_CPU=cpu)
