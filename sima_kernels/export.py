@@ -13,6 +13,7 @@ from sima_kernels.files import replacing
 from sima_kernels.planner.program import Program
 from sima_kernels.runnable import Runnable
 from sima_kernels.runtime import float_control
+from sima_kernels.runtime.buffers import Port
 from sima_kernels.runtime.kernels import llvm_lock
 from sima_kernels.spec.memory import ALIGNMENT
 
@@ -80,7 +81,20 @@ def _header(plan: Runnable, program: Program, name: str, cpu_target: Target) -> 
         ),
         f"#ifndef {prefix}_H\n#define {prefix}_H\n",
     ]
-    for side, ports in zip(("INPUT", "OUTPUT"), plan.ports()):
+    inputs, outputs = plan.ports()
+    if plan.varying_outputs:
+        number = len(outputs)
+        outputs.append(Port("counts", program.outputs[number]))
+        lines += [
+            "/* An output with a CAPACITY varies in length, and has room for that many rows. The",
+            " * last output is int64_t[], whose entry k is the number of rows of output k. */",
+            f"#define {prefix}_COUNTS_OUTPUT {number}",
+            *(
+                f"#define {prefix}_OUTPUT_{k}_CAPACITY {outputs[k].spec.shape[0]}"
+                for k in plan.varying_outputs
+            ),
+        ]
+    for side, ports in (("INPUT", inputs), ("OUTPUT", outputs)):
         lines.append(f"#define {prefix}_{side}_COUNT {len(ports)}")
         for k, port in enumerate(ports):
             lines.append(_comment(f"{port.name or port.field}: {port.spec.summary()}"))

@@ -17,6 +17,7 @@ from pydantic import (
 
 from sima_kernels import ops
 from sima_kernels.errors import invalid, translated, unknown
+from sima_kernels.ir.lengths import length_of
 from sima_kernels.ir.nest import Nest
 from sima_kernels.limits import MAX_OPERANDS, MAX_STEPS, require_within
 from sima_kernels.ops.view import reinterpreted
@@ -224,6 +225,8 @@ class Pipeline(Runnable):
         self._settle("inputs", _Specs(self.inputs))
         self._settle("outputs", _Specs(outputs))
         self._settle("_specs", _Specs(specs))
+        if any(step.plan.varying_outputs for step in self.steps):
+            self._note_varying(self.lower(*(Nest(s.shape, s.type) for s in self.input_specs)))
 
     @property
     def specs(self) -> Mapping[str, TensorSpec]:
@@ -242,17 +245,18 @@ class Pipeline(Runnable):
         specs, nests = self.specs, dict(zip(self.inputs, inputs))
         views: dict[tuple[Nest, TensorSpec], Nest] = {}
         results: dict[tuple[object, ...], Sequence[Nest]] = {}
-        for step in self.steps:
-            sources = [
-                views.setdefault(
-                    (nests[name], spec), _as_declared(nests[name], specs[name], spec, name)
-                )
-                for name, spec in zip(step.reads, step.plan.input_specs)
-            ]
-            # A step that repeats an earlier one shares its result.
-            key = (step.plan, *sources)
-            if key not in results:
-                results[key] = step.plan.lower(*sources)
+        for number, step in enumerate(self.steps):
+            with translated("steps", number):
+                sources = [
+                    views.setdefault(
+                        (nests[name], spec), _as_declared(nests[name], specs[name], spec, name)
+                    )
+                    for name, spec in zip(step.reads, step.plan.input_specs)
+                ]
+                # A step that repeats an earlier one shares its result.
+                key = (step.plan, *sources)
+                if key not in results:
+                    results[key] = step.plan.applied_to(*sources)
             nests.update(zip(step.written, results[key]))
         return [nests[name] for name in self.outputs]
 
@@ -284,9 +288,9 @@ class Pipeline(Runnable):
         return "\n  ".join(lines)
 
     def _executor_class(self) -> "type[Executor]":
-        from sima_kernels.runtime.executor import PipelineExecutor
+        from sima_kernels.runtime.executor import PipelineExecutor, VaryingPipelineExecutor
 
-        return PipelineExecutor
+        return VaryingPipelineExecutor if self.varying_outputs else PipelineExecutor
 
     def run(self, /, *inputs: Any, out: Any = None, **named: Any) -> dict[str, Any]:
         """Run on buffers, compiling the first time. On traced values, become part of the trace."""
@@ -314,6 +318,8 @@ def _as_declared(nest: Nest, actual: TensorSpec, declared: TensorSpec, name: str
     """A tensor as a step declares it: itself, or a view of its bytes."""
     if is_same_tensor(declared, actual):
         return nest
+    if length_of(nest.shape):
+        raise invalid("", f"the length of {name!r} varies, so it cannot be read as something else")
     if not actual.is_flat_bytes:
         problem = f"is {declared.summary()}, but {name!r} is {actual.summary()}"
         raise invalid("", f"{problem}; only a flat uint8 tensor can be read as something else")

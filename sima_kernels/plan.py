@@ -1,5 +1,6 @@
 """One operation on declared tensors. An op is a subclass with `Params` and a `lower` method."""
 
+from collections.abc import Sequence
 from math import prod
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
@@ -7,6 +8,7 @@ from numpy import ndarray
 
 from sima_kernels.caching import cached_property
 from sima_kernels.errors import invalid, translated
+from sima_kernels.ir.lengths import Length, capacities, length_of
 from sima_kernels.ir.nest import Nest
 from sima_kernels.limits import MAX_OPERANDS, MAX_RANK
 from sima_kernels.runnable import Runnable
@@ -27,6 +29,8 @@ class Plan(Runnable):
 
     # Whether each output element is a copy of an input's or a constant, chosen by position alone.
     only_moves: ClassVar[bool] = False
+    # Whether `lower` is right for inputs that have a `Length` in their shape.
+    takes_lengths: ClassVar[bool] = False
 
     if TYPE_CHECKING:
         output: TensorSpec
@@ -38,7 +42,7 @@ class Plan(Runnable):
         self.check()
         results = self.lower(*(Nest(spec.shape, spec.type) for spec in self.input_specs))
         with translated("output"):
-            implied = [TensorSpec(shape=nest.shape, dtype=nest.type.name) for nest in results]
+            implied = [TensorSpec(shape=capacities(n.shape), dtype=n.type.name) for n in results]
         if self.output is None:
             self._settle("output", implied[0])
         for field in ("shape", "dtype"):
@@ -48,6 +52,20 @@ class Plan(Runnable):
         with translated("output"):
             self.output.require_writable()
         self._settle("_output_specs", (self.output, *implied[1:]))
+        self._note_varying(results)
+
+    def applied_to(self, *inputs: Nest) -> Sequence[Nest]:
+        """As `lower`, for inputs whose lengths may vary."""
+        varying = [nest.shape for nest in inputs if length_of(nest.shape)]
+        if varying and not self.takes_lengths:
+            problem = f"{self.op} cannot take a value whose length varies, as that of {varying[0]}"
+            raise invalid("", f"{problem} does")
+        results = self.lower(*inputs)
+        for nest in results if varying else ():
+            if sum(isinstance(extent, Length) for extent in nest.shape) > 1:
+                problem = f"{self.op} would give the shape {nest.shape}"
+                raise invalid("", f"{problem}, but only one axis may have a length that varies")
+        return results
 
     def check(self) -> None:
         """Refuse what `lower` takes for granted."""
@@ -74,8 +92,10 @@ class Plan(Runnable):
         return named("input", "inputs", self.input_specs), named("out", "out", self.output_specs)
 
     def _executor_class(self) -> "type[Executor]":
-        from sima_kernels.runtime.executor import Executor, UnaryExecutor
+        from sima_kernels.runtime.executor import Executor, UnaryExecutor, VaryingExecutor
 
+        if self.varying_outputs:
+            return VaryingExecutor
         return UnaryExecutor if len(self.input_specs) == len(self.output_specs) == 1 else Executor
 
     def run(self, *inputs: Any, out: Any = None) -> Any:

@@ -5,14 +5,18 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from sima_kernels.caching import cached_property
+from sima_kernels.errors import invalid
 from sima_kernels.float_mode import in_default_mode
+from sima_kernels.ir.lengths import length_of, varying_axis
 from sima_kernels.ir.nest import Nest
+from sima_kernels.ir.varying import row_counts
 from sima_kernels.limits import MAX_TENSOR_BYTES, require_within
 from sima_kernels.planner import explain
 from sima_kernels.planner.machine import Machine, this_machine
 from sima_kernels.planner.program import Program
 from sima_kernels.runtime.buffers import Port
 from sima_kernels.runtime.threads import thread_count
+from sima_kernels.spec.layouts import Contiguous, Strided
 from sima_kernels.spec.model import Model
 from sima_kernels.spec.tensor import TensorSpec
 
@@ -44,6 +48,25 @@ class Runnable(Model):
     def _executor_class(self) -> "type[Executor]":
         raise NotImplementedError
 
+    @property
+    def varying_outputs(self) -> tuple[int, ...]:
+        """The positions of the outputs whose first extent is only a capacity."""
+        return self.__dict__.get("_varying_outputs", ())  # type: ignore[no-any-return]
+
+    def _note_varying(self, results: Sequence[Nest]) -> None:
+        varying = tuple(k for k, nest in enumerate(results) if length_of(nest.shape))
+        for k in varying:
+            shape, (field, spec, *_) = results[k].shape, self.ports()[1][k]
+            if varying_axis(shape):
+                problem = (
+                    f"has the shape {shape}, but only a result's first axis may vary in length"
+                )
+                raise invalid(field, f"{problem}; transpose it")
+            if spec.packed or not isinstance(spec.layout, Contiguous | Strided):
+                rule = "its length varies, so it must be contiguous or strided, in whole bytes"
+                raise invalid(field, f"is {spec.summary()}, but {rule}")
+        self._settle("_varying_outputs", varying)
+
     @cached_property
     def program(self) -> Program:
         return self.program_for(this_machine())
@@ -52,8 +75,10 @@ class Runnable(Model):
     def program_for(self, machine: Machine) -> Program:
         sources = [Nest(spec.shape, spec.type) for spec in self.input_specs]
         results = self.lower(*sources)
-        inputs, outputs = zip(sources, self.input_specs), zip(results, self.output_specs)
-        return Program(list(inputs), list(outputs), machine)
+        outputs = list(zip(results, self.output_specs))
+        if self.varying_outputs:  # One more output then says how many rows each has.
+            outputs.append((row_counts(results), TensorSpec(shape=(len(results),), dtype="int64")))
+        return Program(list(zip(sources, self.input_specs)), outputs, machine)
 
     @property
     def workspace_bytes(self) -> int:

@@ -23,11 +23,12 @@ class Context:
         self._arguments: dict[Slot, Value] = {}
         with b.at_entry():
             self.bases = [
-                SCRATCH
-                if each.base is None
-                else b.read("ptr", 0, b.offset(BASES, b.binary("mul", self.value(each.base), 8)))
-                for each in kernel.operands
+                SCRATCH if each.base is None else self.base(each.base) for each in kernel.operands
             ]
+
+    def base(self, number: Slot) -> Value:
+        b = self.b
+        return b.read("ptr", 0, b.offset(BASES, b.binary("mul", self.value(number), 8)))
 
     def value(self, number: Number) -> Value:
         if not isinstance(number, Slot):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sima_kernels.codegen import shuffles
 from sima_kernels.codegen.arithmetic import scalar_type
-from sima_kernels.codegen.builder import Value, Variable
+from sima_kernels.codegen.builder import Value, Variable, constant
 from sima_kernels.codegen.context import Context, Offsets
 from sima_kernels.codegen.footprints import Vector
 from sima_kernels.codegen.panel import Panel, lane_vectors
@@ -206,7 +206,25 @@ class _Scan(_Across):
             panel.store(store, [vector])
 
 
+class _Sparse(_Across):
+    """One result. A vector of conditions becomes a word, and each bit that is set takes a step."""
+
+    def step(self, update: Update[int], run: Run[Number], offsets: Offsets, slot: Value) -> None:
+        b, context, (along,) = self.b, self.context, run.inside
+        assert update.when is not None
+        panel = Panel(context, offsets, run.inside, ())
+        conditions = panel.value(update.when, Vector(_line(along.step), ()))
+        bits = b.convert("zext", b.bitcast(conditions, f"i{along.step}", 0), "i64")
+        left = b.variable(b.binary("and", bits, -1 << run.skipped))
+        with b.when(b.binary("icmp ne", left.get(), 0)), b.repeat() as again:
+            bits = left.get()
+            lane = b.intrinsic("cttz", bits, constant("i1", 1))
+            at = [b.scaled_sum(x, lane, context.stride(along, k)) for k, x in enumerate(offsets)]
+            super().step(update, Run(run.loop), at, slot)
+            left.set(b.binary("and", bits, b.binary("sub", bits, 1)))
+            again.set(b.binary("icmp ne", left.get(), 0))
+
+
 def accumulators_for(context: Context) -> _Across:
-    return {Style.ALONG: _Along, Style.SCAN: _Scan}.get(context.kernel.schedule.style, _Across)(
-        context
-    )
+    kinds = {Style.ALONG: _Along, Style.SCAN: _Scan, Style.SPARSE: _Sparse}
+    return kinds.get(context.kernel.schedule.style, _Across)(context)

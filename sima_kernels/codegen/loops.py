@@ -42,6 +42,12 @@ def kernel_source(
     return f"i64 @{name}({PARAMETERS}) {_ATTRIBUTES} {{\n{b.body()}\n}}", b.declarations
 
 
+def trips_within(b: Builder, count: Value, rows: int, within: Value) -> tuple[Value, Value]:
+    """The first trip of a loop over `Blocks`, and the one after its last."""
+    first_row = b.binary("sub", count, b.binary("urem", count, within))
+    return b.binary("udiv", first_row, rows), b.binary("udiv", count, rows)
+
+
 class _Writer:
     def __init__(self, context: Context) -> None:
         self.context, self.b, self.kernel = context, context.b, context.kernel
@@ -113,7 +119,11 @@ class _Writer:
     @contextmanager
     def _reduced(self, offsets: Offsets, loop: Loop[Number]) -> Iterator[Offsets]:
         b, value = self.b, self.context.value
-        with b.loop(word(0), value(loop.trips)) as trip:
+        first, end = word(0), value(loop.trips)
+        if cut := loop.cut:
+            count = b.read("i64", 0, b.offset(self.context.base(cut.base), value(cut.offset)))
+            first, end = trips_within(b, count, cut.rows, value(cut.within))
+        with b.loop(first, end) as trip:
             yield self._moved(offsets, loop, b.scaled_sum(value(loop.first), trip, loop.step), trip)
 
     def _fold_and_store(self, offsets: Offsets, row: _Strip | None) -> None:

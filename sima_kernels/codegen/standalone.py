@@ -1,7 +1,7 @@
 """A whole program as one module: its kernels, its tables, and a function that runs them."""
 
 from sima_kernels.codegen.builder import Builder, Value, constant, word
-from sima_kernels.codegen.loops import kernel_source
+from sima_kernels.codegen.loops import kernel_source, trips_within
 from sima_kernels.codegen.target import Target
 from sima_kernels.planner.program import Program
 from sima_kernels.spec.memory import ALIGNMENT
@@ -33,14 +33,23 @@ def program_source(program: Program, name: str, target: Target) -> str:
         definition, needed = kernel_source(kernel, kernel_name, target)
         parts.append(f"define internal {definition}")
         declarations |= needed
-    for calls, rounds in groups:
-        with b.loop(word(0), word(rounds)) as done:
-            for kernel, arguments, tasks in calls:
+    for calls, most_rounds in groups:
+        first, number, rounds = word(0), word(1), word(most_rounds)
+        if blocks := calls[0].blocks:
+            place = blocks.length.buffer
+            count = b.load("i64", 0, b.offset(pointers[place.base or 0], place.offset))
+            first, end = trips_within(b, count, blocks.rows, word(blocks.within))
+            number = b.binary("sub", end, first)
+            rounds = b.scaled_sum(word(blocks.most - 1), number, most_rounds)
+            rounds = b.binary("udiv", rounds, blocks.most)
+        with b.loop(word(0), rounds) as done:
+            for kernel, arguments, tasks, *_ in calls:
                 table, values = f"@{b.fresh()}", ", ".join(f"i64 {value}" for value in arguments)
                 parts.append(f"{table} = private constant [{len(arguments)} x i64] [{values}]")
+                all_tasks = b.binary("mul", number, tasks)
+                shares = (b.binary("mul", b.binary("add", done, k), all_tasks) for k in (0, 1))
                 low, high = (
-                    b.binary("udiv", b.binary("mul", b.binary("add", done, k), tasks), rounds)
-                    for k in (0, 1)
+                    b.scaled_sum(b.binary("udiv", share, rounds), first, tasks) for share in shares
                 )
                 with b.when(b.binary("icmp ult", low, high)):
                     passed = f"{bases.pointer}, ptr {table}, {low}, {high}, {scratch}"

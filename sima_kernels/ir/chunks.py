@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 from sima_kernels.ir.expr import Expr
 from sima_kernels.ir.fold import State
 from sima_kernels.ir.index import Index, Position, below, to_expr, unravel
+from sima_kernels.ir.lengths import length_of
 from sima_kernels.ir.nest import Formula, Nest, Read, Use
 from sima_kernels.spec.dtypes import DType
 
@@ -178,17 +179,25 @@ def in_levels(
     """
     shape = source.shape
 
+    # A run-time length is folded in one level, and in an order that no capacity changes.
+    varies = length_of(shape[axis] for axis in axes) is not None
+
     def side_by_side(last: int) -> int:
         return prod(shape[last + 1 :])
 
     def at_once(some: Sequence[int]) -> Nest:
         count = prod(shape[axis] for axis in some)
-        trailing = prod(shape[min(some, default=0) :]) == count
+        trailing = prod(shape[min(some, default=0) :]) == count and not varies
         type, folder = folder_for(Level(source.type, count, trailing))
         return reduced_over([source], some, [type], lambda *a: (folder(*a),), shares=shares)[0]
 
     length, beside = prod(shape[axis] for axis in axes), side_by_side(max(axes, default=0))
-    if not axes or not Chunks.of(length, beside) or (beside == 1 and length <= whole_rows):
+    if (
+        not axes
+        or varies
+        or not Chunks.of(length, beside)
+        or (beside == 1 and length <= whole_rows)
+    ):
         return at_once(axes)
     run = _first_run(shape, axes)
     after = side_by_side(run[-1])

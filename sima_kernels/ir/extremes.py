@@ -14,6 +14,7 @@ from sima_kernels.ir.expr import Expr, copysign, either, literal, select, substi
 from sima_kernels.ir.floats import in_float_order
 from sima_kernels.ir.fold import State, fold_terms, segments
 from sima_kernels.ir.index import Index, to_expr
+from sima_kernels.ir.lengths import length_of
 from sima_kernels.ir.monoids import CumMax, CumMin, Monoid
 from sima_kernels.ir.nest import Nest, mapped
 from sima_kernels.spec.dtypes import BOOL, INT64, UINT8, DType, integer, integer_holding
@@ -181,7 +182,7 @@ def arg_extreme(source: Nest, axes: range, largest: bool) -> Nest:
     """The position of the first maximum or minimum over neighbouring axes."""
     side_by_side = prod(source.shape[axes.stop :])
     chunks = Chunks.of(prod(source.shape[axes.start : axes.stop]), side_by_side, may_repeat=True)
-    if chunks is None:
+    if chunks is None or length_of(source.shape[axes.start : axes.stop]):
         return reduced_over([source], axes, [source.type, INT64], partial(_first_best, largest))[1]
 
     key_type = UINT8 if source.type is BOOL else machine_type(source.type)

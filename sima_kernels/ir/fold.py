@@ -30,12 +30,14 @@ class Update(NamedTuple, Generic[Node]):
     A `term` says that the state is one exact monoid value, which the step combines with the term.
     A `position` fixes the order of a fold that can merge: each step goes to accumulator
     `position % ways` (a last, partial round to the last ones), and those are merged by halves.
+    With `when`, only the steps at which that is true are taken. It must not depend on the state.
     """
 
     state: tuple[Node, ...]
     stores: tuple[Store[Node], ...] = ()
     term: Node | None = None
     position: Node | None = None
+    when: Node | None = None
 
 
 class Segment(NamedTuple):

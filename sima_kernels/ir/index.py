@@ -6,18 +6,22 @@ the operation raises `Split`; `boxes` cuts or factors that loop and tries each p
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from math import gcd
+from math import gcd, prod
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from sima_kernels.caching import cached_property
 from sima_kernels.ir.access import Access, Addressed, Var
 from sima_kernels.ir.expr import Expr, Immediate, encode
+from sima_kernels.ir.lengths import Blocks, Length, varying_axis
 from sima_kernels.ir.primitives import Op
 from sima_kernels.spec.dtypes import INT64, UINT64
 
 Position: TypeAlias = "int | Affine"
 Index: TypeAlias = tuple[Position, ...]
 _Result = TypeVar("_Result")
+
+# The rows of a run-time length go this many at a time, unless one row has enough elements alone.
+BLOCK_ROWS, LONG_ROW = 16, 1024
 
 
 @dataclass(frozen=True)
@@ -198,7 +202,7 @@ def _divide(quotient: _Quotient) -> Position:
     divisor = quotient.divisor
     offset, strides, scales = resolve(quotient.dividend)
     if scales:
-        return dynamic((to_expr(quotient.dividend).bitcast(UINT64) / divisor).bitcast(INT64))
+        return _divide_at_run_time(Resolved(offset, strides, scales), divisor)
     rest = {loop: stride for loop, stride in strides.items() if stride % divisor}
     low, high = value_range(offset, rest)
     if low // divisor == high // divisor:
@@ -218,6 +222,18 @@ def _divide(quotient: _Quotient) -> Position:
         raise Split(loop, period, factor=True)
     multiple = first_low // divisor + 1 if step > 0 else first_high // divisor
     raise _crossing(offset, rest, multiple * divisor)
+
+
+def _divide_at_run_time(dividend: Resolved, divisor: int) -> Position:
+    """The loops along a row stay out of the division, so that the row is still read as a vector."""
+    offset, strides, scales = dividend
+    common = gcd(divisor, *scales.values())
+    if common == 1:
+        value = to_expr(Affine(offset, {**strides, **scales}))  # type: ignore[dict-item]
+        return dynamic((value.bitcast(UINT64) / divisor).bitcast(INT64))
+    rows = _affine(0, {index: scale // common for index, scale in scales.items()})
+    whole = rows + _affine(offset, strides) // common
+    return whole // (divisor // common)
 
 
 def substitute(index: Index, positions: Mapping[Var, Position]) -> Index:
@@ -240,8 +256,32 @@ def _loop(name: str, extent: int) -> tuple[list[Var], Position]:
     return ([loop], Affine(0, {loop: 1})) if extent > 1 else ([], 0)
 
 
+def _whole_grid(name: str, extents: Sequence[int]) -> list[tuple[list[Var], Index]]:
+    """The first boxes: one, or for a run-time length its whole blocks and the rows left over."""
+    axis = varying_axis(extents)
+
+    def grid(rows: int, blocks: Blocks | None) -> tuple[list[Var], Index]:
+        each = [_loop(f"{name}{k}", rows if k == axis else n) for k, n in enumerate(extents)]
+        loops, index = [loop for some, _ in each for loop in some], tuple(at for _, at in each)
+        if axis is None or blocks is None:
+            return loops, index
+        block = Var(f"{name}#", blocks)
+        return [block, *loops], replaced(index, axis, Affine(0, {block: rows}) + index[axis])
+
+    if axis is None:
+        return [grid(1, None)]
+    length = extents[axis]
+    assert isinstance(length, Length)
+    if length < 2 * BLOCK_ROWS or prod(extents) >= LONG_ROW * length:
+        return [grid(1, Blocks(length, 1))]
+    return [grid(BLOCK_ROWS, Blocks(length, BLOCK_ROWS)), grid(1, Blocks(length, 1, BLOCK_ROWS))]
+
+
 def _parts(loops: list[Var], index: Index, split: Split) -> list[tuple[list[Var], Index]]:
     (name, extent), size = split.loop, split.size
+    if isinstance(extent, Blocks):  # Its trips are not known yet, so it cannot be cut.
+        block = dynamic(to_expr(Affine(0, {split.loop: 1})))
+        return [(loops, substitute(index, {split.loop: block}))]
     if split.factor:
         (rows, row), (columns, column) = _loop(f"{name}/", extent // size), _loop(f"{name}%", size)
         replacements = [(rows + columns, row * size + column)]
@@ -267,11 +307,11 @@ def boxes(
 
     Their variables are named after `name`, which must differ from that of any grid around this one.
     With `ordered`, running the boxes one after another visits the grid in row-major order.
+    An axis whose length varies counts as the first.
     """
     if 0 in extents:
         return []
-    whole = [_loop(f"{name}{axis}", extent) for axis, extent in enumerate(extents)]
-    pending = [([loop for loops, _ in whole for loop in loops], tuple(at for _, at in whole))]
+    pending = _whole_grid(name, extents)[::-1]
     done: list[tuple[list[Var], _Result]] = []
     while pending:
         loops, index = pending.pop()

@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 from sima_kernels.ir.expr import Expr, cost, ordered_after, placeholder
 from sima_kernels.ir.fold import Fold, Store
 from sima_kernels.ir.index import Index, Position
+from sima_kernels.ir.lengths import length_of
 from sima_kernels.spec.arrays import Array
 from sima_kernels.spec.dtypes import DType, lookup
 
@@ -40,6 +41,7 @@ class Use(Enum):
     MANY = "one element for each step, so perhaps some of them repeatedly"
     INDEXED = "as MANY, with neighbouring results at unrelated run-time positions"
     RAW = "as row-major storage"
+    STORED = "as ONCE, by loops that would compute it slowly"
 
 
 Source: TypeAlias = tuple["Nest", Use]
@@ -64,6 +66,12 @@ class Nest:
     @property
     def elements(self) -> int:
         return prod(self.shape)
+
+    @property
+    def needs(self) -> list["Nest"]:
+        """Its sources, and the count that ends its loops if its length varies."""
+        length = length_of(self.shape)
+        return [source for source, _ in self.sources] + ([length.count] if length else [])
 
 
 @dataclass(eq=False)
@@ -140,4 +148,4 @@ def mapped(function: Callable[..., Expr], *sources: Nest) -> Nest:
 
 def sources_first(outputs: Sequence[Nest]) -> list[Nest]:
     """The nests that `outputs` need, each after its sources."""
-    return ordered_after(outputs, lambda nest: (source for source, _ in nest.sources))
+    return ordered_after(outputs, lambda nest: nest.needs)

@@ -6,6 +6,7 @@ from typing import Literal
 
 from sima_kernels.errors import invalid
 from sima_kernels.ir.nest import Nest
+from sima_kernels.ir.varying import require_same_length
 from sima_kernels.ir.views import broadcast
 from sima_kernels.plan import UnaryPlan
 from sima_kernels.spec.fields import Shape
@@ -18,6 +19,7 @@ class Params(Model):
 
 class Plan(UnaryPlan):
     only_moves = True
+    takes_lengths = True
     op: Literal["broadcast"] = "broadcast"
     params: Params
 
@@ -31,6 +33,8 @@ class Plan(UnaryPlan):
 def common_shape(shapes: Sequence[tuple[int, ...]], field: str) -> tuple[int, ...]:
     """The shape that all broadcast to, by NumPy's rule."""
     extents = [set(column) - {1} for column in zip_longest(*map(reversed, shapes), fillvalue=1)]
+    for each in extents:
+        require_same_length(sorted(each), field)
     if any(len(each) > 1 for each in extents):
         raise invalid(field, f"the shapes {', '.join(map(str, shapes))} do not broadcast together")
     return tuple(max(each, default=1) for each in reversed(extents))

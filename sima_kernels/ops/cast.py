@@ -14,6 +14,7 @@ class Params(Model):
 
 
 class Plan(Conversion):
+    takes_lengths = True
     op: Literal["cast"] = "cast"
     output: TensorSpec
     params: Params = Params()

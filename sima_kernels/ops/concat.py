@@ -6,8 +6,10 @@ from itertools import accumulate
 from typing import Literal
 
 from sima_kernels.errors import invalid
+from sima_kernels.ir import varying
 from sima_kernels.ir.expr import Expr
 from sima_kernels.ir.index import Index, below, replaced
+from sima_kernels.ir.lengths import length_of
 from sima_kernels.ir.nest import Formula, Nest, Read, Use
 from sima_kernels.ir.ufuncs import as_type, promote
 from sima_kernels.plan import NaryPlan, resolve_axis
@@ -21,6 +23,7 @@ class Params(Model):
 
 class Plan(NaryPlan):
     only_moves = True
+    takes_lengths = True
     op: Literal["concat"] = "concat"
     params: Params = Params()
 
@@ -28,6 +31,9 @@ class Plan(NaryPlan):
         self.require_inputs()
         first = inputs[0].shape
         axis = resolve_axis(self.params.axis, len(first))
+        for other, extents in enumerate(zip(*(part.shape for part in inputs))):
+            if other != axis:
+                varying.require_same_length(extents, "inputs")
         for k, part in enumerate(inputs):
             if len(part.shape) != len(first) or replaced(part.shape, axis, 0) != replaced(
                 first, axis, 0
@@ -36,6 +42,8 @@ class Plan(NaryPlan):
                     f"inputs[{k}].shape", f"{part.shape} must equal {first} off axis {axis}"
                 )
         type = reduce(promote, (part.type for part in inputs))
+        if length_of(part.shape[axis] for part in inputs):
+            return [varying.joined(inputs, axis, type)]
         ends = list(accumulate(part.shape[axis] for part in inputs))
 
         def element(at: Index, *reads: Read) -> Expr:

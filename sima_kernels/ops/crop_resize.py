@@ -58,6 +58,7 @@ class _Axis(NamedTuple):
 
 
 class Plan(NaryPlan):
+    takes_lengths = True
     op: Literal["crop_resize"] = "crop_resize"
     params: Params
 

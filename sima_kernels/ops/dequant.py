@@ -36,6 +36,7 @@ class Params(ScaleParams):
 
 
 class Plan(ScaledConversion):
+    takes_lengths = True
     op: Literal["dequant"] = "dequant"
     params: Params
 

@@ -15,6 +15,7 @@ from sima_kernels.ir.monoids import held_value
 from sima_kernels.ir.nest import Formula, Nest, Read, Use
 from sima_kernels.ir.tracer import as_function
 from sima_kernels.ir.ufuncs import apply, promote
+from sima_kernels.ir.varying import require_same_length
 from sima_kernels.ops.broadcast import common_shape
 from sima_kernels.plan import NaryPlan
 from sima_kernels.spec.dtypes import lookup
@@ -40,12 +41,14 @@ class Params(Model):
 
 
 class Plan(NaryPlan):
+    takes_lengths = True
     op: Literal["dot"] = "dot"
     params: Params = Params()
 
     def lower(self, *inputs: Nest) -> list[Nest]:
         self.require_inputs("a", "b")
         (a, b), ring = inputs, self.params.ring
+        require_same_length(a.shape[-1:] + b.shape[-2:][:1], "inputs")
         if not a.shape or not b.shape or a.shape[-1] != b.shape[-2:][0]:
             rule = "the last axis of a must match the last but one of b"
             raise invalid("inputs", f"cannot multiply {a.shape} by {b.shape}; {rule}")

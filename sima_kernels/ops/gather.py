@@ -9,6 +9,7 @@ from sima_kernels.ops.indexing import (
     INDEX_COST,
     Params,
     after_checking,
+    count_source,
     indexed_axis,
     position_of,
     require_inside,
@@ -19,6 +20,7 @@ __all__ = ["Params", "Plan"]
 
 
 class Plan(NaryPlan):
+    takes_lengths = True
     op: Literal["gather"] = "gather"
     params: Params
 
@@ -28,9 +30,9 @@ class Plan(NaryPlan):
         axis = indexed_axis(self.params, source, index)
         require_inside(index, source, "x", axis)
 
-        def element(at: Index, read: Read, read_index: Read) -> Expr:
-            position = position_of(read_index(at), source.shape[axis], self.op)
+        def element(at: Index, read: Read, read_index: Read, *read_count: Read) -> Expr:
+            position = position_of(read_index(at), source.shape[axis], self.op, *read_count)
             return after_checking(position, read(replaced(at, axis, dynamic(position))))
 
-        sources = (source, Use.INDEXED), (index, Use.SAME)
+        sources = (source, Use.INDEXED), (index, Use.SAME), *count_source(source.shape[axis])
         return [Formula(index.shape, source.type, sources, element, cost=INDEX_COST)]

@@ -5,8 +5,10 @@ from math import prod
 from sima_kernels.errors import KernelError, invalid
 from sima_kernels.ir.casts import argument, cast, widen
 from sima_kernels.ir.expr import Check, Expr, checked, select
-from sima_kernels.ir.nest import Nest, Use
+from sima_kernels.ir.lengths import Length
+from sima_kernels.ir.nest import Nest, Read, Source, Use
 from sima_kernels.ir.primitives import MAX_PICKED, Op
+from sima_kernels.ir.varying import require_same_length
 from sima_kernels.plan import resolve_axis
 from sima_kernels.spec.dtypes import INT16, INT64, UINT64
 from sima_kernels.spec.fields import Int
@@ -40,6 +42,9 @@ def indexed_use(shape: tuple[int, ...], axis: int) -> Use:
 
 def require_inside(index: Nest, other: Nest, what: str, axis: int | None) -> None:
     """The index must be no longer than `other` on every axis but `axis`."""
+    for k, extents in enumerate(zip(index.shape, other.shape)):
+        if k != axis:
+            require_same_length(extents, "inputs")
     longer = (n > m and k != axis for k, (n, m) in enumerate(zip(index.shape, other.shape)))
     if len(index.shape) != len(other.shape) or any(longer):
         where = "" if axis is None else f" off axis {axis}"
@@ -47,10 +52,19 @@ def require_inside(index: Nest, other: Nest, what: str, axis: int | None) -> Non
         raise invalid("inputs[1].shape", f"the index {index.shape} must {rule}")
 
 
-def position_of(value: Expr, extent: int, op: str, *, from_end: bool = False) -> Expr:
+def count_source(extent: int) -> tuple[Source, ...]:
+    """The further source that `position_of` needs, if the length of the indexed axis varies."""
+    return ((extent.count, Use.MANY),) if isinstance(extent, Length) else ()
+
+
+def position_of(
+    value: Expr, extent: int, op: str, read_count: Read | None = None, *, from_end: bool = False
+) -> Expr:
     """A position on an axis. The kernel stops with an error before using one that is outside it."""
     rule = f"it must be from {-extent if from_end else 0} to {extent - 1}"
     check = Check("index", "index", f"{op}: index {{value}} is out of range; {rule}", extent)
+    if read_count:
+        check = Check("index", "index", f"{op}: index {{value}} is beyond this call's length")
     # Indices of a short axis are used in vectors, where narrow ones are quicker. Others become
     # addresses one by one.
     index = widen(value)
@@ -58,7 +72,7 @@ def position_of(value: Expr, extent: int, op: str, *, from_end: bool = False) ->
         index = cast(index, INT64)
     elif extent > index.type.max:
         index = cast(index, INT16)
-    bound = argument(extent, index.type)
+    bound = read_count(()).convert(index.type) if read_count else argument(extent, index.type)
     if from_end and value.type.signed:
         index = select(index < 0, index + bound, index)
     return checked(

@@ -16,6 +16,7 @@ class Params(Model):
 
 
 class Plan(NaryPlan):
+    takes_lengths = True
     op: Literal["map"] = "map"
     params: Params
 

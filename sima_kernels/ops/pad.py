@@ -10,6 +10,7 @@ from sima_kernels.ir.casts import argument
 from sima_kernels.ir.expr import Expr
 from sima_kernels.ir.index import Index, Position, below
 from sima_kernels.ir.nest import Formula, Nest, Read, Use, constant
+from sima_kernels.ir.varying import require_fixed
 from sima_kernels.limits import MAX_RANK
 from sima_kernels.plan import UnaryPlan
 from sima_kernels.spec.dtypes import DType
@@ -66,6 +67,7 @@ class Params(Model):
 
 class Plan(UnaryPlan):
     only_moves = True
+    takes_lengths = True
     op: Literal["pad"] = "pad"
     params: Params
 
@@ -79,7 +81,9 @@ class Plan(UnaryPlan):
             )
         if edge and any(n == 0 and sum(pair) for n, pair in zip(source.shape, widths)):
             raise invalid("params.mode", f"edge cannot extend an empty axis of {source.shape}")
-        shape = tuple(before + n + after for n, (before, after) in zip(source.shape, widths))
+        for extent in (n for n, pair in zip(source.shape, widths) if any(pair)):
+            require_fixed(extent, "params.widths", "padding")
+        shape = tuple(n + sum(pair) if any(pair) else n for n, pair in zip(source.shape, widths))
 
         def element(at: Index, read: Read, read_border: Read | None = None) -> Expr:
             inside: list[Position] = []

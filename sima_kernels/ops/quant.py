@@ -40,6 +40,7 @@ class Params(ScaleParams):
 
 
 class Plan(ScaledConversion):
+    takes_lengths = True
     op: Literal["quant"] = "quant"
     output: TensorSpec
     params: Params

@@ -6,8 +6,10 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator
 
 from sima_kernels.errors import invalid
-from sima_kernels.ir import extremes, sums
+from sima_kernels.ir import extremes, sums, varying
 from sima_kernels.ir.casts import cast, machine_type
+from sima_kernels.ir.expr import Check, checked
+from sima_kernels.ir.lengths import length_of
 from sima_kernels.ir.monoids import CumMax, CumMin, CumProd, CumSum
 from sima_kernels.ir.nest import Nest, mapped
 from sima_kernels.ir.views import reshaped, transposed
@@ -26,6 +28,7 @@ class Params(Model):
 
 
 class Plan(UnaryPlan):
+    takes_lengths = True
     op: Literal["sum", "prod", "max", "min", "argmax", "argmin"]
     params: Params = Params()
 
@@ -46,6 +49,12 @@ class Plan(UnaryPlan):
         result = reduced(
             self.op, self._as_stored(source) if any_order and len(axes) == rank else source, axes
         )
+        length = length_of(source.shape[axis] for axis in axes)
+        if length and self.op not in ("sum", "prod"):
+            check = Check("invalid_buffer", "input", f"{self.op} over no rows has no result")
+            result = varying.with_count(
+                lambda x, count: checked(x, count > 0, check), result, length
+            )
         return [with_axes(result, source, axes) if self.params.keepdims else result]
 
     def _as_stored(self, source: Nest) -> Nest:
@@ -58,6 +67,7 @@ class Plan(UnaryPlan):
 
 def reduced(op: str, source: Nest, axes: Sequence[int]) -> Nest:
     if op.startswith("arg"):
+        varying.require_leading([source.shape[axis] for axis in axes], op)
         span = range(axes[0], axes[-1] + 1) if axes else range(0)
         return extremes.arg_extreme(source, span, largest=op == "argmax")
     if op in ("max", "min"):

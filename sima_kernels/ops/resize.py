@@ -14,6 +14,7 @@ from sima_kernels.ir.expr import Expr
 from sima_kernels.ir.nest import Nest, mapped
 from sima_kernels.ir.rounding import anchored
 from sima_kernels.ir.taps import Taps
+from sima_kernels.ir.varying import require_fixed
 from sima_kernels.limits import MAX_IMAGE_SIDE, require_within
 from sima_kernels.plan import UnaryPlan, resolve_axis
 from sima_kernels.spec.dtypes import FLOAT32, UINT8, UINT16, integer_holding
@@ -47,6 +48,7 @@ class _Axis(NamedTuple):
 
 
 class Plan(UnaryPlan):
+    takes_lengths = True
     op: Literal["resize"] = "resize"
     params: Params
 
@@ -84,6 +86,8 @@ def image_axes(shape: Sequence[int], axes: Sequence[int] | None, field: str) -> 
 
 
 def require_pixels(size: Sequence[int], field: str) -> None:
+    for extent in size:
+        require_fixed(extent, field, "resizing")
     if 0 in size:
         raise invalid(field, f"an image of height {size[0]} and width {size[1]} has no pixels")
     require_within(max(size), MAX_IMAGE_SIDE, "pixels on a side", field)

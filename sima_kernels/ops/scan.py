@@ -10,6 +10,7 @@ from sima_kernels.ir.index import Index
 from sima_kernels.ir.monoids import MONOIDS
 from sima_kernels.ir.nest import Nest, Procedure, Read, Statement, Use, Write
 from sima_kernels.ir.scans import running_total
+from sima_kernels.ir.varying import require_fixed
 from sima_kernels.plan import UnaryPlan, resolve_axis
 from sima_kernels.spec.dtypes import lookup
 from sima_kernels.spec.fields import DTypeName, Flag, Int
@@ -27,6 +28,7 @@ class Params(Model):
 
 
 class Plan(UnaryPlan):
+    takes_lengths = True
     op: Literal["cummax", "cummin", "cumsum", "cumprod", "logcumsumexp"]
     params: Params = Params()
 
@@ -41,6 +43,8 @@ class Plan(UnaryPlan):
         first = 0 if params.axis is None else resolve_axis(params.axis, rank)
         end = rank if params.axis is None else first + 1
         extents = source.shape[first:end]
+        for extent in extents if params.reverse or len(extents) > 1 else ():
+            require_fixed(extent, "params", "a scan in reverse, or of all axes,")
         running = running_total(monoid, type, inclusive=params.inclusive)
 
         def line(kept: Index, write: Write, read: Read) -> list[Fold]:
@@ -55,6 +59,6 @@ class Plan(UnaryPlan):
 
             return [fold(extents, running.start, step)]
 
-        shape = (source.elements,) if params.axis is None else source.shape
+        shape = (source.elements,) if params.axis is None and rank != 1 else source.shape
         lines = (Statement((*source.shape[:first], *source.shape[end:]), line),)
         return [Procedure(shape, type, ((source, Use.ONCE),), lines, steps=1)]

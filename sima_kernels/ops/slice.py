@@ -3,7 +3,9 @@
 from typing import Annotated, Literal
 
 from sima_kernels.errors import invalid
-from sima_kernels.ir.index import Index
+from sima_kernels.ir import varying
+from sima_kernels.ir.index import Index, replaced
+from sima_kernels.ir.lengths import varying_axis
 from sima_kernels.ir.nest import Nest
 from sima_kernels.ir.views import view
 from sima_kernels.limits import MAX_RANK
@@ -25,6 +27,7 @@ class Params(Model):
 
 class Plan(UnaryPlan):
     only_moves = True
+    takes_lengths = True
     op: Literal["slice"] = "slice"
     params: Params
 
@@ -35,11 +38,15 @@ class Plan(UnaryPlan):
             require_rank(f"params.{name}", values, source.shape)
         if 0 in steps:
             raise invalid(f"params.step[{steps.index(0)}]", "must not be 0")
-        taken = [
-            range(n)[a:b:c] for n, a, b, c in zip(source.shape, params.start, params.stop, steps)
-        ]
+        parts = tuple(map(slice, params.start, params.stop, steps))
+        taken = tuple(range(extent)[part] for extent, part in zip(source.shape, parts))
+        shape, axis = tuple(map(len, taken)), varying_axis(source.shape)
+        if axis is not None:
+            source = varying.sliced(source, axis, parts[axis])
+            taken = replaced(taken, axis, range(source.shape[axis]))
+            shape = replaced(shape, axis, source.shape[axis])
 
         def locate(at: Index) -> Index:
             return tuple(part.start + index * part.step for index, part in zip(at, taken))
 
-        return [view(source, [len(part) for part in taken], locate)]
+        return [view(source, shape, locate)]

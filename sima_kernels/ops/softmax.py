@@ -26,6 +26,7 @@ class Params(Model):
 
 
 class Plan(UnaryPlan):
+    takes_lengths = True
     op: Literal["softmax"] = "softmax"
     params: Params = Params()
 

@@ -12,6 +12,7 @@ from sima_kernels.ops.indexing import (
     INDEX_COST,
     Params,
     after_checking,
+    count_source,
     indexed_axis,
     indexed_use,
     position_of,
@@ -24,6 +25,7 @@ __all__ = ["Params", "Plan"]
 
 
 class Plan(NaryPlan):
+    takes_lengths = True
     op: Literal["take"] = "take"
     params: Params
 
@@ -37,7 +39,8 @@ class Plan(NaryPlan):
             problem = f"the index {index.shape} would give a result of {len(shape)} axes"
             raise invalid("inputs[1].shape", f"{problem}, and the most is {MAX_RANK}")
         slices = source, indexed_use(source.shape, axis)
-        if isinstance(index, Known) and _all_inside(index.values, extent):
+        counted = count_source(extent)
+        if isinstance(index, Known) and not counted and _all_inside(index.values, extent):
             table = PositionTable(index.values.astype("int64").reshape(-1) % extent)
 
             def planned(at: Index, read: Read) -> Expr:
@@ -47,13 +50,17 @@ class Plan(NaryPlan):
 
             return [Formula(shape, source.type, (slices,), planned)]
 
-        def element(at: Index, read: Read, read_index: Read) -> Expr:
-            position = position_of(read_index(at[axis:end]), extent, self.op, from_end=True)
+        def element(at: Index, read: Read, read_index: Read, *read_count: Read) -> Expr:
+            position = position_of(
+                read_index(at[axis:end]), extent, self.op, *read_count, from_end=True
+            )
             return after_checking(position, read((*at[:axis], dynamic(position), *at[end:])))
 
         # The index is checked once for each slice, which only counts where slices are short.
         cost = INDEX_COST if slices[1] is Use.INDEXED else 0
-        return [Formula(shape, source.type, (slices, (index, Use.MANY)), element, cost=cost)]
+        return [
+            Formula(shape, source.type, (slices, (index, Use.MANY), *counted), element, cost=cost)
+        ]
 
 
 def _all_inside(positions: Array, extent: int) -> bool:

@@ -18,6 +18,7 @@ class Params(Model):
 
 class Plan(UnaryPlan):
     only_moves = True
+    takes_lengths = True
     op: Literal["transpose"] = "transpose"
     params: Params = Params()
 

@@ -45,6 +45,9 @@ class Plan(NaryPlan):
         if not len(inputs) == len(mapped) == len(inner.input_specs) or not any(mapped):
             rule = f"one entry per input of the plan ({len(inner.input_specs)}), at least one true"
             raise invalid("params.mapped", f"it and inputs need {rule}")
+        if inner.varying_outputs:
+            problem = f"{inner.op} gives a value whose length varies, which a batch cannot hold"
+            raise invalid("params.plan", f"{problem}; call the function for each item")
         extent = inputs[mapped.index(True)].shape[:1] or (1,)
         items, batches = [], {}
         for k, (source, spec, has_axis) in enumerate(zip(inputs, inner.input_specs, mapped)):

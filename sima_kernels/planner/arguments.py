@@ -27,6 +27,15 @@ class Rows(NamedTuple):
     columns: tuple[Slot, ...]
 
 
+class Cut(NamedTuple):
+    """Where a count lies, and the `rows` and `within` of the `Blocks` that it ends."""
+
+    base: Slot
+    offset: Slot
+    rows: int
+    within: Slot
+
+
 class Arguments:
     def __init__(self) -> None:
         self.values: list[int] = []

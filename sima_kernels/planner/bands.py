@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 from sima_kernels.ir.access import Var
 from sima_kernels.ir.index import CannotFuse, Index, Resolved, boxes, resolve, substitute
+from sima_kernels.ir.lengths import Blocks, varying_axis
 from sima_kernels.ir.nest import Effect, Nest, Use
 from sima_kernels.ir.views import same_element, squeezed
-from sima_kernels.planner.box import Box, make_box
+from sima_kernels.planner.box import Box, make_box, most_trips
 from sima_kernels.planner.fusion import Stored
 from sima_kernels.planner.lanes import MAX_LANES, MIN_LANES
 from sima_kernels.planner.machine import Machine
@@ -28,6 +29,14 @@ MAX_REPEATED = 1.15
 MAX_REPEATED_IN_ALL = 1.5
 # Planning time grows with the boxes of the result times those of its bands.
 MAX_BOXES = 16
+
+
+class _ResultBox(NamedTuple):
+    """A box of the result. If its length varies, `blocks` has the loop around all its bands."""
+
+    loops: list[Var]
+    at: Index
+    blocks: list[Var]
 
 
 class _Part(NamedTuple):
@@ -48,7 +57,7 @@ class _Bands(NamedTuple):
 
     @property
     def number(self) -> int:
-        return prod(loop.extent for loop in self.loops)
+        return prod(map(most_trips, self.loops))
 
 
 def _parts(extent: int, length: int) -> list[_Part]:
@@ -90,13 +99,17 @@ class _Banding:
         reads: dict[Stored, list[list[Resolved]]] = {each: [] for each in self.producers}
         return {n: Recorder(n, reads[each]) for each in self.producers for n in each.nests}, reads
 
-    def result_boxes(self) -> list[tuple[list[Var], Index]]:
+    def result_boxes(self) -> list[_ResultBox]:
         def at_point(at: Index) -> Index:
             targets = [self.placed[nest] for nest in self.root.nests]
             self._reading(self._recorded()[0]).stores(self.root.nests, targets, at)
             return at
 
-        return boxes("r", self.root.nests[0].shape, at_point, MAX_BOXES)
+        found = []
+        for loops, at in boxes("r", self.root.nests[0].shape, at_point, MAX_BOXES):
+            blocks = [loop for loop in loops if isinstance(loop.extent, Blocks)]
+            found.append(_ResultBox(loops[len(blocks) :], at, blocks))
+        return found
 
     def _index(self, phase: Stored, bands: _Bands, inner: Index) -> Index:
         if phase is self.root:
@@ -104,16 +117,16 @@ class _Banding:
         at = tuple(first + i for first, i in zip(bands.regions[phase].start, inner))
         return same_element(at, squeezed(phase.nests[0].shape), phase.nests[0].shape)
 
-    def _inferred(
-        self, box: tuple[list[Var], Index], parts: Sequence[_Part], band: Index
-    ) -> _Bands:
+    def _inferred(self, box: _ResultBox, parts: Sequence[_Part], band: Index) -> _Bands:
         """The regions of the bands at a symbolic index, found from the result backwards."""
 
         def locate(inner: Index) -> Index:
             places = (p.first + b * p.length + i for p, b, i in zip(parts, band, inner))
-            return substitute(box[1], dict(zip(box[0], places)))
+            return substitute(box.at, dict(zip(box.loops, places)))
 
-        loops = sorted({loop for position in band for loop in resolve(position).strides})
+        loops = box.blocks + sorted(
+            {loop for position in band for loop in resolve(position).strides}
+        )
         own = Region((0,) * len(parts), tuple(part.length for part in parts))
         bands = _Bands(loops, locate, {self.root: own})
         recorders, reads = self._recorded()
@@ -124,6 +137,7 @@ class _Banding:
         for phase in (self.root, *self.producers):
             if phase is not self.root and reads[phase]:
                 bands.regions[phase] = region(reads[phase], squeezed(phase.nests[0].shape), loops)
+                _require_own_rows(phase.nests[0], reads[phase], box.blocks)
             if phase in bands.regions:
                 boxes("i", bands.regions[phase].shape, partial(record, phase), MAX_BOXES)
         return bands
@@ -131,24 +145,24 @@ class _Banding:
     def _grids(self, loops: Sequence[Var], lengths: Sequence[int]) -> Iterator[Sequence[_Part]]:
         return product(*(_parts(loop.extent, length) for loop, length in zip(loops, lengths)))
 
-    def trial(self, box: tuple[list[Var], Index], lengths: Sequence[int]) -> list[_Bands]:
+    def trial(self, box: _ResultBox, lengths: Sequence[int]) -> list[_Bands]:
         return [
             bands
-            for parts in self._grids(box[0], lengths)
+            for parts in self._grids(box.loops, lengths)
             for _, bands in boxes(
                 "b", [part.number for part in parts], partial(self._inferred, box, parts), MAX_BOXES
             )
         ]
 
-    def lengths(self, box: tuple[list[Var], Index]) -> list[int]:
+    def lengths(self, box: _ResultBox) -> list[int]:
         """How much of each loop one band takes: outer loops are cut until a band fits the cache."""
-        machine, lengths = self.machine, [loop.extent for loop in box[0]]
+        machine, lengths = self.machine, [loop.extent for loop in box.loops]
         best = whole = self.trial(box, lengths)
-        for k, loop in enumerate(box[0]):
+        for k, loop in enumerate(box.loops):
             # Cutting a second loop, or the innermost, shortens the runs of memory. That is worth it
             # only to stay in the second cache.
             is_innermost = k == len(lengths) - 1 and k > 0
-            is_second = any(1 < length < each.extent for length, each in zip(lengths, box[0]))
+            is_second = any(1 < length < each.extent for length, each in zip(lengths, box.loops))
             aim = machine.l2_bytes // 4 if is_innermost or is_second else machine.l1_bytes // 3
             length = max(loop.extent * aim // _band_bytes(best), MAX_LANES if is_innermost else 1)
             while 2 * length <= loop.extent:
@@ -162,7 +176,7 @@ class _Banding:
                 length *= 2
         return lengths
 
-    def phases(self, box: tuple[list[Var], Index], lengths: Sequence[int]) -> list[list[Box]]:
+    def phases(self, box: _ResultBox, lengths: Sequence[int]) -> list[list[Box]]:
         """For each kind of band, the boxes of its phases in the order in which they run."""
 
         def at_band(parts: Sequence[_Part], band: Index) -> list[Box]:
@@ -187,11 +201,26 @@ class _Banding:
 
         return [
             found
-            for parts in self._grids(box[0], lengths)
+            for parts in self._grids(box.loops, lengths)
             for _, found in boxes(
                 "b", [p.number for p in parts], partial(at_band, parts), MAX_BOXES
             )
         ]
+
+
+def _is_remainder(loop: Var) -> bool:
+    return isinstance(loop.extent, Blocks) and loop.extent.is_remainder
+
+
+def _require_own_rows(
+    nest: Nest, reads: Sequence[Sequence[Resolved]], blocks: Sequence[Var]
+) -> None:
+    """A region of rows that are picked at run time would reach beyond the length."""
+    axis = varying_axis(squeezed(nest.shape))
+    if axis is not None and any(
+        at[axis].scales or blocks[0] not in at[axis].strides for at in reads
+    ):
+        raise CannotFuse("its bands would not know which rows they need")
 
 
 def _in_scratch(nest: Nest, needed: Region) -> Placement:
@@ -220,7 +249,9 @@ def in_bands(
     """The boxes of each kind of band. `producers` have no other readers, and readers come first."""
     banding = _Banding(root, producers, placed, machine)
     chosen = [(box, banding.lengths(box)) for box in banding.result_boxes()]
-    found = [bands for box, lengths in chosen for bands in banding.trial(box, lengths)]
+    # The rows that whole blocks leave over are too few to count.
+    whole = [each for each in chosen if not any(map(_is_remainder, each[0].blocks))]
+    found = [bands for box, lengths in whole for bands in banding.trial(box, lengths)]
     if any(_work(found, p) > MAX_REPEATED_IN_ALL * p.nests[0].elements for p in producers):
         raise CannotFuse("its bands would repeat too much work")
     if _band_bytes(found) > machine.l2_bytes:

@@ -34,7 +34,8 @@ class Body(NamedTuple, Generic[Node]):
         """What is computed at every point or step."""
         found = [node for store in self.all_stores() for node in store]
         for update in self.updates:
-            found += [*update.state, *(n for n in (update.term, update.position) if n is not None)]
+            optional = update.term, update.position, update.when
+            found += [*update.state, *(node for node in optional if node is not None)]
         return [*found, *self.start]
 
     def nodes(self) -> list[Node]:
@@ -51,8 +52,8 @@ class Body(NamedTuple, Generic[Node]):
             return None if node is None else change(node)
 
         updates = tuple(
-            Update(each(state), stores(written), optional(term), optional(position))
-            for state, written, term, position in self.updates
+            Update(each(state), stores(written), optional(term), optional(position), optional(when))
+            for state, written, term, position, when in self.updates
         )
         return Body(
             stores(self.stores),

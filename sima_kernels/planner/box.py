@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from math import prod
 
 from sima_kernels.caching import cached_property
-from sima_kernels.ir.access import Access, Addressed, Var
+from sima_kernels.ir.access import Access, Addressed, Buffer, Var
 from sima_kernels.ir.expr import Expr, cost, walk
+from sima_kernels.ir.lengths import Blocks
 from sima_kernels.ir.nest import Effect
 from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.body import Body, make_body
@@ -24,9 +25,9 @@ class Box:
     offsets: list[int]
     # The parallel loops, in the order in which the first destination lies in memory.
     dims: list[Dim]
-    # The loops of each segment, or None without a fold.
+    # The loops of each segment, or None without a fold. One over `Blocks` is last, and not alone.
     reduced: list[list[Dim]] | None
-    # The loops from band to band, around all the others.
+    # The loops from band to band, around all the others. The last may be over `Blocks`.
     bands: list[Dim]
     is_padding: bool = False
     # How many accumulators the fold's fixed order needs, if it has one.
@@ -49,11 +50,28 @@ class Box:
     @property
     def steps(self) -> int:
         """How many times the fold steps at each point, or 1."""
-        return sum(prod(dim.extent for dim in dims) for dims in self.reduced or ()) or 1
+        return sum(prod(map(most_trips, dims)) for dims in self.reduced or ()) or 1
 
     @property
     def band_count(self) -> int:
-        return prod(dim.extent for dim in self.bands)
+        return prod(map(most_trips, self.bands))
+
+    @property
+    def blocks(self) -> Blocks | None:
+        """The extent of the outermost loop, if a run-time count ends it."""
+        extent = self.bands[-1].extent if self.bands else None
+        return extent if isinstance(extent, Blocks) else None
+
+    @property
+    def is_remainder(self) -> bool:
+        """Whether it takes only the few rows that whole blocks leave."""
+        return self.blocks is not None and self.blocks.is_remainder
+
+    @property
+    def counts(self) -> list[Buffer]:
+        """Where the counts that end its loops are."""
+        loops = [*self.bands, *(dim for dims in self.reduced or () for dim in dims)]
+        return [dim.extent.length.buffer for dim in loops if isinstance(dim.extent, Blocks)]
 
     @cached_property
     def cost(self) -> int:
@@ -114,7 +132,7 @@ class Box:
     @cached_property
     def _bytes(self) -> list[float]:
         def visits(dims: Sequence[Dim], k: int) -> int:
-            return prod(d.extent for d in dims if d.strides[k] or self.index_changes(d, [k]))
+            return prod(most_trips(d) for d in dims if d.strides[k] or self.index_changes(d, [k]))
 
         return [
             visits(self.dims, k)
@@ -144,6 +162,10 @@ class Box:
         return self.offsets[0] + low, self.offsets[0] + high
 
 
+def most_trips(loop: Dim | Var) -> int:
+    return loop.extent.most if isinstance(loop.extent, Blocks) else loop.extent
+
+
 def make_box(
     loops: Sequence[Var],
     effects: Sequence[Effect],
@@ -152,6 +174,8 @@ def make_box(
     *,
     is_padding: bool = False,
 ) -> Box:
+    if loops and isinstance(loops[0].extent, Blocks):
+        loops, bands = loops[1:], [loops[0], *bands]
     body, fold = make_body(effects, machine)
     steps = sum(prod(loop.extent for loop in s.loops) for s in fold.segments) if fold else 1
     elements = steps * prod(loop.extent for loop in (*loops, *bands))
@@ -163,12 +187,17 @@ def make_box(
     def dim(loop: Var) -> Dim:
         return Dim(loop.extent, tuple(each.get(loop, 0) for each in strides))
 
+    def reduced(loops: Sequence[Var]) -> list[Dim]:
+        if loops and isinstance(loops[0].extent, Blocks):
+            return [*(reduced(loops[1:]) or [Dim(1, (0,) * len(operands))]), dim(loops[0])]
+        return merged(map(dim, reversed(loops)))
+
     return Box(
         body,
         operands,
         [node.access.offset for node in operands],
         merged(sorted(map(dim, loops), key=lambda each: abs(each.strides[0]))),
-        None if fold is None else [merged(map(dim, reversed(s.loops))) for s in fold.segments],
+        None if fold is None else [reduced(segment.loops) for segment in fold.segments],
         [dim(loop) for loop in reversed(bands)],
         is_padding,
         fold.ways if fold else 0,

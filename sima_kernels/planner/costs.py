@@ -6,6 +6,7 @@ from math import ceil, prod
 
 from sima_kernels.planner.box import Box
 from sima_kernels.planner.kernel import INNER_LOOPS, ROW_LANES, Hint
+from sima_kernels.planner.lanes import MAX_LANES
 from sima_kernels.planner.machine import Machine
 from sima_kernels.planner.schedule import Loop, Schedule, Style, dim_of
 from sima_kernels.spec.strides import Dim, merged
@@ -27,6 +28,8 @@ def lanes(schedule: Schedule[int]) -> int:
     """How many elements one instruction of the panel works on, if registers are wide enough."""
     if schedule.style is Style.SCAN:
         return schedule.accumulators // SHUFFLE_ROUNDS
+    if schedule.style is Style.SPARSE:
+        return MAX_LANES
     return max(prod(loop.step for loop in schedule.lanes), schedule.accumulators)
 
 
@@ -40,7 +43,8 @@ def nanoseconds(box: Box, schedule: Schedule[int], machine: Machine) -> float:
 
 
 def hint(box: Box, schedule: Schedule[int], machine: Machine, operand: int) -> Hint:
-    if not machine.takes_hints or box.bytes_moved < OUTGROWN * machine.l2_bytes:
+    # How much a box with a run-time count moves is not known, and is usually little.
+    if box.counts or not machine.takes_hints or box.bytes_moved < OUTGROWN * machine.l2_bytes:
         return Hint.NONE
     # Hints are for the operands that carry the load, and only where what lies ahead comes next.
     if box.is_indexed or schedule.style in (Style.COPY, Style.ROW) or box.in_scratch(operand):

@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
+from sima_kernels.ir.lengths import Blocks
 from sima_kernels.ir.primitives import Op
+from sima_kernels.planner.box import most_trips
 from sima_kernels.planner.job import Job
 from sima_kernels.planner.lowering import Intermediate
 from sima_kernels.planner.program import Program
@@ -40,6 +42,12 @@ def _describe_intermediate(stored: Intermediate) -> dict[str, str]:
     }
 
 
+def _describe_rows(blocks: Blocks) -> str:
+    if blocks.is_remainder:
+        return f"the last few of {blocks.length} rows, one at a time"
+    return f"{blocks.length} rows, {blocks.rows} at a time"
+
+
 def _steps(loops: Iterable[Loop[int]]) -> list[list[int]]:
     return [[loop.step, dim_of(loop).extent] for loop in loops][::-1]
 
@@ -49,7 +57,7 @@ def _describe_job(job: Job) -> dict[str, Any]:
     vector = _steps(schedule.lanes)
     if schedule.style is Style.COPY:
         vector = [[extent, extent] for _, extent in vector]
-    elif schedule.accumulators:
+    elif schedule.accumulators or schedule.style is Style.SPARSE:
         runs = (run for segment in schedule.segments for run in segment.runs if run.inside)
         vector = _steps(next(runs).inside)
     code = job.code.instructions
@@ -69,9 +77,10 @@ def _describe_job(job: Job) -> dict[str, Any]:
         **{operand.hint.value: operand.hint.value for operand in job.kernel.operands},
     }
     return {
-        "bands": box.band_count,
+        "bands": box.band_count // (box.blocks.most if box.blocks else 1),
+        "rows": _describe_rows(box.blocks) if box.blocks else None,
         "loops": [dim.extent for dim in reversed(box.dims)],
-        "reduced": [[dim.extent for dim in reversed(dims)] for dims in box.reduced or ()],
+        "reduced": [[most_trips(dim) for dim in reversed(dims)] for dims in box.reduced or ()],
         "vector": vector,
         "unrolled": _steps(schedule.unrolled),
         "bytes_moved": box.bytes_moved,
@@ -95,7 +104,9 @@ def narrate(description: dict[str, Any]) -> list[str]:
 
 
 def _narrate_box(box: dict[str, Any]) -> list[str]:
-    parts = [f"{box['bands']} bands"] if box["bands"] > 1 else []
+    parts = [box["rows"]] if box["rows"] else []
+    if box["bands"] > 1:
+        parts.append(f"{box['bands']} bands")
     parts.append(f"loops {_product(box['loops'])}")
     if box["reduced"]:
         parts.append(f"folding {' + '.join(map(_product, box['reduced']))}")

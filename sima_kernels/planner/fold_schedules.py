@@ -5,6 +5,7 @@ from dataclasses import replace
 from math import inf, prod
 
 from sima_kernels.ir.index import CannotFuse
+from sima_kernels.ir.lengths import Blocks
 from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.box import Box
 from sima_kernels.planner.lanes import (
@@ -186,6 +187,22 @@ def scan_panel(box: Box, dims: Sequence[Dim]) -> Schedule[int] | None:
     return Schedule(Style.SCAN, segments=tuple(segments), accumulators=count)
 
 
+def sparse_panel(box: Box) -> Schedule[int] | None:
+    """For a fold that takes only some steps: a vector finds them, and they go one by one."""
+    if all(update.when is None for update in box.body.updates):
+        return None
+    segments = []
+    for inner, *outer in _segments(box):
+        width = min(power_below(inner.extent), MAX_LANES)
+        trips, spare = divmod(inner.extent, width)
+        lanes = (stepping(inner, width),)
+        runs = [Run(part_of(inner, width, 0, trips), lanes)]
+        if spare:
+            runs.append(Run(part_of(inner, 1, inner.extent - width, 1), lanes, width - spare))
+        segments.append(SegmentLoops(tuple(runs), tuple(stepping(dim, 1) for dim in outer)))
+    return Schedule(Style.SPARSE, segments=tuple(segments))
+
+
 def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[int]:
     """A lane for each result. Rows that lie along the fold are transposed in registers."""
     main = _main_operand(box)
@@ -238,6 +255,8 @@ def _segment_loops(box: Box, schedule: Schedule[int], dims: list[Dim]) -> Segmen
         deepest, most = min(box.asked_unroll, len(dims)), MAX_ASKED_STEPS
     elif not schedule.lanes:
         deepest = 0
+    if isinstance(dims[-1].extent, Blocks):
+        deepest = min(deepest, len(dims) - 1)
     depth = max(k for k in range(deepest + 1) if prod(dim.extent for dim in dims[:k]) <= most)
     if not depth and schedule.transposes and dims[0].extent > 2 * TILE:
         return SegmentLoops(_tiles(box, dims[0]), tuple(stepping(dim, 1) for dim in dims[1:]))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from sima_kernels.ir.expr import ordered_after
+from sima_kernels.ir.lengths import length_of
 from sima_kernels.ir.nest import Formula, Nest, Procedure, Routine, Use, sources_first
 from sima_kernels.ir.views import squeezed
 
@@ -72,6 +73,8 @@ class _Fusion:
     def __init__(self, outputs: Sequence[Nest]) -> None:
         self.order = sources_first(outputs)
         self.stored = {nest: Stored([nest], "it is an output") for nest in outputs}
+        for length in filter(None, (length_of(nest.shape) for nest in self.order)):
+            self.stored[length.count] = Stored([length.count], "it is a run-time length")
         self.paths: dict[Nest, dict[_Route, _Path]] = defaultdict(dict)
         self.siblings: dict[Hashable, list[Nest]] = defaultdict(list)
         self.work: dict[Nest, _Work] = {}
@@ -168,7 +171,7 @@ class _Fusion:
 
         def needs(nest: Nest) -> list[Nest]:
             tied = self.stored[nest].nests if nest in self.stored else [nest]
-            return [source for each in tied for source, _ in each.sources]
+            return [source for each in tied for source in each.needs]
 
         needed = ordered_after([source for nest in members for source in needs(nest)], needs)
         if len({squeezed(nest.shape) for nest in members}) > 1 or set(needed) & set(members):
@@ -187,6 +190,8 @@ class _Fusion:
             if use is Use.RAW:
                 reader = "a routine" if isinstance(nest, Routine) else "a view"
                 self.stored.setdefault(source, Stored([source], f"{reader} reads its bytes"))
+            if use is Use.STORED:
+                self.stored.setdefault(source, Stored([source], "its reader has few lanes"))
             reads = path.reads * max(nest.steps or 1, 1)
             if use in (Use.SAME, Use.ONCE):
                 reads = min(reads, path.reads * source.elements / max(nest.elements, 1))
@@ -215,8 +220,8 @@ def stored_sources(reader: Stored, stored: dict[Nest, Stored]) -> list[Stored]:
     """The stored nests that the loops of another read."""
 
     def fused_sources(nest: Nest) -> list[Nest]:
-        return [] if nest in stored else [source for source, _ in nest.sources]
+        return [] if nest in stored else nest.needs
 
-    direct = [source for nest in reader.nests for source, _ in nest.sources]
+    direct = [source for nest in reader.nests for source in nest.needs]
     reached = ordered_after(direct, fused_sources)
     return list(dict.fromkeys(stored[nest] for nest in reached if nest in stored))

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from sima_kernels.caching import cached_property
 from sima_kernels.ir.access import Buffer
 from sima_kernels.ir.expr import Check
+from sima_kernels.ir.lengths import Blocks
 from sima_kernels.planner import costs
-from sima_kernels.planner.arguments import Arguments, Number
+from sima_kernels.planner.arguments import Arguments, Cut, Number
 from sima_kernels.planner.box import Box
 from sima_kernels.planner.code import Code, Table, Tables
 from sima_kernels.planner.kernel import INNER_LOOPS, Kernel, Lookahead, Operand, Strips
@@ -28,11 +29,13 @@ NEAR_BYTES = 256
 
 
 class Call(NamedTuple):
-    """A job as the executor sees it."""
+    """A job as the executor sees it. With `blocks`, it has `tasks` for each of those."""
 
     kernel: Kernel | RoutineKernel
     arguments: list[int]
     tasks: int
+    blocks: Blocks | None = None
+    nanoseconds: float = 0
 
 
 class Job:
@@ -62,7 +65,7 @@ class Job:
     @property
     def buffers(self) -> list[Buffer]:
         own = (node.access.buffer for node in self.box.operands)
-        return [*filter(None, own), *(table.buffer for table in self.tables.all)]
+        return [*filter(None, own), *(table.buffer for table in self.tables.all), *self.box.counts]
 
     @cached_property
     def kernel(self) -> Kernel:
@@ -102,7 +105,8 @@ class Job:
                 1 + len(operands), [(loop.trips, *binder.strides(loop)) for loop in outer]
             ),
         )
-        return Call(kernel, binder.arguments.values, prod(counts + [loop.trips for loop in outer]))
+        counts += [loop.trips for loop in outer if not isinstance(loop.trips, Blocks)]
+        return Call(kernel, binder.arguments.values, prod(counts), box.blocks, self.nanoseconds)
 
 
 class _Binder:
@@ -170,7 +174,11 @@ class _Binder:
     def _counted(self, loop: Loop[int]) -> Loop[Number]:
         add = self.arguments.add
         strides = self._strides(loop, in_panel=loop.step > 1 or loop in self.job.schedule.panel)
-        return Loop(loop.step, strides, add(loop.trips), add(loop.first), add(loop.last))
+        cut = None
+        if isinstance(blocks := loop.trips, Blocks):
+            count = blocks.length.buffer
+            cut = Cut(add(count.base or 0), add(count.offset), blocks.rows, add(blocks.within))
+        return Loop(loop.step, strides, add(loop.trips), add(loop.first), add(loop.last), cut)
 
     def schedule(self, given: Schedule[int]) -> Schedule[Number]:
         segments = tuple(

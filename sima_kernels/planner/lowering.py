@@ -14,6 +14,7 @@ from sima_kernels.ir.access import Buffer
 from sima_kernels.ir.expr import Expr, ordered_after
 from sima_kernels.ir.fold import Store
 from sima_kernels.ir.index import CannotFuse, Index, boxes
+from sima_kernels.ir.lengths import length_of
 from sima_kernels.ir.nest import (
     Effect,
     Formula,
@@ -24,6 +25,7 @@ from sima_kernels.ir.nest import (
     Statement,
     Use,
     mapped,
+    sources_first,
 )
 from sima_kernels.planner.bands import in_bands
 from sima_kernels.planner.box import make_box
@@ -114,11 +116,15 @@ class Lowering:
         self._placed = {
             nest: Placement(Buffer(base=k), spec) for k, (nest, spec) in enumerate(inputs)
         }
+        lengths = (length_of(nest.shape) for nest in sources_first([n for n, _ in outputs]))
+        self._counts = {length.count: length.buffer for length in lengths if length}
+        for count, buffer in self._counts.items():
+            self._placed[count] = own_placement(count)._replace(buffer=buffer)
         results = []
         for base, (nest, spec) in enumerate(outputs, len(inputs)):
             raw = _writes_raw(nest) and not spec.is_row_major
             results.append(
-                _copy(nest) if raw or not _is_computed(nest) or nest in results else nest
+                _copy(nest) if raw or not _is_computed(nest) or nest in self._placed else nest
             )
             self._placed[results[-1]] = Placement(Buffer(base=base), spec)
         stored = fuse(results)
@@ -166,7 +172,9 @@ class Lowering:
         found = [root]
         for each in reversed(candidates):
             internal = all(self._placed[nest].buffer.base is None for nest in each.nests)
-            if internal and readers[each] and readers[each] <= set(found):
+            length = length_of(each.nests[0].shape)
+            alike = length is length_of(root.nests[0].shape) and each.nests[0] not in self._counts
+            if internal and alike and readers[each] and readers[each] <= set(found):
                 found.append(each)
             if len(found) == MAX_PHASES:
                 break
@@ -333,7 +341,7 @@ class Lowering:
         return [Job(*each, self._machine) for each in schedule_all(found, self._machine)]
 
     def _require_few_kernels(self, jobs: Iterable[Job], expected: int) -> None:
-        kernels = {job.kernel for job in jobs}
+        kernels = {job.kernel for job in jobs if not job.box.is_remainder}
         effort = sum(1 + 2 * len(kernel.schedule.segments) for kernel in kernels)
         if len(kernels) > 1 and effort > MAX_KERNELS + expected:
             raise CannotFuse(f"it would take {len(kernels)} kernels, which are slow to compile")
@@ -343,8 +351,9 @@ class Lowering:
         fused = self._fused(nests)
         cost = sum(each.cost for each in fused)
         for job in jobs:
-            steps = job.box.points * job.box.steps
+            steps = job.box.points * job.box.steps * (job.box.blocks or 1)
             starved = job.lanes < FEW_LANES and job.nanoseconds > BRIEF_NANOSECONDS
+            starved &= not job.box.is_remainder
             whole = all(each.elements <= 2 * steps * len(jobs) for each in fused)
             if starved and whole and min(cost, job.box.cost) > SPARE_COST * job.lanes:
                 raise CannotFuse(f"its reader would compute it on {job.lanes} of a vector's lanes")
@@ -365,7 +374,7 @@ class Lowering:
 def _interleaved(jobs: list[Job]) -> list[Group]:
     """The jobs, grouped where the ranges of bytes that they write overlap."""
     groups: list[Group] = []
-    for _, same_buffer in groupby(jobs, lambda job: job.buffers[0]):
+    for _, same_buffer in groupby(jobs, lambda job: (job.buffers[0], job.box.blocks)):
         end = -inf
         for job in sorted(same_buffer, key=lambda job: job.box.written_range()):
             low, high = job.box.written_range()

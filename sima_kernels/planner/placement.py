@@ -10,6 +10,7 @@ from sima_kernels.ir.access import Buffer
 from sima_kernels.ir.expr import Expr
 from sima_kernels.ir.fold import Store
 from sima_kernels.ir.index import CannotFuse, Index
+from sima_kernels.ir.lengths import capacities
 from sima_kernels.ir.nest import Formula, Known, Location, Nest, Read
 from sima_kernels.ir.views import same_element
 from sima_kernels.spec.dtypes import DType
@@ -58,7 +59,7 @@ def row_major_placement(shape: tuple[int, ...], type: DType) -> Placement:
 
 def own_placement(nest: Nest) -> Placement:
     """A place in the workspace, or for a known nest among the constants."""
-    placement = row_major_placement(nest.shape, nest.type)
+    placement = row_major_placement(capacities(nest.shape), nest.type)
     placement.buffer.constant = nest.values if isinstance(nest, Known) else None
     return placement
 

@@ -14,6 +14,7 @@ from enum import Enum
 from itertools import product
 from typing import Generic, NamedTuple, TypeVar
 
+from sima_kernels.planner.arguments import Cut
 from sima_kernels.planner.machine import Machine
 from sima_kernels.spec.strides import Dim
 
@@ -31,6 +32,7 @@ class Style(Enum):
     ROW = "keeps a row of accumulators"
     ALONG = "merges lanes along the fold"
     SCAN = "scans in registers"
+    SPARSE = "skips to the steps that count"
 
     def __repr__(self) -> str:
         return self.name
@@ -40,6 +42,7 @@ class Loop(NamedTuple, Generic[N]):
     """`trips` steps of `step` elements, with each operand's stride from element to element.
 
     The steps begin at `first`. None begins beyond `last`, so a partial one overlaps the one before.
+    In a kernel, a reduced loop with a `cut` takes only the trips that a run-time count leaves it.
     """
 
     step: int
@@ -47,11 +50,13 @@ class Loop(NamedTuple, Generic[N]):
     trips: N
     first: N
     last: N
+    cut: Cut | None = None
 
 
 def stepping(dim: Dim, step: int) -> Loop[int]:
     """All of a box's loop, `step` elements at a time."""
-    return Loop(step, dim.strides, -(-dim.extent // step), 0, dim.extent - step)
+    trips = dim.extent if step == 1 else -(-dim.extent // step)  # `Blocks` stay what they are.
+    return Loop(step, dim.strides, trips, 0, dim.extent - step)
 
 
 def part_of(dim: Dim, step: int, first: int, trips: int) -> Loop[int]:
@@ -66,8 +71,8 @@ def dim_of(loop: Loop[int]) -> Dim:
 class Run(NamedTuple, Generic[N]):
     """Part of a segment's innermost loop, and the reduced loops in its panel, innermost first.
 
-    In the styles ALONG and SCAN the one such loop fills the lanes. The first `skipped` of those
-    do not count, because an earlier run has taken them.
+    In the styles ALONG, SCAN and SPARSE the one such loop fills the lanes. The first `skipped` of
+    those do not count, because an earlier run has taken them.
     """
 
     loop: Loop[N]

@@ -52,6 +52,8 @@ def whole_bytes(box: Box) -> list[Box]:
 
 def schedule(box: Box, machine: Machine, zeros: int = 0) -> Schedule[int]:
     """How to run a box whose output has `zeros` padding elements after each innermost run."""
+    if sparse := fold_schedules.sparse_panel(box):
+        return replace(sparse, loops=_loops_around(box, sparse))
     choices = [dim for dim in box.dims if any(dim.strides[k] for k in box.choices)]
     if box.packed or prod(dim.extent for dim in choices) > MAX_CHOICES:
         choices = []

@@ -19,7 +19,10 @@ TURN_NANOSECONDS = 400
 
 
 class Rounds(NamedTuple):
-    """A group as it runs: each round does its share of every call's tasks, in order."""
+    """A group as it runs: each round does its share of every call's tasks, in order.
+
+    If a run-time count ends its blocks, `number` is the most, and fewer blocks take fewer rounds.
+    """
 
     calls: list[Call]
     number: int
@@ -59,5 +62,6 @@ def _rounds(
     if len(jobs) > 1:
         nanoseconds = min(nanoseconds, TURN_NANOSECONDS * len(jobs))
     rounds = max(round(sum(job.nanoseconds for job in jobs) / nanoseconds), 1)
-    calls = [job.call(threads, rounds, number_of) for job in jobs]
-    return Rounds(calls, min(rounds, max(call.tasks for call in calls)))
+    blocks = jobs[0].box.band_count
+    calls = [job.call(threads, -(-rounds // blocks), number_of) for job in jobs]
+    return Rounds(calls, min(rounds, blocks * max(call.tasks for call in calls)))

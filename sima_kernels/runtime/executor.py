@@ -14,10 +14,11 @@ import numpy as np
 
 from sima_kernels.caching import Cache
 from sima_kernels.errors import KernelError
+from sima_kernels.planner.job import Call
 from sima_kernels.planner.kernel import CHECK_BITS
 from sima_kernels.planner.program import Program
-from sima_kernels.planner.sharing import SharedPass
-from sima_kernels.runtime import buffers, entry, kernels, pool, structs
+from sima_kernels.planner.sharing import THREAD_NANOSECONDS, SharedPass
+from sima_kernels.runtime import buffers, entry, kernels, lengths, pool, structs
 from sima_kernels.runtime.buffers import Accepted, Port
 from sima_kernels.runtime.overlap import separated
 from sima_kernels.runtime.structs import NO_MEMORY, OVERLAPPING, UNBOUND
@@ -30,6 +31,9 @@ _MAX_BINDINGS = 16
 
 
 class Compilable(Protocol):
+    @property
+    def varying_outputs(self) -> tuple[int, ...]: ...
+
     def compile(self, threads: int | None = None) -> Any: ...
 
 
@@ -56,6 +60,7 @@ class Executor:
     ) -> None:
         self.plan, self._asked_threads = source, threads
         self._inputs, self._outputs, self._checks = inputs, outputs, program.checks
+        self._written = [*outputs, *(Port("counts", s) for s in program.outputs[len(outputs) :])]
         self._allocators = [buffers.allocator(port.spec, aligned=False) for port in outputs]
         passes = program.shared_among(most_threads)
         self.threads = max((each.threads for each in passes), default=1)
@@ -69,6 +74,7 @@ class Executor:
         native_program = structs.Program(
             passes=self._memory.address_of_structs(native_passes),
             pass_count=len(passes),
+            most_jobs=max((p.job_count for p in native_passes if p.thread_nanoseconds), default=0),
             input_count=len(inputs),
             threads=self.threads,
             holds_gil=sum(each.nanoseconds for each in passes) < HOLDS_GIL_NANOSECONDS,
@@ -137,7 +143,7 @@ class Executor:
             pool.start_workers(self.threads)
             inputs, outputs = (
                 _from_dlpack(self._inputs, inputs),
-                _from_dlpack(self._outputs, outputs),
+                _from_dlpack(self._written, outputs),
             )
             status = self._bind_and_launch(inputs, outputs)
         if status == NO_MEMORY:
@@ -146,7 +152,7 @@ class Executor:
             value, number = divmod(status, 1 << CHECK_BITS)
             code, field, message, _ = self._checks[number - 1]
             raise KernelError(code, field, message.format(value=value))
-        return [_result(port, out) for port, out in zip(self._outputs, outputs)]
+        return [_result(port, out) for port, out in zip(self._written, outputs)]
 
     def _bind_and_launch(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> int:
         values = [*inputs, *outputs]
@@ -160,11 +166,11 @@ class Executor:
                 self._binding = known
                 return status
         read = [buffers.accept(port, v, writes=False) for port, v in zip(self._inputs, inputs)]
-        written = [buffers.accept(port, v, writes=True) for port, v in zip(self._outputs, outputs)]
+        written = [buffers.accept(port, v, writes=True) for port, v in zip(self._written, outputs)]
         arguments = [each.argument for each in read + written]
         returns_out = all(
             type(out) is np.ndarray and _result(port, out) is out
-            for port, out in zip(self._outputs, outputs)
+            for port, out in zip(self._written, outputs)
         )
         binding = self._bind(read + written, returns_out)
         status = self._launch(binding.struct, *arguments)
@@ -178,7 +184,7 @@ class Executor:
         return status
 
     def _launch_overlapping(self, read: list[Accepted], written: list[Accepted]) -> int:
-        apart, overwritten = separated([*self._inputs, *self._outputs], read, written)
+        apart, overwritten = separated([*self._inputs, *self._written], read, written)
         # A check may fail halfway, and a call that raises must leave its inputs as they were.
         saved = [(memory, memory.copy()) for memory in overwritten if self._checks]
         binding = self._bind(apart, returns_out=False)
@@ -204,13 +210,14 @@ def _native_pass(shared: SharedPass, memory: structs.Memory) -> structs.Pass:
     for calls, rounds in shared.groups:
         jobs += [
             structs.Job(
-                kernel=kernels.address_of(kernel),
-                arguments=memory.address_of_words(arguments),
-                tasks=tasks,
+                kernel=kernels.address_of(call.kernel),
+                arguments=memory.address_of_words(call.arguments),
+                tasks=call.tasks,
                 first_round=first_round,
                 rounds=rounds,
+                blocks=_native_blocks(call, memory),
             )
-            for kernel, arguments, tasks in calls
+            for call in calls
         ]
         first_round += rounds
     return structs.Pass(
@@ -220,7 +227,23 @@ def _native_pass(shared: SharedPass, memory: structs.Memory) -> structs.Pass:
         batch=shared.batch,
         threads=shared.threads,
         nanoseconds=int(shared.nanoseconds),
+        thread_nanoseconds=THREAD_NANOSECONDS if any(job.blocks for job in jobs) else 0,
     )
+
+
+def _native_blocks(call: Call, memory: structs.Memory) -> int:
+    if call.blocks is None:
+        return 0
+    count = call.blocks.length.buffer
+    blocks = structs.Blocks(
+        base=count.base,
+        offset=count.offset,
+        rows=call.blocks.rows,
+        within=call.blocks.within,
+        most=call.blocks.most,
+        nanoseconds=int(call.nanoseconds),
+    )
+    return memory.address_of_structs([blocks])
 
 
 def _signature(accepted: Accepted, memory: structs.Memory) -> structs.Signature:
@@ -304,3 +327,23 @@ class PipelineExecutor(Executor):
             raise KernelError("invalid_buffer", "out", problem)
         pairs = zip(self._output_names, self._allocators)
         return [out[name] if name in out else allocate() for name, allocate in pairs]
+
+
+class VaryingExecutor(Executor):
+    """The executor of a program with results of varying length, which it cuts to their counts."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.varying = self.plan.varying_outputs
+        self.allocate_counts = buffers.allocator(self._written[-1].spec, aligned=False)
+
+    def run(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Array]:
+        wholes = list(outputs)
+        for k in self.varying:
+            wholes[k] = lengths.whole_of(wholes[k])
+        *results, counts = super().run(inputs, [*wholes, self.allocate_counts()])
+        return lengths.cut(results, self.varying, counts)
+
+
+class VaryingPipelineExecutor(VaryingExecutor, PipelineExecutor):
+    pass

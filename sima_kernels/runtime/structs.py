@@ -30,6 +30,17 @@ class Job(ctypes.Structure):
         # Neighbouring jobs with the same rounds advance together.
         ("first_round", c_int64),
         ("rounds", c_int64),
+        ("first_task", c_int64),
+        # Null unless a count ends it. `tasks` is then for each block, and `rounds` is the most.
+        ("blocks", Address),
+    )
+
+
+class Blocks(ctypes.Structure):
+    """As in `ir/lengths.py`, with where the count lies and how long the most blocks take."""
+
+    _fields_ = tuple(
+        (name, c_int64) for name in ("base", "offset", "rows", "within", "most", "nanoseconds")
     )
 
 
@@ -44,6 +55,8 @@ class Pass(ctypes.Structure):
         ("batch", c_int64),
         ("threads", c_int64),
         ("nanoseconds", c_int64),
+        # If any job has blocks, the work that repays one thread. Otherwise 0.
+        ("thread_nanoseconds", c_int64),
     )
 
 
@@ -51,6 +64,8 @@ class Program(ctypes.Structure):
     _fields_ = (
         ("passes", Address),
         ("pass_count", c_int64),
+        # Of any pass that run-time counts cut.
+        ("most_jobs", c_int64),
         ("input_count", c_int64),
         ("threads", c_int64),
         ("holds_gil", c_int64),

@@ -3,12 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from numpy import empty, int64
+
 from sima_kernels.caching import Cache
 from sima_kernels.errors import KernelError, translated
-from sima_kernels.runtime import buffers
+from sima_kernels.runtime import buffers, lengths
 from sima_kernels.spec.tensor import TensorSpec
 from sima_kernels.trace.graph import RESULT, Graph
 from sima_kernels.trace.keys import is_static
+from sima_kernels.trace.nodes import Value
 from sima_kernels.trace.trees import flatten, map_leaves
 
 Shortcut = Callable[[Sequence[Any], Any], Any]
@@ -31,9 +34,9 @@ class Compiled:
             raise KernelError(
                 "invalid_buffer", "out", f"{problem}; match their structure and order"
             )
-        specs = [_out_spec(out, value.spec) for out, value in zip(outs, graph.outputs.values())]
+        specs = [_out_spec(out, value) for out, value in zip(outs, graph.outputs.values())]
         self.pipeline = graph.pipeline(specs, keep_all=keep_all)
-        self.tree = graph.tree
+        self.tree, self.varying = graph.tree, self.pipeline.varying_outputs
         self.nbytes = self.pipeline.workspace_bytes + self.pipeline.program.constants.nbytes
         self._count = len(graph.inputs)
         fresh = self.pipeline.output_specs[len(outs) :]
@@ -44,7 +47,9 @@ class Compiled:
         """`arrays` are the arguments' and those of `out`; fresh results are added to them."""
         for allocate in self._allocators:
             arrays.append(allocate())
-        self._executor.run(arrays[: self._count], arrays[self._count :])
+        results = self._executor.run(arrays[: self._count], arrays[self._count :])
+        if self.varying:
+            arrays[self._count :] = results
         return (
             arrays[self._count] if self.tree is RESULT else shaped(self.tree, arrays[self._count :])
         )
@@ -67,6 +72,16 @@ class Compiled:
             results = [allocate() for allocate in allocators]
             return None if launch(*inputs, *fixed, *results) else shaped(tree, results)
 
+        def cut(inputs: Sequence[Any], out: Any) -> Any:
+            results = [allocate() for allocate in allocators] or [lengths.whole_of(out)]
+            counts = empty(len(results), int64)
+            if launch(*inputs, *fixed, *results, counts):
+                return None
+            results = lengths.cut(results, self.varying, counts)
+            return results[0] if tree is RESULT else shaped(tree, results)
+
+        if self.varying:
+            return cut if allocators or tree is RESULT else None
         if tree is RESULT:
             return fresh if allocators else into
         return several if allocators else None
@@ -82,15 +97,27 @@ def shaped(tree: Any, results: Sequence[Any]) -> Any:
     return map_leaves(lambda leaf, path: next(remaining) if leaf is RESULT else leaf, tree)
 
 
+def with_full_capacity(out: Any) -> Any:
+    """`out`, with each earlier result of varying length replaced by the buffer that it lies in."""
+    if type(out) is tuple:
+        return tuple(map(with_full_capacity, out))
+    if isinstance(out, tuple | list | dict):
+        return map_leaves(lambda leaf, path: lengths.whole_of(leaf), out)
+    return lengths.whole_of(out)
+
+
 def _paths(tree: Any) -> list[str]:
     found: list[str] = []
     map_leaves(lambda leaf, path: is_static(leaf) or found.append(path), tree)  # type: ignore[func-returns-value]
     return found
 
 
-def _out_spec(out: Any, result: TensorSpec) -> TensorSpec:
+def _out_spec(out: Any, value: Value) -> TensorSpec:
+    result = value.spec
     if (out.shape, out.dtype) != (result.shape, result.type.numpy):
-        problem = f"is {out.dtype} {out.shape}, but the result is {result.dtype} {result.shape}"
+        problem = f"is {out.dtype} {out.shape}, but the result is {result.dtype} {value.shape}"
+        if value.varying_shape:
+            problem += "; pass an array with room for all those rows, or an earlier result"
         raise KernelError("invalid_buffer", "out", problem)
     with translated("out"):
         spec = TensorSpec.of(out)

@@ -1,27 +1,52 @@
 """NumPy's basic indexing, as a slice and then a reshape."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from sima_kernels import ops
 from sima_kernels.errors import KernelError, invalid
+from sima_kernels.ir.index import replaced
+from sima_kernels.ir.lengths import varying_axis
 from sima_kernels.plan import Plan
 from sima_kernels.spec.tensor import TensorSpec
-from sima_kernels.trace.extents import refuse_extent
+from sima_kernels.trace.extents import VaryingExtent, refuse_extent
 from sima_kernels.trace.nodes import Value, record
 
 Shape = tuple[int, ...]
 
 
 def reshaped(value: Value, new_shape: Callable[[Shape], Shape]) -> Value:
-    """A reshape that follows the operand's extents when it is replayed."""
+    """A reshape that follows the operand's extents when it is replayed.
+
+    `new_shape` sees -1 for a length that varies.
+    """
+    axis = varying_axis(value.shape)
 
     def build(spec: TensorSpec) -> Plan:
-        return ops.reshape.Plan(input=spec, params=ops.reshape.Params(shape=new_shape(spec.shape)))
+        shape = new_shape(spec.shape if axis is None else replaced(spec.shape, axis, -1))
+        return ops.reshape.Plan(input=spec, params=ops.reshape.Params(shape=shape))
 
     return record(build, value)[0]
+
+
+def with_same_length(value: Value, wanted: Sequence[Any]) -> Value:
+    """A reshape that names the value's own varying length, and may have -1 for another axis."""
+    own = [isinstance(n, VaryingExtent) and n.length in value.shape for n in wanted]
+    fixed = [n for n, is_own in zip(wanted, own) if not is_own]
+    for extent in fixed:
+        refuse_extent(extent)
+
+    def new_shape(shape: Shape) -> Shape:
+        row, given = abs(prod(shape)), abs(prod(fixed))
+        rest = row // given if given and -1 in fixed else 1
+        if rest * given != row:
+            raise invalid("shape", f"{tuple(wanted)} cannot hold the elements of {value.shape}")
+        return tuple(-1 if is_own else rest if n == -1 else n for n, is_own in zip(wanted, own))
+
+    return reshaped(value, new_shape)
 
 
 def indexed(value: Value, key: Any) -> Value:
@@ -62,10 +87,8 @@ def _basic_index(key: Any, rank: int) -> list[int | slice | None]:
         if isinstance(entry, bool) or not (
             entry is ... or isinstance(entry, int | np.integer | slice | None)
         ):
-            advice = "use sk.take or sk.gather for indices, and sk.where for a mask"
-            raise KernelError(
-                "trace", "", f"only integers, slices, ... and None can index; {advice}"
-            )
+            kinds = "integers, slices, ..., None, arrays of integers and masks"
+            raise KernelError("trace", "", f"only {kinds} can index, not {type(entry).__name__}")
     spare = rank - sum(entry is not None and entry is not ... for entry in entries)
     if spare < 0 or entries.count(...) > 1:
         raise invalid("index", f"{key} has {len(entries)} entries, too many for rank {rank}")

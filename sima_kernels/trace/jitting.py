@@ -11,7 +11,7 @@ from sima_kernels.caching import Cache
 from sima_kernels.ir.tracer import Tracer
 from sima_kernels.pipeline import Pipeline
 from sima_kernels.spec.tensor import TensorSpec
-from sima_kernels.trace.compiled import Compiled
+from sima_kernels.trace.compiled import Compiled, with_full_capacity
 from sima_kernels.trace.flags import state
 from sima_kernels.trace.graph import Graph, parameters_of, trace
 from sima_kernels.trace.guards import Guard
@@ -41,6 +41,8 @@ class Jitted:
         self.function, self.shapeless = function, shapeless
         self.graph: Retained | None = None
         self._cache = Cache()
+        # Whether it has given results of varying length, which may come back as `out`.
+        self._varies = False
         self._bound_name = f"_jitted_{id(self)}"
         # `out=` is where the results go, unless the function cannot do without one of its own.
         own = parameters_of(function).get("out")
@@ -74,6 +76,8 @@ class Jitted:
             if entry and entry.is_current() and (result := entry.value(args, out)) is not None:
                 entry.was_used = True
                 return result
+        if out is not None and self._varies:
+            out = with_full_capacity(out)
         key: list[Any] = ["compiled", len(args)]
         arrays: list[Any] = []
         if state.traces or not flatten((*args, options or None, out), key, arrays):
@@ -86,6 +90,7 @@ class Jitted:
         if known is None:
             graph, guard = self._traced(args, options, arrays)
             compiled = Compiled(graph, out)
+            self._varies |= bool(compiled.varying)
             known = compiled, guard
             self._cache.add(tuple(key), known, compiled.nbytes + guard.nbytes, guard.holds)
         compiled, guard = known

@@ -5,14 +5,16 @@ extents or with a batch axis.
 """
 
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
 from sima_kernels import ops
 from sima_kernels.errors import KernelError, translated
 from sima_kernels.ir.expr import ordered_after
+from sima_kernels.ir.lengths import length_of
+from sima_kernels.ir.nest import Nest
 from sima_kernels.limits import MAX_STEPS
 from sima_kernels.pipeline import SourceLine
 from sima_kernels.plan import Plan
@@ -31,6 +33,14 @@ class Value:
 
     spec: TensorSpec
     node: "Node | None" = None
+    # The spec's shape, with a `Length` for the axis whose length varies. None if there is none.
+    varying_shape: tuple[int, ...] | None = None
+    # The shapes of the selections that begin with this value, by how they were computed.
+    selections: dict[Hashable, list[tuple[int, ...]]] = field(default_factory=dict)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.varying_shape or self.spec.shape
 
 
 @dataclass(eq=False)
@@ -49,8 +59,27 @@ class Node:
 def _planned(build: Build, operands: Sequence[Value], line: SourceLine | None) -> tuple[Value, ...]:
     with translated():
         node = Node(build, tuple(operands), build(*(each.spec for each in operands)), line)
-    node.results = tuple(Value(spec, node) for spec in node.plan.output_specs)
+        node.results = tuple(Value(spec, node) for spec in node.plan.output_specs)
+        if node.plan.varying_outputs or any(each.varying_shape for each in operands):
+            for result, shape in zip(node.results, _shapes(node)):
+                result.varying_shape = shape if length_of(shape) else None
     return node.results
+
+
+def _shapes(node: Node) -> list[tuple[int, ...]]:
+    """The shapes of a step's results. Equal selections get one length, as in a Pipeline."""
+    results = node.plan.applied_to(*(Nest(each.shape, each.spec.type) for each in node.operands))
+    shapes = [nest.shape for nest in results]
+    if not node.plan.varying_outputs:
+        return shapes
+    names: dict[Value, Hashable] = {}
+    steps: dict[Hashable, int] = {}
+    for each in nodes_of(node.results):
+        step = each.plan, *(names.setdefault(operand, operand) for operand in each.operands)
+        number = steps.setdefault(step, len(steps))
+        names |= {result: (number, k) for k, result in enumerate(each.results)}
+    first = next((value for value in names if value.node is None), node.operands[0])
+    return first.selections.setdefault(tuple(steps), shapes)
 
 
 def record(build: Build, *operands: Value) -> tuple[Value, ...]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from sima_kernels.errors import KernelError, translated
 from sima_kernels.ir.function import Call, Constant, Function
+from sima_kernels.ir.lengths import Length, length_of
 from sima_kernels.ir.tracer import Symbol, Tracer
 from sima_kernels.plan import resolve_axis
 from sima_kernels.runnable import Runnable
@@ -16,12 +17,13 @@ from sima_kernels.runtime.buffers import flat_bytes
 from sima_kernels.spec.arrays import is_array
 from sima_kernels.spec.tensor import TensorSpec
 from sima_kernels.trace import nodes
-from sima_kernels.trace.extents import Extent, refuse_extent
+from sima_kernels.trace.extents import Extent, VaryingExtent, refuse_extent
 from sima_kernels.trace.flags import in_dynamic_tracing
-from sima_kernels.trace.indexing import indexed, reshaped
+from sima_kernels.trace.indexing import reshaped, with_same_length
 from sima_kernels.trace.inlining import inline
 from sima_kernels.trace.leaves import as_numbers
 from sima_kernels.trace.nodes import Build, Value
+from sima_kernels.trace.selection import as_index, selected
 from sima_kernels.trace.trees import map_leaves
 
 
@@ -72,6 +74,12 @@ def _reduction(op: str) -> Callable[..., "Traced"]:
     return method
 
 
+def _shown(extent: int) -> int | Extent:
+    if isinstance(extent, Length):
+        return VaryingExtent(extent)
+    return Extent() if in_dynamic_tracing() else extent
+
+
 def _as_tuple(given: tuple[Any, ...]) -> Any:
     """`f(1, 2)` and `f((1, 2))` alike."""
     return given[0] if len(given) == 1 and isinstance(given[0], list | tuple | None) else given
@@ -89,11 +97,11 @@ class Traced(Tracer):
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        return tuple(Extent() for _ in self.spec.shape) if in_dynamic_tracing() else self.spec.shape
+        return tuple(map(_shown, self._value.shape))
 
     @property
     def size(self) -> Any:
-        return Extent() if in_dynamic_tracing() else self.spec.elements
+        return _shown(length_of(self._value.shape) or self.spec.elements)
 
     @property
     def ndim(self) -> int:
@@ -160,6 +168,8 @@ class Traced(Tracer):
             return call("concat", *args[0], axis=options.get("axis", args[1] if args[1:] else 0))
         if name in ("sort", "argsort"):
             return _sorted(name, *args, **options)
+        if name in _SELECTING and (name != "where" or len(args) == 1):
+            return _SELECTING[name](*args, **options)
         if name == "transpose" and "axes" in options:
             return self.transpose(options["axes"])
         if name in _NUMPY_METHODS and args[0] is self and options.keys() <= {"axis", "keepdims"}:
@@ -181,13 +191,16 @@ class Traced(Tracer):
         return Traced(value, None if self._memory.is_scalar else self._memory)
 
     def reshape(self, *shape: Any) -> "Traced":
-        return self._view(call("reshape", self, shape=_as_tuple(shape))._value)
+        wanted = _as_tuple(shape)
+        if any(isinstance(extent, VaryingExtent) for extent in wanted or ()):
+            return self._view(with_same_length(value_of(self), wanted))
+        return self._view(call("reshape", self, shape=wanted)._value)
 
     def ravel(self) -> "Traced":
         return self._view(self.flatten()._value)
 
     def flatten(self) -> "Traced":
-        return Traced(reshaped(value_of(self), lambda shape: (prod(shape),)))
+        return Traced(reshaped(value_of(self), lambda shape: (max(prod(shape), -1),)))
 
     def transpose(self, *axes: Any) -> "Traced":
         return self._view(call("transpose", self, axes=_as_tuple(axes) if axes else None)._value)
@@ -207,10 +220,15 @@ class Traced(Tracer):
         return self if order == sorted(order) else self.transpose(order)
 
     def __getitem__(self, key: Any) -> "Traced":
-        value = indexed(value_of(self), key)
-        has_ellipsis = any(entry is ... for entry in (key if isinstance(key, tuple) else [key]))
-        is_element = not value.spec.shape and not has_ellipsis
-        return Traced(value, _Memory(is_scalar=True)) if is_element else self._view(value)
+        entries = [
+            value_of(entry) if isinstance(entry, Traced) else as_index(entry)
+            for entry in (key if isinstance(key, tuple) else [key])
+        ]
+        value = selected(value_of(self), entries)
+        if not value.spec.shape and not any(entry is ... for entry in entries):
+            return Traced(value, _Memory(is_scalar=True))
+        is_copy = any(isinstance(entry, Value) for entry in entries)
+        return Traced(value) if is_copy else self._view(value)
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
         advice = "build a new value with sk.where, sk.concat or sk.scatter"
@@ -237,6 +255,32 @@ def _sorted(
     return call(op, a, axis=axis)  # type: ignore[no-any-return]
 
 
+def _nonzero(x: Traced) -> tuple[Traced, ...]:
+    rest = call("flatnonzero", x)
+    indices: list[Traced] = []
+    for axis in range(x.ndim - 1, 0, -1):
+        rest, index = divmod(rest, call("length", x, axis=axis))
+        indices.insert(0, index)
+    return rest, *indices
+
+
+def _stack(arrays: Sequence[Any], axis: int = 0) -> Traced:
+    parts = [Traced(value_of(each)) for each in arrays]
+    before = [slice(None)] * resolve_axis(axis, parts[0].ndim + 1, "axis")
+    return call("concat", *(part[(*before, None)] for part in parts), axis=axis)  # type: ignore[no-any-return]
+
+
+def _take(a: Any, indices: Any, axis: int | None = None) -> Traced:
+    return call("take", a.ravel() if axis is None else a, indices, axis=axis or 0)  # type: ignore[no-any-return]
+
+
+_SELECTING: dict[str, Callable[..., Any]] = {
+    "flatnonzero": lambda a: call("flatnonzero", a),
+    "nonzero": _nonzero,
+    "where": _nonzero,
+    "stack": _stack,
+    "take": _take,
+}
 _NUMPY_METHODS = {
     "sum",
     "prod",

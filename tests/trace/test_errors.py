@@ -27,7 +27,6 @@ def assign(x):
         pytest.param(np.unique, "unique", id="numpy_function"),
         pytest.param(lambda x: x.std(), "std", id="method"),
         pytest.param(np.arccosh, "arccosh", id="ufunc"),
-        pytest.param(lambda x: x[x > 0], "take|where", id="mask"),
         pytest.param(assign, "scatter|where", id="assignment"),
         pytest.param(lambda x: sk.sigmoid(x, out=np.empty(x.shape, "f4")), "out", id="out"),
     ],

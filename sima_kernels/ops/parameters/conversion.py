@@ -9,7 +9,9 @@ from sima_kernels.errors import invalid, translated
 from sima_kernels.ir.casts import argument
 from sima_kernels.ir.expr import Expr, cost, placeholder
 from sima_kernels.ir.index import Index
+from sima_kernels.ir.lengths import capacities, length_of
 from sima_kernels.ir.nest import Formula, Known, Nest, Read, Use, constant
+from sima_kernels.ir.varying import require_fixed, require_same_length
 from sima_kernels.ops.parameters.operands import constant_operand
 from sima_kernels.ops.parameters.rules import check_values, checked_in_kernel
 from sima_kernels.plan import Conversion, resolve_axis
@@ -85,7 +87,9 @@ class ScaledConversion(Conversion):
                     )
                 else:
                     nest = constant(constant_operand(name, given, codes, precision))
-                locate = self._locator(name, nest.shape)
+                if nest.elements > 1 or length_of(nest.shape):
+                    self._require_known_extents(name, source, nest)
+                locate = self._locator(name, capacities(nest.shape))
             samples[name] = placeholder(nest.type)
             if isinstance(nest, Known) and nest.elements == 1:
                 samples[name] = argument(nest.values.item(), nest.type)
@@ -101,6 +105,17 @@ class ScaledConversion(Conversion):
 
         sample = formula(placeholder(source.type), **samples)
         return [Formula(source.shape, sample.type, tuple(sources), element, cost=cost([sample]))]
+
+    def _require_known_extents(self, name: str, source: Nest, parameter: Nest) -> None:
+        """A parameter that changes along an axis whose length varies must have that length."""
+        axis = resolve_axis(self.params.axis or 0, len(source.shape), "axis")
+        if self.params.block_size is None:
+            require_same_length([source.shape[axis], *parameter.shape[:1]], name)
+            return
+        require_fixed(source.shape[axis], "axis", "a block")
+        for other, pair in enumerate(zip(source.shape, parameter.shape)):
+            if other != axis or length_of(pair):
+                require_same_length(pair, name)
 
     def _locator(self, name: str, given: tuple[int, ...]) -> Callable[[Index], Index]:
         shape, block = self.input.shape, self.params.block_size

@@ -13,13 +13,20 @@ from sima_kernels.runtime.native.intrinsics import (
     store_release,
     words_at,
 )
-from sima_kernels.runtime.native.workers import pass_at, pool_at, run_rounds, run_shared
+from sima_kernels.runtime.native.workers import (
+    cut_to_counts,
+    pass_at,
+    pool_at,
+    run_rounds,
+    run_shared,
+)
 from sima_kernels.runtime.structs import (
     NO_MEMORY,
     OVERLAPPING,
     UNBOUND,
     WRITEABLE,
     Binding,
+    Job,
     Pass,
     Pool,
     Program,
@@ -29,6 +36,7 @@ from sima_kernels.runtime.structs import (
 )
 
 PASS_BYTES = ctypes.sizeof(Pass)
+JOB_WORDS = ctypes.sizeof(Job) // 8
 VIEW_WORDS = ctypes.sizeof(PyBuffer) // 8
 
 array_at, view_at = array_of(PyArrayObject), array_of(PyBuffer)
@@ -88,12 +96,18 @@ def run_program(pool: Pool, program: Program, bases: int, count: int) -> int:
     thread = 0 if program.holds_gil else release_gil()
     callers_mode = enter_default_float_mode()
     status = done = 0
+    # Other threads may be running this program with other counts, so each cuts a copy.
+    cut, jobs = stack_words(PASS_BYTES // 8), stack_words(program.most_jobs * JOB_WORDS)
     while done < program.pass_count and status == 0:
-        current = pass_at(program.passes, done)
+        address = program.passes + done * PASS_BYTES
+        if pass_at(address, 0).thread_nanoseconds:
+            cut_to_counts(pass_at(address, 0), bases, pass_at(cut, 0), jobs)
+            address = cut
+        current = pass_at(address, 0)
         sharing = current.threads if current.threads <= pool.workers else pool.workers + 1
         if sharing > 1 and compare_and_swap(pool, "in_use", 0, 1) == 0:
             pool.scratch, pool.scratch_bytes = scratch, program.scratch_bytes
-            status = run_shared(pool, program.passes + done * PASS_BYTES, bases, sharing)
+            status = run_shared(pool, address, bases, sharing)
             store_release(pool, "in_use", 0)
         else:
             status = run_rounds(current, bases, 0, current.rounds, scratch)

@@ -36,7 +36,17 @@ from sima_kernels.runtime.native.intrinsics import (
     store_release,
     words_at,
 )
-from sima_kernels.runtime.structs import ASSIGNED, IDLE, PARKED, WORKING, Job, Pass, Pool, Slot
+from sima_kernels.runtime.structs import (
+    ASSIGNED,
+    IDLE,
+    PARKED,
+    WORKING,
+    Blocks,
+    Job,
+    Pass,
+    Pool,
+    Slot,
+)
 
 # How long a worker waits for more work before it parks.
 SPIN_NANOSECONDS = 150_000
@@ -48,6 +58,7 @@ WAKE_NANOSECONDS = 25_000
 MONOTONIC = time.CLOCK_MONOTONIC
 
 job_at, pool_at, slot_at, pass_at = array_of(Job), array_of(Pool), array_of(Slot), array_of(Pass)
+blocks_at = array_of(Blocks)
 clock_gettime = c_function("clock_gettime", c_int, c_int, int)
 sched_yield = c_function("sched_yield", c_int)
 acquire_lock = c_function("PyThread_acquire_lock", c_int, int, c_int)
@@ -75,10 +86,41 @@ def run_rounds(current: Pass, bases: int, first: int, end: int, scratch: int) ->
         elif done >= 0:
             low, high = done * job.tasks // job.rounds, (done + 1) * job.tasks // job.rounds
             if low < high:
+                low, high = low + job.first_task, high + job.first_task
                 failure = call_kernel(job.kernel, bases, job.arguments, low, high, scratch)
         if done < 0 or number == current.job_count:
             number, first = unfinished, first + 1
     return failure
+
+
+@native
+def cut_to_counts(whole: Pass, bases: int, cut: Pass, jobs: int) -> None:
+    """Describes in `cut` and `jobs` what is left of a pass now that its counts are known."""
+    cut.jobs, cut.batch, cut.nanoseconds = jobs, whole.batch, whole.nanoseconds
+    cut.job_count = cut.rounds = number = first_round = 0
+    group = -1
+    while number < whole.job_count:
+        given, job = job_at(whole.jobs, number), job_at(jobs, cut.job_count)
+        number += 1
+        job.kernel, job.arguments = given.kernel, given.arguments
+        job.tasks, job.rounds, job.first_task = given.tasks, given.rounds, 0
+        if given.blocks:
+            blocks = blocks_at(given.blocks, 0)
+            count = words_at(words_at(bases)[blocks.base] + blocks.offset)[0]
+            first = (count - count % blocks.within) // blocks.rows
+            taken = count // blocks.rows - first
+            job.tasks, job.first_task = taken * given.tasks, first * given.tasks
+            job.rounds = (taken * given.rounds + blocks.most - 1) // blocks.most
+            cut.nanoseconds -= int(blocks.nanoseconds * (1 - taken / blocks.most))
+        if given.first_round != group:
+            group, first_round = given.first_round, cut.rounds
+            cut.rounds += job.rounds
+        job.first_round = first_round
+        if job.rounds:
+            cut.job_count += 1
+    repaid = cut.nanoseconds // whole.thread_nanoseconds
+    repaid = repaid if repaid < cut.rounds else cut.rounds
+    cut.threads = repaid if repaid < whole.threads else whole.threads
 
 
 @native
