@@ -112,10 +112,15 @@ FRAMES = [
     "resize shape=160x160 size=640x640 channels=1 dtype=float32",
     "resize shape=1080x1920 size=360x640 method=area",
     "resize shape=900x1600 size=360x640 method=area",
+    "resize shape=2160x3840 size=224x224 method=area",
     *(
         f"resize {sizes} method={filter}_antialias"
         for filter in ("linear", "cubic")
-        for sizes in ("shape=1080x1920 size=360x640", "shape=375x500 size=256x341")
+        for sizes in (
+            "shape=1080x1920 size=360x640",
+            "shape=1080x1920 size=224x224",
+            "shape=375x500 size=256x341",
+        )
     ),
     "crop_resize count=1 size=224x224",
     "crop_resize count=10 size=256x128",

@@ -209,7 +209,13 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
     asked = [dim for dim in dims if dim.strides == box.asked_lanes]
     by_columns = any(box.is_adjacent(dim, main) for dim in dims)
     if by_columns:
-        dims = sorted(dims, key=lambda dim: abs(dim.strides[main]) or inf)
+        # A loop that changes an index moves the operand by about that index's scale.
+        scale = min(map(abs, box.access(main).scales), default=inf)
+        moves = {
+            d: abs(d.strides[main]) or (scale if box.index_changes(d, [main]) else inf)
+            for d in dims
+        }
+        dims = sorted(dims, key=moves.__getitem__)
     dims = asked + [dim for dim in dims if dim not in asked]
     # Four registers for each accumulator hide the wait for its step.
     width = max(min(4 * machine.register_bytes // _widest_state(box), MAX_LANES), MIN_LANES)
