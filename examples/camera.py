@@ -1,12 +1,12 @@
-"""Crop a BGR camera frame, normalise it, quantize it and tile it for the MLA, in one pass."""
+"""Letterbox an NV12 frame, normalise it, quantize it and tile it for the MLA, in one pass."""
 
 import numpy as np
 
 import sima_kernels as sk
 from sima_kernels.ops import quant
 
-FRAME_SHAPE = (720, 1280, 3)
-ROWS, COLUMNS = slice(40, 680), slice(320, 960)
+CAMERA = sk.Frame(height=1080, width=1920, format="nv12", color="bt709")
+FIT = sk.Fit(source=(1080, 1920), target=(640, 640), mode="letterbox")
 MEAN = np.float32([0.485, 0.456, 0.406])
 DEVIATION = np.float32([0.229, 0.224, 0.225])
 
@@ -22,12 +22,13 @@ MLA_INPUT = quant.Plan(
 
 
 @sk.jit
-def preprocess(frame):
-    rgb = frame[ROWS, COLUMNS, ::-1].astype("float32")
+def preprocess(buffer):
+    rgb = FIT.image(sk.to_rgb(buffer, CAMERA)).astype("float32")
     return MLA_INPUT.run((rgb / 255 - MEAN) / DEVIATION)
 
 
 if __name__ == "__main__":
-    frame = np.random.default_rng(0).integers(0, 256, FRAME_SHAPE, np.uint8)
-    print(preprocess.plan(sk.TensorSpec.of(frame)).explain())
-    print(f"{preprocess(frame).nbytes:,} bytes for the MLA")
+    buffer = np.random.default_rng(0).integers(0, 256, CAMERA.storage_bytes, np.uint8)
+    print(preprocess.plan(sk.TensorSpec.of(buffer)).explain())
+    print(f"{preprocess(buffer).nbytes:,} bytes for the MLA")
+    print("The model's box (100, 200, 300, 400) is the camera's", FIT.boxes([100, 200, 300, 400]))

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+import sima_kernels as sk
 from examples import camera, detector, int8_convolution, pooling, segmentation
 
 from .. import peers
@@ -24,7 +25,8 @@ def _onnx_on_channels_first(*nodes):
 
 
 def camera_job():
-    frame = random_values(camera.FRAME_SHAPE, "uint8")
+    """The example's normalising and tiling, on a crop of a BGR frame. `frame` cases also resize."""
+    frame = random_values((720, 1280, 3), "uint8")
     target = storage("compact32x128x3", camera.MLA_INPUT.output.shape, "int8")
     params = camera.MLA_INPUT.params
 
@@ -34,7 +36,12 @@ def camera_job():
         return xp.clip(xp.round(scaled), -128, 127).astype("int8")
 
     def crop(frame):
-        return frame[camera.ROWS, camera.COLUMNS]
+        return frame[40:680, 320:960]
+
+    @sk.jit
+    def preprocess(frame):
+        rgb = crop(frame)[..., ::-1].astype("float32")
+        return camera.MLA_INPUT.run((rgb / 255 - camera.MEAN) / camera.DEVIATION)
 
     table = codes(np, np.arange(256)[:, None])  # by pixel value and channel
 
@@ -60,7 +67,7 @@ def camera_job():
         inputs=[frame],
         expected=[codes(np, crop(frame)[..., ::-1])],
         peers=[peers.numpy(numpy), peers.opencv(opencv), peers.jax(jax)],
-        function=camera.preprocess,
+        function=preprocess,
         read_bytes=crop(frame).size,
     )
 

@@ -11,19 +11,20 @@ from numpy.testing import assert_array_equal
 
 import sima_kernels as sk
 from examples import camera, detector, segmentation
+from tests.reference import images
 
 
 def random_bytes(*shape):
     return np.random.default_rng(0).integers(0, 256, shape, np.uint8)
 
 
-def test_camera_gives_the_tiles_of_the_normalised_crop():
-    frame = random_bytes(720, 1280, 3)
-    rgb = frame[40:680, 320:960, ::-1].astype(np.float32)
+def test_camera_gives_the_tiles_of_the_normalised_letterbox():
+    buffer, rgb = random_bytes(1620, 1920), np.full((640, 640, 3), 114, np.float32)
+    rgb[140:500] = images.resize(images.to_rgb(buffer, 1080, 1920, "nv12", "bt709"), (360, 640))
     normalised = (rgb / np.float32(255) - camera.MEAN) / camera.DEVIATION
-    codes = np.rint(normalised * np.float32(53.6) - np.float32(14)).clip(-128, 127)
+    codes = (np.rint(normalised * np.float32(53.6)) - 14).clip(-128, 127)
     tiles = codes.astype(np.int8).reshape(20, 32, 5, 128, 3).transpose(0, 2, 1, 3, 4)
-    assert_array_equal(camera.preprocess(frame).view(np.int8), tiles.ravel(), strict=True)
+    assert_array_equal(camera.preprocess(buffer).view(np.int8), tiles.ravel(), strict=True)
 
 
 def test_segmentation_gives_the_first_best_class_whatever_the_padding_holds():
@@ -36,7 +37,7 @@ def test_segmentation_gives_the_first_best_class_whatever_the_padding_holds():
 
 @pytest.mark.parametrize(
     ("function", "shape"),
-    [(camera.preprocess, (720, 1280, 3)), (segmentation.classes, (256 * 256 * 32,))],
+    [(camera.preprocess, (1620, 1920)), (segmentation.classes, (256 * 256 * 32,))],
     ids=["camera", "segmentation"],
 )
 def test_needs_no_workspace(function, shape):
