@@ -7,20 +7,24 @@ from typing import Literal, NamedTuple
 from sima_kernels.errors import invalid
 from sima_kernels.ir.casts import argument, cast, pair, widen
 from sima_kernels.ir.expr import Expr, cost, placeholder, select
-from sima_kernels.ir.index import Index, dynamic, replaced, to_expr
-from sima_kernels.ir.nest import Formula, Nest, Read, Use, mapped
+from sima_kernels.ir.index import Index, choose, dynamic, replaced, to_expr
+from sima_kernels.ir.nest import Formula, Location, Nest, Read, Use, mapped
 from sima_kernels.ir.resampling import float_term, opencv_column, opencv_rounded, opencv_row_term
 from sima_kernels.ir.taps import Tap, centre, interpolating, opencv_weight
 from sima_kernels.ir.views import broadcast, view
 from sima_kernels.ops.indexing import indexed_use
 from sima_kernels.ops.resize import MAX_CHANNELS, halves_to_even, interpolates, require_pixels
 from sima_kernels.plan import NaryPlan
-from sima_kernels.spec.dtypes import FLOAT64, INT16, INT32, INT64, UINT8
+from sima_kernels.spec.dtypes import FLOAT64, INT16, INT32, INT64, UINT8, UINT32, UINT64
 from sima_kernels.spec.fields import Size
 from sima_kernels.spec.model import Model
 
 # Gives x1, y1, x2 or y2 by its number.
 _Box = Callable[[int], Expr]
+# This holds two pixels of up to four channels.
+_WORD = UINT64
+# Loading words lane by lane and taking them apart, for each channel.
+_WORD_COST = 16
 
 
 class Params(Model):
@@ -68,8 +72,12 @@ class Plan(NaryPlan):
         _check(image, boxes)
         rows = _Axis(0, image.shape[0], self.params.size[0], edges=(1, 3))
         columns = _Axis(1, image.shape[1], self.params.size[1], edges=(0, 2))
-        in_type = _in_bytes if image.type is UINT8 else _in_floats
-        crops = in_type(image, boxes, rows, columns)
+        if image.type is UINT8:
+            # An image that is computed stays fused, so that only the pixels in boxes are.
+            is_stored = not isinstance(image, Formula) and self.inputs[0].is_row_major
+            crops = _in_bytes(image, boxes, rows, columns, is_stored=is_stored)
+        else:
+            crops = _in_floats(image, boxes, rows, columns)
 
         def has_pixels(box: _Box) -> Expr:
             return (rows.span(box)[1] > 0) & (columns.span(box)[1] > 0)
@@ -164,14 +172,51 @@ def _in_floats(image: Nest, boxes: Nest, rows: _Axis, columns: _Axis) -> Nest:
     return _blended(narrowed, boxes, rows, weights, blend, integers=False)
 
 
-def _in_bytes(image: Nest, boxes: Nest, rows: _Axis, columns: _Axis) -> Nest:
+def _paired_weights(left: Tap, right: Tap) -> Expr:
+    return pair(left.weight, right.weight)
+
+
+def _columns_by_words(image: Nest, boxes: Nest, columns: _Axis) -> Nest:
+    """OpenCV's horizontal step on row-major storage, where one load brings both taps' pixels.
+
+    At the end of a row the word starts early, and is shifted. A second tap that is not the next
+    pixel weighs nothing.
+    """
+    channels, row_bytes = prod(image.shape[2:]), prod(image.shape[1:])
+
+    def start(left: Tap, right: Tap) -> Expr:
+        return (left.position * channels).at_most(argument(row_bytes - _WORD.itemsize, INT32))
+
+    def shift(left: Tap, right: Tap) -> Expr:
+        return (left.position * channels - start(left, right)) * 8
+
+    tables = [_tabled(boxes, columns, f, integers=True) for f in (start, shift, _paired_weights)]
+
+    def element(at: Index, read: Read, *read_tables: Read) -> Expr:
+        box, row, column, channel = (*at, 0)[:4]
+        first, bits, weights = (read_table((box, column)) for read_table in read_tables)
+        place = Location(_WORD, row * row_bytes + dynamic(first.convert(INT64)))
+        word = read((0,) * len(image.shape), place) >> bits.convert(_WORD)
+        left, right = (
+            choose(channel, [(pixel >> 8 * k).convert(UINT8) for k in range(channels)])
+            for pixel in (word.convert(UINT32), (word >> 8 * channels).convert(UINT32))
+        )
+        return opencv_column(left, right, weights)
+
+    shape = boxes.shape[0], *replaced(image.shape, 1, columns.target)
+    sources = (image, Use.RAW), *((table, Use.MANY) for table in tables)
+    return Formula(shape, INT16, sources, element, cost=_WORD_COST)
+
+
+def _in_bytes(image: Nest, boxes: Nest, rows: _Axis, columns: _Axis, *, is_stored: bool) -> Nest:
     def blend(first: Expr, second: Expr, *weights: Expr) -> Expr:
         return opencv_row_term(first, weights[0]) + opencv_row_term(second, weights[1])
 
-    paired = [lambda left, right: pair(left.weight, right.weight)]
-    narrowed = _blended(
-        _repeated(image, boxes), boxes, columns, paired, opencv_column, integers=True
-    )
+    if is_stored and prod(image.shape[1:]) >= _WORD.itemsize:
+        narrowed = _columns_by_words(image, boxes, columns)
+    else:
+        each = _repeated(image, boxes)
+        narrowed = _blended(each, boxes, columns, [_paired_weights], opencv_column, integers=True)
     weights = (lambda top, _: top.weight.convert(INT16)), (lambda _, low: low.weight.convert(INT16))
     quarters = _blended(narrowed, boxes, rows, weights, blend, integers=True)
     if not halves_to_even(prod(image.shape[2:])):

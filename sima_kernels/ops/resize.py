@@ -74,7 +74,7 @@ def image_axes(shape: Sequence[int], axes: Sequence[int] | None, field: str) -> 
     """The axes of the height and the width, counted from 0."""
     rank = len(shape)
     if rank < 2:
-        raise invalid(field, f"an image has a height and a width, but the shape is {shape}")
+        raise invalid("input.shape", f"is {shape}, but an image has a height and a width")
     if axes is None and rank > 2 and shape[-1] > MAX_CHANNELS:
         choices = "(-3, -2) if the channels are last, or (-2, -1) if they are first"
         raise invalid(field, f"is required for the shape {shape}; give {choices}")
