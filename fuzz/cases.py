@@ -2,13 +2,15 @@
 
 import json
 import textwrap
+from functools import partial
 
 import numpy as np
 
 import sima_kernels as sk
 from fuzz import operations
 from fuzz.buffers import check_index_error, check_run, stored
-from tests.reference import assert_same_bits, dtypes
+from tests.images import drawing
+from tests.reference import assert_same_bits, dtypes, images
 from tests.reference.guard import SIDES, guarded
 
 
@@ -177,4 +179,41 @@ def vmap(draw):
             assert_same_bits(result, np.stack(expected, out_axis))
 
 
-KINDS = {kind.__name__: kind for kind in (conversion, plan, bad_index, pipeline, graph, vmap)}
+def camera(draw):
+    """A frame of any format, fitted or cropped, and quantized into any layout."""
+    rng = draw.numpy()
+    fields, buffer = drawing.frame(
+        rng, draw.choice(list(images.PIXEL_BYTES)), draw.choice([40, 400])
+    )
+    rgb, size = images.to_rgb(buffer, **fields), drawing.sizes(rng)[1]
+    if draw.chance(0.2):
+        boxes = drawing.boxes(rng, draw.randint(1, 4), *rgb.shape[:2])
+        describe(draw, f"{fields}, boxes {boxes.tolist()} to {size}")
+        sized, pixels = (
+            partial(sk.crop_resize, boxes=boxes, size=size),
+            images.crop_resize(rgb, boxes, size),
+        )
+    else:
+        mode = draw.choice(["stretch", "letterbox", "letterbox_top_left", "crop"])
+        # A sliver that had to cover the target would be enormous.
+        mode = "stretch" if max(rgb.shape[:2]) > 8 * min(rgb.shape[:2]) else mode
+        fill = draw.choice([114, (1, 2, 3)])
+        fit = sk.Fit(rgb.shape[:2], size, mode, draw.choice(images.METHODS), fill)
+        describe(draw, f"{fields}, {fit}")
+        sized, pixels = (
+            fit.image,
+            images.placed(images.resize(rgb, fit.size, fit.method), size, fit.offset, fill),
+        )
+    target = draw.spec(pixels.shape, "int8", writable=True)
+    describe(draw, json.dumps(document(target)))
+    codes = sk.jit(lambda x: (sized(sk.to_rgb(x, sk.Frame(**fields))) ^ 128).astype("int8"))
+    traced = codes.plan(sk.TensorSpec.of(buffer))
+    store = sk.ops.cast.Plan(input=traced.output_specs[0], output=target)
+    steps = [*traced.steps, sk.Step(store, reads=list(traced.outputs), writes="stored")]
+    whole = sk.Pipeline(inputs=traced.inputs, steps=steps, outputs=["stored"])
+    check_run(draw, sk.loads(whole.to_json()), [buffer], [(pixels ^ 128).view(np.int8)])
+
+
+KINDS = {
+    kind.__name__: kind for kind in (conversion, plan, bad_index, pipeline, graph, vmap, camera)
+}

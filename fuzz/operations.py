@@ -8,7 +8,8 @@ from functools import partial, reduce
 import numpy as np
 
 import sima_kernels as sk
-from tests.reference import arithmetic, assert_same_bits, dtypes, selection
+from tests.images import drawing
+from tests.reference import arithmetic, assert_same_bits, dtypes, images, selection
 
 # A NaN's sign is unspecified, and it would show in a type that has no NaN. The unsigned types
 # without a NumPy dtype change their name when they pass through an array.
@@ -250,6 +251,37 @@ def dot(draw, x):
     return function("dot", {"dtype": x.dtype.name}, oracle, others=[other])
 
 
+def resize(draw, x):
+    if x.ndim < 2 or not x.size or max(x.shape) > 2000:
+        return None
+    interpolates = x.dtype.name in ("uint8", "float16", "float32", "float64")
+    method = draw.choice(images.METHODS) if interpolates else "nearest"
+    axes = draw.sample(range(x.ndim), 2)
+    size = [draw.choice([max(n // 2, 1), draw.randint(1, n + 9)]) for n in np.take(x.shape, axes)]
+    if x.size * np.prod(size) > 500_000 * x.shape[axes[0]] * x.shape[axes[1]]:
+        return None
+
+    def oracle(x):
+        channels = np.prod(x.shape[max(axes) + 1 :])
+        resized = images.resize(np.moveaxis(x, axes, (0, 1)), size, method, channels)
+        return np.moveaxis(resized, (0, 1), axes)
+
+    return function("resize", {"size": size, "method": method, "axes": axes}, oracle)
+
+
+def crop_resize(draw, x):
+    is_image = x.size and (x.ndim == 2 or (x.ndim == 3 and x.shape[2] <= 4))
+    if x.dtype.name not in ("uint8", "float32") or not is_image or max(x.shape) > 2000:
+        return None
+    boxes, size = (
+        drawing.boxes(draw.numpy(), draw.randint(0, 5), *x.shape[:2]),
+        draw.choices(range(1, 40), k=2),
+    )
+    return function(
+        "crop_resize", {"size": size}, partial(images.crop_resize, size=size), others=[boxes]
+    )
+
+
 def elementwise(draw, x):
     """Only for traced graphs. Operands have one rank, so NumPy 1 and 2 promote them alike."""
     if x.dtype.name not in [*NUMBERS, "float16"]:
@@ -305,6 +337,7 @@ def flip(draw, x):
 
 STEPS = [conversion, reduction, scan, transpose, reshape, crop] * 2
 STEPS += [conversion, reduction, softmax, broadcast, pad, concat, indexing, indexing, dot, sort]
+STEPS += [resize, crop_resize]
 TRACED = STEPS + [elementwise] * 9 + [flip, windowed_fold, top_k]
 
 

@@ -56,6 +56,18 @@ def short_axes(palette, rows, index):
     return sk.take(palette, index, 0), sk.take(rows, index[:19], 1)
 
 
+def camera(buffer):
+    frame = sk.Frame(22, 150, "nv12", "bt709", pitch=160)
+    picture = sk.Fit((22, 150), (16, 67), "letterbox").image(sk.to_rgb(buffer, frame))
+    return sk.quantize(picture / np.float32(255), 1 / 255, -128)
+
+
+def resizes(x):
+    methods = ["linear", "nearest", "area", "cubic_antialias"]
+    shrunk = (sk.resize(x, (7, 35), method=method) for method in methods)
+    return *shrunk, sk.resize(x, (10, 45)), sk.resize(x.astype("float32"), (31, 100))
+
+
 # Builders, so that collecting the tests plans nothing.
 CASES = {
     "dense": lambda: dequant_plan(CODES, scale=0.0946, zero_point=75),
@@ -103,5 +115,12 @@ CASES = {
         lambda x, q: (*sk.top_k(x, 5), *sk.top_k(q.ravel(), 40)), spec((2, 1500), "float32"), CODES
     ),
     "sorts": lambda: traced(lambda x: (np.argsort(x, None), np.sort(x.astype("f8"), 0)), REALS),
+    "camera": lambda: traced(camera, spec((33 * 160,), "uint8")),
+    "resizes": lambda: traced(resizes, spec((20, 90, 3), "uint8")),
+    "crops": lambda: traced(
+        lambda x, boxes: sk.crop_resize(x, boxes, (5, 17)),
+        spec((100, 100, 3), "uint8"),
+        spec((9, 4), "int8"),
+    ),
     "movement": lambda: traced(movement, REALS, CODES),
 }

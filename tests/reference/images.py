@@ -57,8 +57,9 @@ def from_yuv(y, u, v, color):
     return ((centred @ np.int32(matrix).T + 2**19) >> 20).clip(0, 255).astype(np.uint8)
 
 
-def resize(x, size, method="linear"):
-    if method == "nearest":
+def resize(x, size, method="linear", channels=None):
+    """`channels` counts those that OpenCV would see, if other axes are a batch."""
+    if method == "nearest" or x.shape[:2] == tuple(size):
         for axis, target in enumerate(size):
             source = x.shape[axis]
             at = [min(int(d * (1 / (target / source))), source - 1) for d in range(target)]
@@ -68,7 +69,7 @@ def resize(x, size, method="linear"):
         return _pillow(x, size, cubic=method == "cubic_antialias")
     scales = [1 / (target / source) for source, target in zip(x.shape, size)]
     if scales == [2, 2] or (method == "area" and min(scales) >= 1):
-        return _area(x, size, scales)
+        return _area(x, size, scales, channels or math.prod(x.shape[2:]))
     return _linear(x, size, method)
 
 
@@ -79,6 +80,15 @@ def crop_resize(image, boxes, size):
         if (part := image[y1:y2, x1:x2]).size:
             crop[...] = resize(part, size)
     return crops
+
+
+def placed(picture, target, offset, fill):
+    """The target's pixels, with the picture's corner at `offset`, which may be outside it."""
+    rows, columns = np.indices(target) - np.reshape(offset, (2, 1, 1))
+    inside = (rows >= 0) & (rows < picture.shape[0]) & (columns >= 0) & (columns < picture.shape[1])
+    result = np.full((*target, *picture.shape[2:]), fill, picture.dtype)
+    result[inside] = picture[rows[inside], columns[inside]]
+    return result
 
 
 def _along(x, axis, taps, term=np.multiply):
@@ -118,11 +128,11 @@ def _linear(x, size, method):
     return ((quarters + 2) >> 2).astype(np.uint8)
 
 
-def _area(x, size, scales):
+def _area(x, size, scales, channels):
     if x.dtype == np.uint8 and all(scale.is_integer() for scale in scales):
         tall, wide = map(int, scales)
         total = x.reshape(size[0], tall, size[1], wide, *x.shape[2:]).sum((1, 3))
-        if scales == [2, 2] and math.prod(x.shape[2:]) in (1, 3, 4):
+        if scales == [2, 2] and channels in (1, 3, 4):
             return ((total + 2) >> 2).astype(np.uint8)
         share = np.float32(1) / np.float32(tall * wide)
         return np.rint(total.astype(np.float32) * share).astype(np.uint8)
