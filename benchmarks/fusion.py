@@ -221,7 +221,7 @@ class Program:
 
         in_turn()
         expected = self.result.tobytes()
-        self.result.view(np.uint8)[...] = 0xA5
+        self.result.reshape(-1).view(np.uint8)[...] = 0xA5
         fused()
         if self.result.tobytes() != expected:
             raise AssertionError(f"fusing changed the bits of {self.name}")

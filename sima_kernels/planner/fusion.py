@@ -1,7 +1,7 @@
 """Which nests are stored, and which are computed inside their consumers."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -22,6 +22,10 @@ CALL_COST = 4000
 MAX_PATHS = 16
 MAX_DEPTH = 48
 MAX_COST = 1500
+# Planning drafts two sets of loops for each place where it might undo fusion.
+MAX_CUTS = 8
+# A move that repeats each element this often, as a broadcast of a bias does, is not worth storing.
+BROADCAST_FROM = 3
 
 
 @dataclass(eq=False)
@@ -70,9 +74,10 @@ def _fold_of(nest: Nest) -> Hashable:
 class _Fusion:
     """Decides from the outputs backwards, so that every reader of a nest is known by its turn."""
 
-    def __init__(self, outputs: Sequence[Nest]) -> None:
-        self.order = sources_first(outputs)
-        self.stored = {nest: Stored([nest], "it is an output") for nest in outputs}
+    def __init__(self, outputs: Sequence[Nest], forced: Mapping[Nest, str]) -> None:
+        self.order, self.forced = sources_first(outputs), forced
+        reasons = {**forced, **dict.fromkeys(outputs, "it is an output")}
+        self.stored = {nest: Stored([nest], reason) for nest, reason in reasons.items()}
         for length in filter(None, (length_of(nest.shape) for nest in self.order)):
             self.stored[length.count] = Stored([length.count], "it is a run-time length")
         self.paths: dict[Nest, dict[_Route, _Path]] = defaultdict(dict)
@@ -86,7 +91,7 @@ class _Fusion:
             self._decide(self.siblings[_fold_of(first)])
 
     def _work(self, nest: Nest) -> _Work:
-        if not isinstance(nest, Formula) or nest.steps is not None:
+        if not isinstance(nest, Formula) or nest.steps is not None or nest in self.forced:
             return _Work(0, 1)
         operations, loads = nest.cost, 0
         for source, use in nest.sources:
@@ -208,9 +213,12 @@ class _Fusion:
             self.paths[source][key] = _Path._make(map(max, onward, other))
 
 
-def fuse(outputs: Sequence[Nest]) -> list[Stored]:
-    """What needs memory, each after those it reads. Inputs and constants are among them."""
-    stored = _Fusion(outputs).stored
+def fuse(outputs: Sequence[Nest], forced: Mapping[Nest, str]) -> list[Stored]:
+    """What needs memory, each after those it reads. Inputs and constants are among them.
+
+    `forced` has the nests that must be stored, each with its reason.
+    """
+    stored = _Fusion(outputs, forced).stored
     return ordered_after(
         [stored[nest] for nest in outputs], lambda each: stored_sources(each, stored)
     )
@@ -225,3 +233,25 @@ def stored_sources(reader: Stored, stored: dict[Nest, Stored]) -> list[Stored]:
     direct = [source for nest in reader.nests for source in nest.needs]
     reached = ordered_after(direct, fused_sources)
     return list(dict.fromkeys(stored[nest] for nest in reached if nest in stored))
+
+
+def cuts(roots: Sequence[Nest], fused: Sequence[Nest]) -> list[Nest]:
+    """The fused nests whose storing would change the roots' loops, the nearest to them first.
+
+    They lie just before or just after a move, an index, a broadcast or a fold.
+    """
+    broadcasts = {nest for nest in fused if _is_broadcast(nest)}
+    found: set[Nest] = set()
+    for nest in (nest for nest in (*roots, *fused) if nest not in broadcasts):
+        tensors = [(source, use) for source, use in nest.sources if source.elements > 1]
+        if any(use is not Use.SAME or source in broadcasts for source, use in tensors):
+            found |= {nest, *(source for source, _ in tensors)}
+    # A reader of a run-time length may need just a few rows of a nest that has all of its own.
+    length = length_of(roots[0].shape)
+    found = {nest for nest in found - broadcasts if length_of(nest.shape) is length}
+    return [nest for nest in reversed(fused) if nest in found and nest.elements > 1][:MAX_CUTS]
+
+
+def _is_broadcast(nest: Nest) -> bool:
+    only_moves = not nest.cost and [use for _, use in nest.sources] == [Use.MANY]
+    return only_moves and nest.elements >= BROADCAST_FROM * nest.sources[0][0].elements

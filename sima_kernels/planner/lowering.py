@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from math import inf
 from typing import NamedTuple
 
@@ -29,7 +29,8 @@ from sima_kernels.ir.nest import (
 )
 from sima_kernels.planner.bands import in_bands
 from sima_kernels.planner.box import make_box
-from sima_kernels.planner.fusion import SPARE_COST, Stored, fuse, stored_sources
+from sima_kernels.planner.estimates import estimate
+from sima_kernels.planner.fusion import Stored, cuts, fuse, stored_sources
 from sima_kernels.planner.job import Job
 from sima_kernels.planner.lookahead import lookahead
 from sima_kernels.planner.machine import Machine
@@ -50,10 +51,12 @@ MAX_PHASES = 8
 # A band is the least that a thread can take, so long ones must be many enough to share.
 MAX_BAND_NANOSECONDS = 25_000
 MANY_BANDS = 16
-# A job with fewer lanes than this is scalar in effect, and slows whatever is fused into it.
-FEW_LANES = 8
-# Jobs that are quicker than this gain less from another pass than it costs.
+# Another pass is not worth a gain of less than this.
 BRIEF_NANOSECONDS = 1000
+# Estimates are rough, so fusion is undone only for one that is this many times better.
+CLEAR_GAIN = 1.1
+# Estimates know no caches, in which bands gain. A sum down columns, one column a band, still loses.
+CLEAR_GAIN_OVER_BANDS = 1.5
 
 
 class Group(NamedTuple):
@@ -127,7 +130,17 @@ class Lowering:
                 _copy(nest) if raw or not _is_computed(nest) or nest in self._placed else nest
             )
             self._placed[results[-1]] = Placement(Buffer(base=base), spec)
-        stored = fuse(results)
+        # The fused nests that turned out to be better stored, and why.
+        self._cuts: dict[Nest, str] = {}
+        given = dict(self._placed)
+        self._lower(results)
+        if self._cuts:
+            # Known from the start, they can be computed in bands, and change what else is fused.
+            self.passes, self._placed = [], given
+            self._lower(results)
+
+    def _lower(self, results: list[Nest]) -> None:
+        stored = fuse(results, dict(self._cuts))
         for nest in (nest for each in stored for nest in each.nests if nest not in self._placed):
             self._placed[nest] = own_placement(nest)
         computed = [
@@ -196,8 +209,13 @@ class Lowering:
             raise CannotFuse("its few bands could not be shared among threads")
         jobs = [job for group in groups for job in group.jobs]
         self._require_few_kernels(jobs, 4 * len(producers))
-        for phase in (root, *producers):
-            self._require_lanes(phase.nests, jobs)
+        banded = estimate(jobs)
+        if banded.wasted > max(BRIEF_NANOSECONDS, banded.total * (1 - 1 / CLEAR_GAIN_OVER_BANDS)):
+            phases = [(each.nests, self._draft(each.nests)) for each in (root, *producers)]
+            if CLEAR_GAIN_OVER_BANDS * sum(_time_of(whole) for _, whole in phases) < banded.total:
+                raise CannotFuse("its bands would leave vectors partly empty")
+            if any(self._best_cut(nests, whole) for nests, whole in phases):
+                raise CannotFuse("a phase is better cut in two")
         return groups
 
     def _add_bands(self, root: Stored, producers: list[Stored], groups: list[Group]) -> None:
@@ -214,7 +232,7 @@ class Lowering:
         ]
 
     def _compute(self, stored: Stored, *, may_copy_output: bool = True) -> None:
-        """Try ever more copying: of the output, of tiled sources, and of everything it reads."""
+        """Try ever more copying: of one fused nest, the output, tiled sources, and all it reads."""
         nest = stored.nests[0]
         for source in self._read_as_bytes(stored.nests):
             self._store_row_major(source, "its reader needs its bytes in row-major order")
@@ -222,7 +240,20 @@ class Lowering:
             self._add(Pass(routines=[RoutineJob(nest, self._placed, self._machine)]), stored)
             return
         limit = MAX_BOXES + len(nest.sources)
-        if not (reason := self._attempt(stored, limit)):
+        try:
+            ordered = self._ordered_jobs(stored.nests, limit)
+        except CannotFuse as obstacle:
+            jobs, reason = None, str(obstacle)
+        else:
+            jobs = [job for each in ordered for job in each]
+            reason = "fused, it would leave vectors partly empty, or fill them lane by lane"
+        if cut := self._best_cut(stored.nests, jobs):
+            self._cuts[cut] = reason
+            self._store_row_major(cut, reason)
+            self._compute(stored, may_copy_output=may_copy_output)
+            return
+        if jobs is not None:
+            self._add_in_order(ordered, stored)
             return
         if len(stored.nests) > 1:
             for each in stored.nests:
@@ -283,31 +314,54 @@ class Lowering:
 
     def _attempt(self, stored: Stored, limit: int) -> str:
         """Add the passes that compute these nests as they stand, or give the reason against it."""
-        nests, target = stored.nests, self._placed[stored.nests[0]]
-        statements = nests[0].statements if isinstance(nests[0], Procedure) else None
         try:
-            if statements is None:
-                ordered = [self._jobs(nests, None, target, limit)]
-                for nest in nests[1:]:
-                    ordered[0] += self._jobs([nest], [], self._placed[nest], limit)
-            else:
-                orders = sorted({0, *(each.order for each in statements)})
-                ordered = [
-                    self._jobs(
-                        nests, [s for s in statements if s.order == k], target, limit, k == 0
-                    )
-                    for k in orders
-                ]
-            if limit < _LAST_RESORT_BOXES:
-                jobs = [job for jobs in ordered for job in jobs]
-                regions = len(storage.padding(target.spec)) + len(statements or [None])
-                self._require_few_kernels(jobs, regions + len(nests[0].sources))
-                self._require_lanes(nests, jobs)
+            self._add_in_order(self._ordered_jobs(stored.nests, limit), stored)
         except CannotFuse as reason:
             return str(reason)
-        for jobs in filter(None, ordered):
-            self._add(Pass(_interleaved(jobs)), stored)
         return ""
+
+    def _ordered_jobs(self, nests: Sequence[Nest], limit: int) -> list[list[Job]]:
+        """The jobs of these nests as they stand. Each list must finish before the next begins."""
+        target = self._placed[nests[0]]
+        statements = nests[0].statements if isinstance(nests[0], Procedure) else None
+        if statements is None:
+            ordered = [self._jobs(nests, None, target, limit)]
+            for nest in nests[1:]:
+                ordered[0] += self._jobs([nest], [], self._placed[nest], limit)
+        else:
+            orders = sorted({0, *(each.order for each in statements)})
+            ordered = [
+                self._jobs(nests, [s for s in statements if s.order == k], target, limit, k == 0)
+                for k in orders
+            ]
+        if limit < _LAST_RESORT_BOXES:
+            regions = len(storage.padding(target.spec)) + len(statements or [None])
+            self._require_few_kernels(chain(*ordered), regions + len(nests[0].sources))
+        return ordered
+
+    def _draft(self, nests: Sequence[Nest]) -> list[Job] | None:
+        """The jobs that these nests would have as they stand, if they can be computed so."""
+        try:
+            return [*chain(*self._ordered_jobs(nests, MAX_BOXES))]
+        except CannotFuse:
+            return None
+
+    def _best_cut(self, nests: Sequence[Nest], jobs: Sequence[Job] | None) -> Nest | None:
+        """The fused nest whose storing saves most time, or without `jobs` makes some possible."""
+        candidates = cuts(nests, self._fused(nests))
+        total, wasted = estimate(jobs) if jobs is not None and candidates else (inf, inf)
+        best, least = None, total / CLEAR_GAIN
+        for cut in candidates:
+            # Most plans waste too little to repay a store and a load, and draft no other loops.
+            trip = 2 * cut.elements * cut.type.itemsize / self._machine.bytes_per_nanosecond
+            if jobs is not None and total - wasted + max(trip, BRIEF_NANOSECONDS) > least:
+                continue
+            self._placed[cut] = own_placement(cut)
+            time = _time_of(self._draft([cut]))
+            if time < least and (time := time + _time_of(self._draft(nests))) < least:
+                best, least = cut, time
+            del self._placed[cut]
+        return best
 
     def _jobs(
         self,
@@ -346,17 +400,9 @@ class Lowering:
         if len(kernels) > 1 and effort > MAX_KERNELS + expected:
             raise CannotFuse(f"it would take {len(kernels)} kernels, which are slow to compile")
 
-    def _require_lanes(self, nests: Sequence[Nest], jobs: Sequence[Job]) -> None:
-        """Refuse to run the arithmetic of fused sources on the few lanes that a scan may have."""
-        fused = self._fused(nests)
-        cost = sum(each.cost for each in fused)
-        for job in jobs:
-            steps = job.box.points * job.box.steps * (job.box.blocks or 1)
-            starved = job.lanes < FEW_LANES and job.nanoseconds > BRIEF_NANOSECONDS
-            starved &= not job.box.is_remainder
-            whole = all(each.elements <= 2 * steps * len(jobs) for each in fused)
-            if starved and whole and min(cost, job.box.cost) > SPARE_COST * job.lanes:
-                raise CannotFuse(f"its reader would compute it on {job.lanes} of a vector's lanes")
+    def _add_in_order(self, ordered: list[list[Job]], stored: Stored) -> None:
+        for jobs in filter(None, ordered):
+            self._add(Pass(_interleaved(jobs)), stored)
 
     def _add(self, work: Pass, stored: Stored) -> None:
         if not self.passes or self.passes[-1].written.intersection(work.buffers):
@@ -369,6 +415,10 @@ class Lowering:
             if buffer.base is None and not any(buffer in each.written for each in self.passes):
                 last.intermediates.append(Intermediate(nest, stored.reason))
             last.written.add(buffer)
+
+
+def _time_of(jobs: Sequence[Job] | None) -> float:
+    return inf if jobs is None else estimate(jobs).total
 
 
 def _interleaved(jobs: list[Job]) -> list[Group]:
