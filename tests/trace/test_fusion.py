@@ -29,7 +29,7 @@ ONE_PASS = {
     "map_into_reduction": lambda x, y: sk.sum(x * y, 1),
     "map_into_scan": lambda x, y: sk.cummax(x * y, 1),
     "bias_epilogue": lambda x, y: sk.sum(x, 1) * 2 + y[:, 0],
-    "dot_epilogue": lambda x, y: sk.dot(x, y.T) + y[:, 0],
+    "dot_epilogue": lambda x, y: sk.dot(x, y.reshape(48, 40)) + y[:, 0],
     "transposed_write": lambda x, y: (x + y).T,
     "split_producer": lambda x, y: sk.max((x + y).reshape(40, 6, 8), 2),
     "maps_into_concat": lambda x, y: sk.concat([x + 1, y * 2], 1),
@@ -52,6 +52,7 @@ def sharing_behind_a_reshape(x, y):
 
 
 KEPT_APART = {
+    "transposed_operand_of_dot": lambda x, y: sk.dot(x, y.T),
     "expensive_map_into_dot": lambda x, y: sk.dot(sk.sigmoid(x), y.T),
     "expensive_map_broadcast": lambda x, y: sk.sigmoid(x)[:, None] + y,
     "reduction_broadcast": lambda x, y: x - sk.sum(x, 0),
