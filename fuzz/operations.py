@@ -257,8 +257,9 @@ def resize(draw, x):
     interpolates = x.dtype.name in ("uint8", "float16", "float32", "float64")
     method = draw.choice(images.METHODS) if interpolates else "nearest"
     axes = draw.sample(range(x.ndim), 2)
-    size = [draw.choice([max(n // 2, 1), draw.randint(1, n + 9)]) for n in np.take(x.shape, axes)]
-    if x.size * np.prod(size) > 500_000 * x.shape[axes[0]] * x.shape[axes[1]]:
+    lengths = [x.shape[axis] for axis in axes]
+    size = [draw.choice([max(n // 2, 1), draw.randint(1, n + 9)]) for n in lengths]
+    if x.size * np.prod(size) > 500_000 * np.prod(lengths):
         return None
 
     def oracle(x):
