@@ -51,9 +51,7 @@ def estimate(jobs: Iterable[Job]) -> Estimate:
 def _time(job: Job, instructions_per_step: float) -> float:
     box, machine = job.box, job.machine
     steps = 0 if job.schedule.style is Style.COPY else box.points * box.steps * box.band_count
-    computing = (
-        steps * (box.blocks or 1) * instructions_per_step / machine.instructions_per_nanosecond
-    )
+    computing = steps * instructions_per_step / machine.instructions_per_nanosecond
     moving = box.bytes_moved / machine.bytes_per_nanosecond
     return max(computing, moving) + CALL_NANOSECONDS * box.band_count
 
