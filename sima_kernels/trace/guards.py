@@ -24,11 +24,18 @@ from sima_kernels.trace.keys import exact
 MISSING = object()
 # From this size on, comparing an array where it lies beats comparing a copy.
 _LARGE_BYTES = 2048
+# A longer guard would take about as long as tracing again, and far longer to write.
+_MOST_LINES = 20_000
+# A broadcast array has far more bytes than the memory behind it.
+_MOST_BYTES = 1 << 30
 
 
 class Guard(NamedTuple):
     holds: Callable[[], bool]
     nbytes: int
+
+
+TOO_LARGE = Guard(lambda: False, 0)
 
 
 class Place(NamedTuple):
@@ -39,6 +46,8 @@ class Place(NamedTuple):
 
 
 class GuardWriter:
+    """Raises OverflowError once there is too much to watch."""
+
     def __init__(self) -> None:
         self._lines: dict[str, None] = {}
         self._names: dict[str, Any] = {
@@ -61,7 +70,7 @@ class GuardWriter:
         """A variable that the guard sets to an expression, which now gives `value`."""
         if expression not in self._loaded:
             place = self._loaded[expression] = Place(f"v{len(self._loaded)}", value)
-            self._lines[f"{place.name} = {expression}"] = None
+            self._write(f"{place.name} = {expression}")
         return self._loaded[expression]
 
     def attribute(self, owner: Place, name: str, value: object) -> Place:
@@ -70,13 +79,18 @@ class GuardWriter:
         return self.load(f"getattr({owner.name}, {self.constant(name).name}, MISSING)", value)
 
     def item(self, owner: Place, key: object, value: object) -> Place:
-        form = "{}.get({}, MISSING)" if value is MISSING else "{}[{}]"
+        form = "{0}[{1}] if {1} in {0} else MISSING" if value is MISSING else "{0}[{1}]"
         return self.load(form.format(owner.name, self.constant(key).name), value)
 
     def require(self, condition: str, place: Place, *constants: object) -> None:
         """`condition` has `{0}` for the place, and `{1}` and so on for the constants."""
         names = [self.constant(each).name for each in constants]
-        self._lines[f"if not ({condition.format(place.name, *names)}): return False"] = None
+        self._write(f"if not ({condition.format(place.name, *names)}): return False")
+
+    def _write(self, line: str) -> None:
+        self._lines[line] = None
+        if len(self._lines) > _MOST_LINES or self._nbytes > _MOST_BYTES:
+            raise OverflowError("too much to watch")
 
     def require_equal(self, place: Place) -> None:
         """For a number, a string, or a tuple of them."""
@@ -91,11 +105,7 @@ class GuardWriter:
         """For an array or a buffer. Every byte is compared, since nothing records a write."""
         self.require("type({0}) is {1}", place, type(place.value))
         if type(place.value) is not np.ndarray:
-            try:
-                place = self.load(f"contents({place.name})", _contents(place.value))
-            except (TypeError, ValueError, RuntimeError, BufferError):
-                self.require("False", place)  # What cannot be compared is traced every time.
-                return
+            place = self.load(f"contents({place.name})", _contents(place.value))
         array = place.value
         self._nbytes += array.nbytes
         self.require("{0}.shape == {1}", place, array.shape)
@@ -126,9 +136,9 @@ def _has_bytes(array: Array, data: Any) -> bool:
 
 
 def _contents(value: Any) -> Array:
-    if is_array(value):
+    if is_array(value) and not isinstance(value, np.void):
         return as_array(value.detach() if hasattr(value, "detach") else value)
-    if hasattr(value, "__array__"):
+    if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
         return np.asarray(value)
     # A copy, since a view would stop the buffer from being resized or closed.
     return np.frombuffer(memoryview(value).tobytes(), np.uint8)

@@ -14,7 +14,7 @@ from sima_kernels.spec.tensor import TensorSpec
 from sima_kernels.trace.compiled import Compiled, with_full_capacity
 from sima_kernels.trace.flags import state
 from sima_kernels.trace.graph import Graph, parameters_of, trace
-from sima_kernels.trace.guards import Guard
+from sima_kernels.trace.guards import TOO_LARGE, Guard
 from sima_kernels.trace.keys import is_static
 from sima_kernels.trace.leaves import as_leaf
 from sima_kernels.trace.tensor import argument, refuse_out, value_of
@@ -41,6 +41,7 @@ class Jitted:
         self.function, self.shapeless = function, shapeless
         self.graph: Retained | None = None
         self._cache = Cache()
+        self._reads_too_much = False
         # Whether it has given results of varying length, which may come back as `out`.
         self._varies = False
         self._bound_name = f"_jitted_{id(self)}"
@@ -126,7 +127,8 @@ class Jitted:
             graph, guard = known
             return graph.for_specs([TensorSpec.of(array) for array in arrays]), guard
         # Watching starts first, so that a change during the trace is noticed at the next call.
-        guard = watch(self.function, static)
+        guard = TOO_LARGE if self._reads_too_much else watch(self.function, static)
+        self._reads_too_much = guard is TOO_LARGE  # Finding that out takes longer than a trace.
         graph = trace(self.function, args, options, dynamic=self.shapeless)
         self._cache.add(tuple(key), (graph, guard), guard.nbytes, guard.holds)
         return graph, guard

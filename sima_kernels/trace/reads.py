@@ -2,13 +2,15 @@
 
 `cfg.limits["low"]` is one `Read`: the variable `cfg`, then an attribute, then an item. A pattern
 that is not recognised only cuts a read short, and then more is watched than need be. Bytecode
-changes with each version of Python, so run `tests/trace/test_watching.py` on a new one.
+changes with each version of Python: an unknown instruction that names something is an error, after
+which `jit` traces every call. Run `tests/trace/test_watching.py` on a new version.
 """
 
 import dis
 import re
 from collections.abc import Hashable, Iterator
 from functools import lru_cache
+from inspect import CO_OPTIMIZED
 from types import CodeType
 from typing import Any, Literal, NamedTuple
 
@@ -30,10 +32,17 @@ class Read(NamedTuple):
 
 # What `getattr(x, name)` and `vars(x)` may read.
 ANY_ATTRIBUTE = Lookup("attribute", None)
-_READ_ANY_ATTRIBUTE = {
+READ_ANY_ATTRIBUTE = {
     *("getattr", "hasattr", "vars", "eval", "attrgetter", "methodcaller"),
     *("asdict", "astuple", "model_dump"),
 }
+_BUILTINS_READ = {"type": "__class__", "repr": "__repr__"}
+# As in "{0.name}".format(x).
+_FIELD_WITH_ATTRIBUTE = re.compile(r"\{\w*\.\w")
+
+
+def _unowned(*lookups: Lookup) -> Read:
+    return Read("unknown", "", lookups)
 
 
 class _Instruction(NamedTuple):
@@ -55,6 +64,12 @@ _OPS = {
 }
 _IGNORED = {"EXTENDED_ARG", "NOP", "NOT_TAKEN", "PRECALL", "PUSH_NULL"}
 _LOADS = ("global", "variable", "constant")
+_TAKE_A_NAME = {*dis.hasname, *dis.haslocal, *dis.hasfree}
+# The rest of those that take a name. They read nothing from outside, or `implied` says what.
+_OTHER_NAMED = {
+    *("STORE_ATTR", "DELETE_ATTR", "DELETE_NAME", "DELETE_GLOBAL", "DELETE_FAST", "DELETE_DEREF"),
+    *("MAKE_CELL", "LOAD_CLOSURE", "LOAD_FAST_AND_CLEAR", "IMPORT_NAME", "LOAD_SUPER_ATTR"),
+}
 
 
 def _instructions(code: CodeType) -> Iterator[_Instruction]:
@@ -69,9 +84,12 @@ def _instructions(code: CodeType) -> Iterator[_Instruction]:
         position = each.positions
         if "_FAST" in each.opname and isinstance(each.argval, tuple):
             # Two in one, such as STORE_FAST_LOAD_FAST, which have no positions of their own.
-            parts = list(zip(re.findall("(?:LOAD|STORE)_FAST", each.opname), each.argval))
+            names = re.findall("(?:LOAD|STORE)_FAST", each.opname)
+            parts = list(zip(names, each.argval, strict=True))
             position = None
         for name, arg in parts:
+            if each.opcode in _TAKE_A_NAME and name not in _OPS and name not in _OTHER_NAMED:
+                raise NotImplementedError(f"unknown instruction {each.opname}")
             # This passes a cell on to an inner function, whose own code says what it reads.
             is_closure = name.startswith("LOAD_FAST") and arg in cells
             op = "LOAD_CLOSURE" if is_closure else _OPS.get(name, name)
@@ -84,11 +102,12 @@ class _Code:
         self.instructions = list(_instructions(code))
         stores = [each for each in self.instructions if each.op == "store"]
         self.assigned = {each.arg for each in stores}
-        # In `n += 1` the load has the position of the store.
+        # In `n += 1` the load has the position of the store. In a class it may read a global.
+        is_function = code.co_flags & CO_OPTIMIZED
         self.targets = {
             (each.arg, each.position)
             for each in stores
-            if each.position and each.position.col_offset is not None
+            if is_function and each.position and each.position.col_offset is not None
         }
 
     def matches(self, at: int, *ops: str | tuple[str, ...]) -> bool:
@@ -154,14 +173,16 @@ class _Code:
             return [], end + 2 if self.matches(end, "COPY", "attribute") else end
         scope: Any = op
         if op == "attribute":
-            found = [Read("unknown", "", (Lookup("attribute", name), *lookups))]
+            found = [_unowned(Lookup("attribute", name), *lookups)]
         elif name in self.assigned:
-            found = [Read(scope, name), Read("unknown", "", tuple(lookups))]
+            found = [Read(scope, name), _unowned(*lookups)]
         else:
             found = [Read(scope, name, tuple(lookups))]
         names = [key for how, key in lookups if how == "attribute"]
-        if _READ_ANY_ATTRIBUTE.intersection(names if op == "variable" else [name, *names]):
-            found.append(Read("unknown", "", (ANY_ATTRIBUTE,)))
+        if READ_ANY_ATTRIBUTE.intersection(names if op == "variable" else [name, *names]):
+            found.append(_unowned(ANY_ATTRIBUTE))
+        if op == "global" and name in _BUILTINS_READ:
+            found.append(_unowned(Lookup("attribute", _BUILTINS_READ[name])))
         return found, end
 
     def implied(self, at: int) -> Iterator[Read]:
@@ -175,11 +196,13 @@ class _Code:
                 yield Read("import", arg.partition(".")[0])
         elif op == "CONTAINS_OP" or (arg in ("==", "!=") and op == "COMPARE_OP"):
             if before.op != "constant":
-                yield Read("unknown", "", (Lookup("attribute", "__eq__"),))
+                yield _unowned(Lookup("attribute", "__eq__"))
         elif op == "LOAD_SUPER_ATTR":
-            yield Read("unknown", "", (Lookup("attribute", arg),))
-        elif op == "MATCH_CLASS":
-            yield Read("unknown", "", (ANY_ATTRIBUTE,))
+            yield _unowned(Lookup("attribute", arg))
+        elif op == "MATCH_CLASS" or (
+            op == "constant" and isinstance(arg, str) and _FIELD_WITH_ATTRIBUTE.search(arg)
+        ):
+            yield _unowned(ANY_ATTRIBUTE)
 
 
 @lru_cache(maxsize=4096)
@@ -190,5 +213,5 @@ def reads_of(code: CodeType) -> tuple[Read, ...]:
         if isinstance(inner, CodeType):
             for read in reads_of(inner):
                 is_local = read.scope == "variable" and read.name not in inner.co_freevars
-                found.append(Read("unknown", "", read.lookups) if is_local else read)
+                found.append(_unowned(*read.lookups) if is_local else read)
     return tuple(dict.fromkeys(found))

@@ -5,59 +5,67 @@ lookups that `reads.py` finds, such as `self.cfg.threshold`, and watches every l
 ends on *escapes*: it may be called, passed on or looped over. So of an escaped function the reads
 are followed in turn, of an array or a container everything is watched, and of any other object
 each attribute that the code looks up on an unknown owner, as in `layer.scale for layer in layers`.
+A library's code is not followed, so all the attributes are watched of an object that it works on.
 """
 
+import builtins
 import os
 import sys
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set, ValuesView
+from contextvars import ContextVar
 from functools import cached_property
 from importlib.util import resolve_name
-from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
+from logging import Logger
+from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
+from weakref import ReferenceType
 
 import numpy as np
 
 from sima_kernels.ir.tracer import Tracer
-from sima_kernels.spec.model import Model
-from sima_kernels.trace.guards import MISSING, Guard, GuardWriter, Place
-from sima_kernels.trace.reads import ANY_ATTRIBUTE, Lookup, Read, reads_of
+from sima_kernels.trace.guards import MISSING, TOO_LARGE, Guard, GuardWriter, Place
+from sima_kernels.trace.inspecting import (
+    declared,
+    has_contents,
+    implicit_methods,
+    is_opaque,
+    is_plain,
+    is_users,
+    is_users_function,
+    runs_library_code,
+    stored_names,
+    users_classes,
+)
+from sima_kernels.trace.reads import ANY_ATTRIBUTE, READ_ANY_ATTRIBUTE, Lookup, Read, reads_of
 
 Lookups = tuple[Lookup, ...]
+Method = MethodType | BuiltinMethodType | MethodWrapperType
 
-# Like the standard library, these keep none of a user's values, and their code is vast.
-_LIBRARIES = {
-    *("sima_kernels", "numpy", "ml_dtypes", "pydantic", "numba", "scipy", "pandas"),
-    *("torch", "jax", "mlx", "cv2", "PIL", "matplotlib", "pytest", "_pytest"),
-}
-_STANDARD_LIBRARY = os.path.dirname(os.__file__)
-_PLAIN = {int, float, bool, str, bytes, range, type(None)}
 # Where partial, property, jit and other wrappers keep what they call.
-_WRAPPED = ("__wrapped__", "func", "args", "keywords", "fget", "pyfunc")
+_WRAPPED = ("__wrapped__", "func", "args", "keywords", "fget", "fset", "pyfunc")
 _ONLY_WRITE = {"append", "appendleft", "extend", "add", "update", "clear"}
+_LOGGING = {"debug", "info", "warning", "error", "exception", "critical", "log"}
 _ARRAY_METADATA = {"shape", "dtype", "ndim", "size"}
 _CONSTRUCTORS = {"__new__", "__init__", "__post_init__"}
-# These read every field, for no result's sake. `reads.py` asks for `__eq__` where it may be used.
-_NOT_FOLLOWED = {
-    *("__repr__", "__eq__", "__hash__", "__getstate__", "__replace__", "__del__"),
-    "__annotate_func__",
-}
 # A longer list of numbers is compared at once, and not item by item.
 _FEW_ITEMS = 32
-# Objects may be made as they are read, without end. Past this many, every call is traced.
-_MOST_OBJECTS = 20_000
 
 
 def watch(function: Callable[..., Any], arguments: Iterable[object] = ()) -> Guard:
-    """A guard of what `function` may read, as it is now. `arguments` are those not traced."""
+    """A guard of what `function` may read, as it is now. `arguments` are those not traced.
+
+    Where that cannot be known, the guard never holds, and so every call is traced.
+    """
     search = _Search()
-    for each in (function, *arguments):
-        search.escape(search.guard.constant(each))
-    for _ in range(_MOST_OBJECTS):
-        if not search.pending:
-            break
-        search.examine(search.pending.popleft())
-    else:
+    try:
+        for each in (function, *arguments):
+            search.escape(search.guard.constant(each))
+        while search.pending:
+            search.examine(search.pending.popleft())
+    except OverflowError:
+        return TOO_LARGE
+    except Exception:  # The bytecode is unknown, or a library's object could not be read.
         return Guard(lambda: False, 0)
     return search.guard.finish()
 
@@ -73,9 +81,10 @@ class _Search:
         self._unowned: dict[Lookups, None] = {}
         self._watching: dict[str, Place] = {}
         self._fresh: set[str] = set()
+        self._whole: set[str] = set()
 
     def escape(self, place: Place) -> None:
-        if _is_plain(place.value) or _is_opaque(place.value):
+        if is_plain(place.value) or is_opaque(place.value):
             return
         known = self._escaped.get(id(place.value))
         if known is None:
@@ -87,49 +96,72 @@ class _Search:
     def examine(self, place: Place) -> None:
         """Watch all that can be read from an escaped value."""
         value = place.value
+        if value is os.getenv:
+            self.escape(self.guard.constant(os.environ))
+        elif callable(value) and _name_of(value) in READ_ANY_ATTRIBUTE:
+            self._add_unowned((ANY_ATTRIBUTE,))
         if isinstance(value, FunctionType):
             self._visit(value)
-            if vars(value) and _is_users_function(value):
+            if vars(value) and is_users_function(value):
                 self._examine_object(place)
-        elif isinstance(value, MethodType | BuiltinMethodType):
+        elif isinstance(value, Method):
             self._examine_method(value)
+        elif isinstance(value, ContextVar):
+            self._follow_result(f"{place.name}.get(MISSING)", value.get(MISSING))
+        elif type(value) is ReferenceType:
+            self._follow_result(f"{place.name}()", value())
         elif isinstance(value, ModuleType):
-            if _is_users(value.__name__):
-                self._examine_object(place)
+            if is_users(value.__name__):
+                self._examine_object(place, ["__getattr__"])
         elif isinstance(value, type):
-            for base in _users_classes(value):
+            for base in users_classes(value):
                 self.escape(self.guard.constant(base))
-            if _is_users(value.__module__):
-                self._examine_object(place, _implicit_methods(value))
-        elif _has_contents(value):
+            if is_users(value.__module__):
+                self._examine_object(place, implicit_methods(value))
+        elif has_contents(value):
             self.guard.require_contents(place)
-            if _users_classes(type(value)):
+            if users_classes(type(value)):
                 self._examine_object(place)
         else:
             self._examine_items(place)
             if type(value) not in (list, tuple, dict, set, frozenset):
                 is_wrapper = callable(value) or hasattr(type(value), "__get__")
                 wrapped = _WRAPPED if is_wrapper else ()
-                methods = _implicit_methods(type(value)) - _CONSTRUCTORS
+                methods = implicit_methods(type(value)) - _CONSTRUCTORS
                 self._examine_object(place, [*methods, *wrapped])
+                if runs_library_code(value):
+                    self._examine_state(place)
 
-    def _examine_method(self, method: MethodType | BuiltinMethodType) -> None:
+    def _follow_result(self, expression: str, value: object) -> None:
+        self.escape(self._watched(self.guard.load(expression, value)))
+
+    def _examine_state(self, place: Place) -> None:
+        """Watch every attribute that an object holds, for code that may read any of them."""
+        value = place.value
+        # The items of a container, and the numbers of an array, are watched as such.
+        is_watched = isinstance(value, Mapping | Sequence | Set) or has_contents(value)
+        if is_watched or isinstance(value, ModuleType | type) or place.name in self._whole:
+            return
+        self._whole.add(place.name)
+        for name in stored_names(value):
+            self._follow(place, (Lookup("attribute", name),))
+
+    def _examine_method(self, method: Method) -> None:
         owner, function = self.guard.constant(method.__self__), getattr(method, "__func__", None)
-        if isinstance(function, FunctionType) and _is_users_function(function):
+        if isinstance(function, FunctionType) and is_users_function(function):
             self._visit(function, owner)
-        elif function is not None or method.__name__ not in _ONLY_WRITE:
+        elif _reads_its_owner(method):
             self.escape(owner)
+            self._examine_state(owner)
             self.escape(self.guard.constant(function))
 
     def _examine_items(self, place: Place) -> None:
         value, guard = place.value, self.guard
-        if _is_users_function(_declared(value, "__getitem__")) and not isinstance(
-            value, dict | list
-        ):
+        if is_users_function(declared(value, "__getitem__")) and not isinstance(value, dict | list):
             return  # Its code says where the items are.
         if type(value) in (list, tuple):
             items = place
-        elif isinstance(value, dict):
+        elif isinstance(value, dict) and not isinstance(value, OrderedDict):
             items = guard.load(f"[*dict.values({place.name})]", [*dict.values(value)])
             self.escape(guard.load(f"[*dict.keys({place.name})]", [*dict.keys(value)]))
         elif isinstance(value, Mapping):
@@ -142,7 +174,7 @@ class _Search:
             items = guard.load(f"[*{place.name}]", [*value])
         else:
             return
-        if len(items.value) > _FEW_ITEMS and all(map(_is_plain, items.value)):
+        if len(items.value) > _FEW_ITEMS and all(map(is_plain, items.value)):
             guard.require_items(items)
             return
         guard.require("len({0}) == {1}", items, len(items.value))
@@ -151,8 +183,11 @@ class _Search:
 
     def _examine_object(self, place: Place, implicit: Iterable[str] = ()) -> None:
         if place.name in self._fresh:
-            return  # Such as `path.parent`, whose attributes would go on for ever.
+            return  # An object made as it is read, whose attributes could go on for ever.
         names = set(dir(place.value))
+        if isinstance(getattr(place.value, "__dict__", None), dict):
+            # The code may look for an attribute that is not there yet.
+            self.guard.require("len({0}.__dict__) == {1}", place, len(vars(place.value)))
         self._objects.append((place, names))
         for lookups in [*self._unowned, *((Lookup("attribute", name),) for name in implicit)]:
             self._try(place, names, lookups)
@@ -170,9 +205,7 @@ class _Search:
 
     def _try(self, place: Place, names: set[str], lookups: Lookups) -> None:
         if lookups[0] == ANY_ATTRIBUTE:
-            if hasattr(place.value, "__dict__"):
-                self.guard.require("len(vars({0})) == {1}", place, len(vars(place.value)))
-            for owner in (place.value, *_users_classes(type(place.value))):
+            for owner in (place.value, *users_classes(type(place.value))):
                 for name in list(getattr(owner, "__dict__", ())):
                     if not name.startswith("__"):
                         self._follow(place, (Lookup("attribute", name),))
@@ -186,7 +219,7 @@ class _Search:
         self._visited.add((function, id(receiver)))
         guard, code, place = self.guard, function.__code__, self.guard.constant(function)
         cells = dict(zip(code.co_freevars, map(guard.constant, function.__closure__ or ())))
-        if not _is_users_function(function):
+        if not is_users_function(function):
             # It may be a wrapper, such as the one that vmap gives.
             for cell in cells.values():
                 self._follow(cell, (Lookup("attribute", "cell_contents"),))
@@ -218,15 +251,17 @@ class _Search:
         elif read.name in ("globals", "eval"):
             self.escape(self.guard.constant(sys.modules.get(scope.get("__name__", ""))))
             self._add_unowned((ANY_ATTRIBUTE,))
-        elif read.name not in vars(sys.modules["builtins"]):
-            self._follow(self.guard.constant(scope), (Lookup("get", read.name),))
+        else:
+            # It may be defined later, even if it then hides a builtin.
+            self.guard.require("{1} not in {0}", self.guard.constant(scope), read.name)
+            self._follow(self.guard.constant(builtins), (Lookup("attribute", read.name),))
 
     def _follow_import(self, scope: dict[str, Any], name: str) -> None:
         try:
             name = resolve_name(name, scope.get("__package__"))
         except ImportError:  # The function will say so, if it gets that far.
             return
-        if _is_users(name):
+        if is_users(name):
             self._follow(self.guard.constant(sys.modules), (Lookup("get", name),))
 
     def _follow(self, place: Place, lookups: Lookups) -> None:
@@ -241,17 +276,20 @@ class _Search:
     def _look_up(self, owner: Place, lookup: Lookup) -> Place | None:
         """One watched link of a chain, or None if the chain cannot or need not go on."""
         value, (how, key) = owner.value, lookup
-        if (_is_plain(value) and type(value) is not tuple) or _is_opaque(value):
+        if (is_plain(value) and type(value) is not tuple) or is_opaque(value):
             return None
-        if isinstance(value, ModuleType) and not _is_users(value.__name__):
+        if isinstance(value, ModuleType) and not is_users(value.__name__):
             found = vars(value).get(str(key))
-            is_mutable = isinstance(found, Mapping | list)  # Such as os.environ.
-            return self.guard.constant(found) if is_mutable else None
-        if how in ("attribute", "getattr") and (not _has_contents(value) or key in _ARRAY_METADATA):
+            if found is os.getenv:
+                return self.guard.constant(found)
+            is_data = is_plain(found) or isinstance(found, Mapping | list)  # Such as os.environ.
+            return self._attribute(owner, str(key)) if is_data else None
+        if how in ("attribute", "getattr") and not _reads_contents(value, str(key)):
             return self._attribute(owner, str(key))
-        if how in ("item", "get") and not _users_classes(type(value)):
+        if how in ("item", "get") and not users_classes(type(value)):
             if isinstance(value, Mapping):
-                return self._watched(self.guard.item(owner, key, value.get(key, MISSING)))
+                found = value[key] if key in value else MISSING  # noqa: SIM401
+                return self._watched(self.guard.item(owner, key, found))
             is_indexed = type(value) in (list, tuple) or (type(value) is np.ndarray and value.ndim)
             if is_indexed and type(key) is int and -len(value) <= key < len(value):
                 return self._watched(self.guard.item(owner, key, value[key]))
@@ -261,31 +299,38 @@ class _Search:
 
     def _attribute(self, owner: Place, name: str) -> Place | None:
         value, guard = owner.value, self.guard
-        declared = _declared(value, name)
+        member = declared(value, name)
         is_stored = name in getattr(value, "__dict__", ())
         getter = None
-        if isinstance(declared, property):
-            getter = declared.fget
-        elif isinstance(declared, cached_property) and not is_stored:
-            getter = declared.func
+        if isinstance(member, property):
+            getter = member.fget
+        elif isinstance(member, cached_property) and not is_stored:
+            getter = member.func
             guard.require("{1} not in vars({0})", owner, name)
-        if isinstance(getter, FunctionType) and _is_users_function(getter):
+        if isinstance(getter, FunctionType) and is_users_function(getter):
+            guard.require("getattr(type({0}), {1}) is {2}", owner, name, member)
             self._visit(getter, guard.constant(value))
             return None
-        hooks = [_declared(declared, "__get__"), _declared(value, "__getattribute__")]
-        if declared is MISSING and not is_stored:
-            hooks.append(_declared(value, "__getattr__"))
-        if any(map(_is_users_function, hooks)):
+        hooks = [declared(member, "__get__"), declared(value, "__getattribute__")]
+        if member is MISSING and not is_stored:
+            hooks.append(declared(value, "__getattr__"))
+        if any(map(is_users_function, hooks)):
             self.escape(owner)
-            self.escape(guard.constant(declared))
+            self.escape(guard.constant(member))
             self._add_unowned((Lookup("attribute", "__dict__"),))
             return None
         try:
             found, again = getattr(value, name), getattr(value, name)
         except Exception:  # Such as an empty cell. If the code gets there, it will raise too.
-            if declared is MISSING:
+            if member is MISSING:
                 self._watched(guard.attribute(owner, name, MISSING))
             return None
+        is_made = found is not again and not (is_plain(found) or isinstance(found, Method))
+        if is_made and not has_contents(found):
+            # Nothing watches the attributes of the result, so watch what it is made from.
+            self.escape(owner)
+            self._examine_state(owner)
+            self.escape(guard.constant(member))
         return self._watched(guard.attribute(owner, name, found), is_fresh=found is not again)
 
     def _watched(self, place: Place, *, is_fresh: bool = False) -> Place:
@@ -294,11 +339,11 @@ class _Search:
             return self._watching[place.name]
         value, guard = place.value, self.guard
         self._watching[place.name] = place
-        if _is_plain(value):
+        if is_plain(value):
             guard.require_equal(place)
-        elif isinstance(value, MethodType | BuiltinMethodType):
+        elif isinstance(value, Method):
             guard.require("{0} == {1}", place, value)
-        elif type(value) is np.ndarray:
+        elif type(value) in (np.ndarray, np.void):
             pass  # An equal array will do.
         elif is_fresh or type(value) in (list, tuple, dict) or isinstance(value, Tracer):
             guard.require("type({0}) is {1}", place, type(value))
@@ -309,56 +354,24 @@ class _Search:
         return self._watching[place.name]
 
 
-def _is_plain(value: object) -> bool:
-    if type(value) is tuple:
-        return all(map(_is_plain, value))
-    return type(value) in _PLAIN or isinstance(value, np.generic)
+def _name_of(function: object) -> str:
+    """The name of a function, or of the class of a callable such as an `attrgetter`."""
+    is_named = isinstance(function, FunctionType | BuiltinMethodType)
+    return function.__name__ if is_named else type(function).__name__  # type: ignore[attr-defined]
 
 
-def _is_opaque(value: object) -> bool:
-    """Whether nothing inside a value can change."""
-    return value is MISSING or isinstance(value, Model | Tracer | np.dtype | np.ufunc)
+def _reads_its_owner(method: Method) -> bool:
+    """Whether the result of a library's method may depend on the object that it is called on."""
+    if isinstance(method, MethodWrapperType):
+        return method.__objclass__ is not object
+    if isinstance(method, MethodType):
+        return not (isinstance(method.__self__, Logger) and method.__name__ in _LOGGING)
+    return method.__name__ not in _ONLY_WRITE
 
 
-def _has_contents(value: Any) -> bool:
-    """Whether a value is an array or a buffer of numbers."""
-    if isinstance(value, np.ndarray):
-        return not value.dtype.hasobject
-    if hasattr(type(value), "__dlpack__") or hasattr(type(value), "__array__"):
-        return True
-    try:
-        memoryview(value).release()
-    except (TypeError, ValueError, BufferError):
+def _reads_contents(value: object, name: str) -> bool:
+    """Whether a value is an array, and this attribute may depend on its elements."""
+    if not has_contents(value) or name in _ARRAY_METADATA:
         return False
-    return True
-
-
-def _declared(value: object, name: str) -> Any:
-    """What the class of a value has under a name, without calling any descriptor."""
-    return next((vars(each)[name] for each in type(value).__mro__ if name in vars(each)), MISSING)
-
-
-def _is_users(module: str | None) -> bool:
-    package = str(module).partition(".")[0]
-    if package not in sys.stdlib_module_names:
-        return package not in _LIBRARIES
-    file = getattr(sys.modules.get(package), "__file__", None)
-    return file is not None and not file.startswith(_STANDARD_LIBRARY)
-
-
-def _is_users_function(value: object) -> bool:
-    return isinstance(value, FunctionType) and _is_users(value.__globals__.get("__name__"))
-
-
-def _users_classes(kind: type) -> list[type]:
-    return [each for each in kind.__mro__ if _is_users(each.__module__)]
-
-
-def _implicit_methods(kind: type) -> set[str]:
-    """The methods that run without being named, such as `__call__`, and PyTorch's `forward`."""
-    return {
-        name
-        for each in _users_classes(kind)
-        for name, member in vars(each).items()
-        if (name.startswith("__") or name == "forward") and hasattr(member, "__get__")
-    } - {"__dict__", "__weakref__", *_NOT_FOLLOWED}
+    owners = (value, *users_classes(type(value)))
+    return not any(name in getattr(each, "__dict__", ()) for each in owners)

@@ -3,18 +3,21 @@
 import array
 import dataclasses
 import functools
+import importlib
 import logging
 import os
 import sys
 import types
-from collections import deque, namedtuple
+from collections import OrderedDict, deque, namedtuple
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+import pydantic
 import pytest
 
 import sima_kernels as sk
+from sima_kernels.trace import jitting, reads
 from tests.reference import assert_same_bits
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -200,6 +203,109 @@ CHANGES = {
         "w = None\ndef f(x):\n global w\n if w is None: w = np.ones(3)\n return x * w",
         "w[1] = 5",
     ),
+    "repr": (
+        "class A:\n t = 1\n def __repr__(s): return str(s.t)\na = A()\n"
+        "def f(x): return x * int(repr(a))",
+        "a.t = 2",
+    ),
+    "format_field": ("c = Namespace(t=1)\ndef f(x): return x * int('{0.t}'.format(c))", "c.t = 2"),
+    "attrgetter": (
+        "c = Namespace(t=1); g = operator.attrgetter('t')\ndef f(x): return x * g(c)",
+        "c.t = 2",
+    ),
+    "getattr_renamed": (
+        "c = Namespace(t=1); g = getattr\ndef f(x): return x * g(c,'t')",
+        "c.t = 2",
+    ),
+    "pydantic_items": (
+        "class A(pydantic.BaseModel):\n t:int=1\na = A()\ndef f(x): return x * dict(a)['t']",
+        "a.t = 2",
+    ),
+    "pydantic_extra": (
+        "class A(pydantic.BaseModel,extra='allow'): pass\na = A(t=1)\ndef g(a): return a.t\n"
+        "def f(x): return x * g(a)",
+        "a.t = 2",
+    ),
+    "pydantic_private": (
+        "class A(pydantic.BaseModel):\n _t:int=1\na = A()\ndef g(a): return a._t\n"
+        "def f(x): return x * g(a)",
+        "a._t = 2",
+    ),
+    "weak_reference": (
+        "class A: t = 1\na = A(); r = weakref.ref(a)\ndef f(x): return x * r().t",
+        "a.t = 2",
+    ),
+    "context_variable": (
+        "c = contextvars.ContextVar('c',default=1)\ndef f(x): return x * c.get()",
+        "c.set(2)",
+    ),
+    "event": ("c = threading.Event()\ndef f(x): return x * c.is_set()", "c.set()"),
+    "config_parser": (
+        "c = configparser.ConfigParser(); c['a'] = {'t':'1'}\n"
+        "def f(x): return x * float(c['a']['t'])",
+        "c['a']['t'] = '2'",
+    ),
+    "ordered_dict": (
+        "c = OrderedDict(a=1,b=2)\ndef f(x): return x * next(iter(c.values()))",
+        "c.move_to_end('a')",
+    ),
+    "record": (
+        "a = np.ones(2,[('t','f4')]); r = a[0]\ndef f(x): return x * r['t']",
+        "a['t'][0] = 2",
+    ),
+    "partial_method": (
+        "class A:\n t = 1\n def g(s,k,x): return x * s.t*k\n f = functools.partialmethod(g,2)\n"
+        "a = A()\ndef f(x): return a.f(x)",
+        "a.t = 2",
+    ),
+    "type_of_self": (
+        "class A:\n t = 1\n def f(s,x): return x * type(s).t\na = A();a.t = 7;f = a.f",
+        "A.t = 2",
+    ),
+    "property_replaced": (
+        "class A:\n t = property(lambda s:1)\na = A()\ndef f(x): return x * a.t",
+        "A.t = 2",
+    ),
+    "module_getattr": (
+        "t = 1; settings.__getattr__ = lambda name: t if name == 'u' else getattr(0, name)\n"
+        "def g(m): return m.u\ndef f(x): return x * g(settings)",
+        "t = 2",
+    ),
+    "attribute_added": (
+        "c = Namespace()\ndef g(c):\n try: return c.t\n except AttributeError: return 1\n"
+        "def f(x): return x * g(c)",
+        "c.t = 3",
+    ),
+    "builtin_hidden": ("def f(x): return x * abs(-1)", "abs = lambda v:5"),
+    "setter": (
+        "t = 1\nclass A:\n @property\n def u(s): return s._u\n @u.setter\n"
+        " def u(s,v): s._u = v * t\ndef f(x):\n a = A(); a.u = 1\n return x * a.u",
+        "t = 2",
+    ),
+    "equals_a_constant": (
+        "class A:\n t = 1\n def __eq__(s,o): return s.t==o\na = A()\ndef f(x): return x * (a==1)",
+        "a.t = 2",
+    ),
+    "equal_namespaces": (
+        "a = Namespace(t=1);b = Namespace(t=1)\ndef f(x): return x * (a==b)",
+        "a.t = 2",
+    ),
+    "attribute_of_an_array": (
+        "class A(np.ndarray): pass\na = np.ones(3).view(A); a.t = 1\ndef f(x): return x * a.t",
+        "a.t = 2",
+    ),
+    "method_of_an_array_like": (
+        "class A:\n t = 1\n def __array__(s,dtype=None,copy=None): return np.ones(3)\n"
+        " def g(s): return s.t\na = A()\ndef f(x): return x * a.g()",
+        "a.t = 2",
+    ),
+    "slot_wrapper": ("d = (np.ones(3)); g = d.__mul__\ndef f(x): return x * g(2)", "d[1] = 2"),
+    "class_body": ("t = 1\ndef f(x):\n class K: t+=1\n return x * K.t", "t = 2"),
+    "type_called": (
+        "t = 1\nclass A:\n def __init__(s): s.u = t\na = A()\ndef f(x): return x * type(a)().u",
+        "t = 7",
+    ),
+    "getenv": ("def f(x): return x * float(os.getenv('MY_GAIN'))", "os.environ['MY_GAIN'] = '2'"),
 }
 
 # Here the statement changes nothing that `f` reads.
@@ -239,6 +345,9 @@ def program(monkeypatch):
     names.update(np=np, sk=sk, os=os, array=array, functools=functools, logging=logging, X=X)
     names.update(Namespace=types.SimpleNamespace, deque=deque, Path=Path, settings=settings)
     names.update(dataclass=dataclasses.dataclass, asdict=dataclasses.asdict)
+    names.update(OrderedDict=OrderedDict, pydantic=pydantic)
+    for name in ("configparser", "contextvars", "operator", "threading", "weakref"):
+        names[name] = importlib.import_module(name)
     names.update(bfloat16=ml_dtypes.bfloat16, namedtuple=namedtuple)
 
     def run(source):
@@ -356,3 +465,54 @@ def test_a_pytorch_tensor_is_watched():
     for value in (1, 2):
         layer.bias.data.fill_(value)
         assert_same_bits(jitted(X), X + value)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda model: model[0].bias,
+        lambda model: model.state_dict()["0.bias"],
+        lambda model: [*model.parameters()][1],
+        lambda model: model(model[0].weight[0] * 0),
+    ],
+)
+def test_what_pytorch_reads_from_a_module_is_watched(read):
+    torch = pytest.importorskip("torch")
+    model = torch.nn.Sequential(torch.nn.Linear(3, 3))
+    jitted = sk.jit(lambda x: x + read(model).detach().numpy())
+    for value in (1, 2):
+        model[0].bias.data.fill_(value)
+        assert_same_bits(jitted(X), X + value)
+
+
+def test_a_pillow_image_is_watched():
+    image = pytest.importorskip("PIL.Image").new("L", (3, 2))
+    jitted = sk.jit(lambda x: x + np.asarray(image))
+    for value in (1, 2):
+        image.paste(value, (0, 0, 3, 2))
+        assert_same_bits(jitted(X), X + value)
+
+
+def test_too_much_to_watch_is_searched_once_and_traced_every_time(monkeypatch):
+    rows, searches, watch = [[1] for _ in range(200_000)], [], jitting.watch
+    monkeypatch.setattr(jitting, "watch", lambda *given: searches.append(given) or watch(*given))
+    jitted = sk.jit(lambda x: x * rows[-x.ndim][0])
+    for value in (1, 2):
+        rows[-2][0] = value
+        assert_same_bits(jitted(X), X * value)
+    assert len(searches) == 1
+
+
+def test_a_tuple_that_shares_its_parts_is_walked_once():
+    tree = (1,)
+    for _ in range(99):
+        tree = (tree, tree)
+    assert_same_bits(sk.jit(lambda x: x * len(tree))(X), X * 2)
+
+
+def test_an_unknown_instruction_traces_every_call(program, monkeypatch):
+    monkeypatch.delitem(reads._OPS, "LOAD_GLOBAL")
+    jitted = sk.jit(program("def f(x): return x * never_read_before\nnever_read_before = 1"))
+    jitted(X)
+    program("never_read_before = 2")
+    assert_same_bits(jitted(X), X * 2)
