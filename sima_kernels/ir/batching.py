@@ -41,7 +41,7 @@ def _with_batch_axis(nest: Nest, done: dict[Nest, Nest], extent: int) -> Nest:
     grid = None if nest.grid is None else ("batched", nest.grid)
     batch = replace(nest, shape=(extent, *nest.shape), sources=sources, grid=grid)
     if isinstance(batch, Formula):
-        batch.element = _for_each_item(batch.element, has_axis)
+        batch.element, batch.pattern = _for_each_item(batch.element, has_axis), None
     elif isinstance(batch, Procedure):
         batch.statements = tuple(
             each._replace(

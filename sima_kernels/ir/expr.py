@@ -197,6 +197,11 @@ def checked(value: Expr, valid: Expr, check: Check, shown: Operand = 0) -> Expr:
     return Checked((value, valid, shown), check)
 
 
+def after_checking(position: Expr, value: Expr) -> Expr:
+    """`value`, with `position` checked even if no address needs it, as on an axis of stride 0."""
+    return Expr(Op.AFTER, value.type, (value, position))
+
+
 def placeholder(type: DType) -> Expr:
     """A value that is supplied later: an accumulator, or a stand-in for finding result types."""
     return Expr(Op.STATE, type)

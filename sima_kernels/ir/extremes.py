@@ -10,36 +10,57 @@ from sima_kernels.ir.access import Var
 from sima_kernels.ir.casts import cast, machine_type, widen
 from sima_kernels.ir.chunks import Chunks, in_levels, reduced_over
 from sima_kernels.ir.evaluate import byte_sources, tabulate
-from sima_kernels.ir.expr import Expr, copysign, either, literal, select, substituted
+from sima_kernels.ir.expr import Expr, Lookup, copysign, cost, either, literal, select, substituted
 from sima_kernels.ir.floats import in_float_order
 from sima_kernels.ir.fold import State, fold_terms, segments
 from sima_kernels.ir.index import Index, to_expr
 from sima_kernels.ir.lengths import length_of
 from sima_kernels.ir.monoids import CumMax, CumMin, Monoid
 from sima_kernels.ir.nest import Nest, mapped
+from sima_kernels.spec.arrays import Array
 from sima_kernels.spec.dtypes import BOOL, INT64, UINT8, DType, integer, integer_holding
 from sima_kernels.spec.strides import dot, row_major
+
+# Computing a value that costs less than this is quicker than looking its byte up.
+_LOOKUP_COST = 12
 
 Value = Callable[[Index], Expr]
 Terms = Sequence[tuple[list[Var], State]]
 
 
-def _codes(values: Sequence[Expr]) -> tuple[list[Expr], Callable[[Expr], Expr]] | None:
-    """Bytes that are ordered as the values are, and the way back, if the values are one strictly
-    monotonic function of loaded bytes."""
+def _ranks(results: Array) -> Array:
+    """Integers in the order of IEEE 754's maximum, which has -0 below 0."""
+    if results.dtype.kind != "f":
+        return results
+    bits = results.view(f"i{results.itemsize}")
+    return np.where(bits < 0, ~bits ^ np.iinfo(bits.dtype).min, bits)
+
+
+def _codes(
+    values: Sequence[Expr], *, keeps_ties: bool = False
+) -> tuple[list[Expr], Callable[[Expr], Expr]] | None:
+    """Bytes that are ordered as the values are, and the way back, if the values are one monotonic
+    function of loaded bytes. With `keeps_ties`, equal values get equal bytes, as argmax needs."""
     sources = byte_sources(values)
     if not values or values[0].type.itemsize == 1 or any(value not in sources for value in values):
         return None
     first, *others = (tabulate(widen(value), sources[value]) for value in values)
-    if any(first.tobytes() != other.tobytes() for other in others):
+    if any(first.tobytes() != other.tobytes() for other in others) or np.isnan(first).any():
         return None
+    order = first if keeps_ties else _ranks(first)
     # Unsigned or signed codes, rising or falling.
-    rankings = {flip: first[np.arange(256) ^ flip] for flip in (0x00, 0x80, 0x7F, 0xFF)}
-    flips = [flip for flip, ranked in rankings.items() if (ranked[1:] > ranked[:-1]).all()]
+    rankings = {flip: order[np.arange(256) ^ flip] for flip in (0x00, 0x80, 0x7F, 0xFF)}
+    flips = [flip for flip, ranked in rankings.items() if (ranked[1:] >= ranked[:-1]).all()]
     if not flips:
         return None
     mask, model = literal(flips[0], UINT8), values[0]
     codes = [sources[value] ^ mask for value in values]
+    # A sigmoid gives 1 for several codes. A table then puts the lowest of those in place of each.
+    lowest = np.searchsorted(rankings[flips[0]], order).astype(np.uint8)
+    if keeps_ties and len(set(lowest)) < len(lowest):
+        if cost([model]) < _LOOKUP_COST:
+            return None
+        codes = [Lookup(sources[value], UINT8, lowest) for value in values]
     return codes, lambda code: substituted(model, sources[model], code ^ mask)
 
 
@@ -165,7 +186,7 @@ def _first_best(largest: bool, extents: Sequence[int], value: Value) -> State:
 
     found = segments(extents, pair, ordered=True)
     values = [value for _, (value, _) in found]
-    keys, back = _codes(values) or ([*map(_comparable, values)], None)
+    keys, back = _codes(values, keeps_ties=True) or ([*map(_comparable, values)], None)
     # As wide as the keys, so that one comparison's mask selects both.
     counter = integer_holding(0, prod(extents) - 1, at_least=keys[0].type.bits)
     terms = [(loops, (key, at.convert(counter))) for (loops, (_, at)), key in zip(found, keys)]

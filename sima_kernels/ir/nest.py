@@ -13,6 +13,10 @@ from sima_kernels.ir.lengths import length_of
 from sima_kernels.spec.arrays import Array
 from sima_kernels.spec.dtypes import DType, lookup
 
+# Slices of fewer elements than this leave most of a vector's lanes to other indices.
+_SHORT_SLICE = 16
+_MAX_SELECTED = 6
+
 
 class Location(NamedTuple):
     """A value in raw storage. `offset` counts bits if `packed`, and otherwise bytes."""
@@ -62,6 +66,8 @@ class Nest:
     steps: int | None = None
     # Folds that have the same grid read the same elements at each step, and can share one pass.
     grid: Hashable = None
+    # For indices that need no check: an extent that every element is known to lie in.
+    bound: int | None = None
 
     @property
     def elements(self) -> int:
@@ -74,6 +80,25 @@ class Nest:
         return [source for source, _ in self.sources] + ([length.count] if length else [])
 
 
+class Taken(NamedTuple):
+    """Slices of the first source along `axis`, at the int64 positions that `cells` holds."""
+
+    axis: int
+    cells: Nest
+
+
+class Joined(NamedTuple):
+    """The sources end to end along `axis`."""
+
+    axis: int
+    ends: tuple[int, ...]
+
+    @property
+    def can_select(self) -> bool:
+        """Whether the parts are so few that a run-time index may read all and keep one."""
+        return len(self.ends) <= _MAX_SELECTED
+
+
 @dataclass(eq=False)
 class Formula(Nest):
     """`element(at, *readers)` gives an element, with one reader for each source.
@@ -82,6 +107,8 @@ class Formula(Nest):
     """
 
     element: Callable[..., Expr] = None  # type: ignore[assignment]
+    # What `element` does, where the planner can do better by knowing.
+    pattern: Taken | Joined | None = None
 
 
 class Statement(NamedTuple):
@@ -144,6 +171,11 @@ def mapped(function: Callable[..., Expr], *sources: Nest) -> Nest:
         lambda at, *reads: function(*(read(at) for read in reads)),
         cost=cost([sample]),
     )
+
+
+def indexed_use(shape: tuple[int, ...], axis: int) -> Use:
+    """How a nest reads a source of which it takes whole slices at run-time positions on `axis`."""
+    return Use.INDEXED if prod(shape[axis + 1 :]) < _SHORT_SLICE else Use.MANY
 
 
 def sources_first(outputs: Sequence[Nest]) -> list[Nest]:

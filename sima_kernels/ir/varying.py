@@ -39,11 +39,16 @@ def derived(length: Length, way: Hashable, capacity: int, count: Nest) -> int:
     return length.derived.setdefault(way, Length(capacity, count) if capacity else 0)
 
 
-def counted_rows(stored: Nest) -> Nest:
-    """The leading entries of an int64 vector, whose last entry says how many there are."""
+def counted_rows(stored: Nest, bound: int | None = None) -> Nest:
+    """The leading entries of an int64 vector, whose last entry says how many there are.
+
+    If they are all indices into an axis of the extent `bound`, `take` need not check them.
+    """
     capacity = stored.shape[0] - 1
     length = Length(capacity, view(stored, (), lambda at: (capacity,))) if capacity else 0
-    return view(stored, (length,), lambda at: at)
+    rows = view(stored, (length,), lambda at: at)
+    rows.bound = bound
+    return rows
 
 
 def flatnonzero(mask: Nest) -> Nest:
@@ -60,7 +65,8 @@ def flatnonzero(mask: Nest) -> Nest:
         return [steps, write((mask.elements,), steps.results[0])]
 
     sources, statements = ((mask, Use.STORED),), (Statement((), compact),)
-    return counted_rows(Procedure((mask.elements + 1,), INT64, sources, statements, steps=1))
+    stored = Procedure((mask.elements + 1,), INT64, sources, statements, steps=1)
+    return counted_rows(stored, mask.shape[0] if len(mask.shape) == 1 else mask.elements)
 
 
 def require_leading(shape: Sequence[int], what: str) -> None:

@@ -8,11 +8,10 @@ from sima_kernels.errors import invalid
 from sima_kernels.ir.casts import argument, cast, pair, widen
 from sima_kernels.ir.expr import Expr, cost, placeholder, select
 from sima_kernels.ir.index import Index, choose, dynamic, replaced, to_expr
-from sima_kernels.ir.nest import Formula, Location, Nest, Read, Use, mapped
+from sima_kernels.ir.nest import Formula, Location, Nest, Read, Use, indexed_use, mapped
 from sima_kernels.ir.resampling import float_term, opencv_column, opencv_rounded, opencv_row_term
 from sima_kernels.ir.taps import Tap, centre, interpolating, opencv_weight
 from sima_kernels.ir.views import broadcast, view
-from sima_kernels.ops.indexing import indexed_use
 from sima_kernels.ops.resize import MAX_CHANNELS, halves_to_even, interpolates, require_pixels
 from sima_kernels.plan import NaryPlan
 from sima_kernels.spec.dtypes import FLOAT64, INT16, INT32, INT64, UINT8, UINT32, UINT64

@@ -2,13 +2,12 @@
 
 from typing import Literal
 
-from sima_kernels.ir.expr import Expr
+from sima_kernels.ir.expr import Expr, after_checking
 from sima_kernels.ir.index import Index, dynamic, replaced
 from sima_kernels.ir.nest import Formula, Nest, Read, Use
 from sima_kernels.ops.indexing import (
     INDEX_COST,
     Params,
-    after_checking,
     count_source,
     indexed_axis,
     position_of,

@@ -1,13 +1,11 @@
 """What gather, scatter and take share: positions that are read from a tensor, and checked."""
 
-from math import prod
-
 from sima_kernels.errors import KernelError, invalid
 from sima_kernels.ir.casts import argument, cast, widen
 from sima_kernels.ir.expr import Check, Expr, checked, select
 from sima_kernels.ir.lengths import Length
 from sima_kernels.ir.nest import Nest, Read, Source, Use
-from sima_kernels.ir.primitives import MAX_PICKED, Op
+from sima_kernels.ir.primitives import MAX_PICKED
 from sima_kernels.ir.varying import require_same_length
 from sima_kernels.plan import resolve_axis
 from sima_kernels.spec.dtypes import INT16, INT64, UINT64
@@ -16,8 +14,6 @@ from sima_kernels.spec.model import Model
 
 # Reading an index, wrapping it and checking it, on 64-bit lanes.
 INDEX_COST = 8
-# Slices of fewer elements than this leave most of a vector's lanes to other indices.
-_SHORT_SLICE = 16
 
 
 class Params(Model):
@@ -33,11 +29,6 @@ def indexed_axis(params: Params, source: Nest, index: Nest) -> int:
             "index", "index", f"axis {axis} of {source.shape} is empty, so no index fits"
         )
     return axis
-
-
-def indexed_use(shape: tuple[int, ...], axis: int) -> Use:
-    """How a nest reads a source of which it takes whole slices at run-time positions on `axis`."""
-    return Use.INDEXED if prod(shape[axis + 1 :]) < _SHORT_SLICE else Use.MANY
 
 
 def require_inside(index: Nest, other: Nest, what: str, axis: int | None) -> None:
@@ -81,8 +72,3 @@ def position_of(
         check,
         cast(value, INT64),
     )
-
-
-def after_checking(position: Expr, value: Expr) -> Expr:
-    """`value`, with `position` checked even if no address needs it, as on an axis of stride 0."""
-    return Expr(Op.AFTER, value.type, (value, position))

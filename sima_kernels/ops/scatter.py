@@ -3,17 +3,11 @@
 from typing import Literal
 
 from sima_kernels.errors import invalid
-from sima_kernels.ir.expr import Expr
+from sima_kernels.ir.expr import Expr, after_checking
 from sima_kernels.ir.fold import Fold, Store, Update, fold
 from sima_kernels.ir.index import Index, dynamic, replaced
 from sima_kernels.ir.nest import Nest, Procedure, Read, Statement, Use, Write
-from sima_kernels.ops.indexing import (
-    Params,
-    after_checking,
-    indexed_axis,
-    position_of,
-    require_inside,
-)
+from sima_kernels.ops.indexing import Params, indexed_axis, position_of, require_inside
 from sima_kernels.plan import NaryPlan
 
 __all__ = ["Params", "Plan"]

@@ -1,24 +1,18 @@
 """`numpy.take`: whole slices, at an index of any rank. Negative positions count from the end."""
 
+from math import inf
 from typing import Literal
 
 from sima_kernels.errors import invalid
-from sima_kernels.ir.expr import Expr
+from sima_kernels.ir.expr import Expr, after_checking
 from sima_kernels.ir.index import Index, dynamic
-from sima_kernels.ir.nest import Formula, Known, Nest, Read, Use
+from sima_kernels.ir.nest import Formula, Known, Nest, Read, Taken, Use, indexed_use
 from sima_kernels.ir.storage import PositionTable
 from sima_kernels.limits import MAX_RANK
-from sima_kernels.ops.indexing import (
-    INDEX_COST,
-    Params,
-    after_checking,
-    count_source,
-    indexed_axis,
-    indexed_use,
-    position_of,
-)
+from sima_kernels.ops.indexing import INDEX_COST, Params, count_source, indexed_axis, position_of
 from sima_kernels.plan import NaryPlan
 from sima_kernels.spec.arrays import Array
+from sima_kernels.spec.dtypes import INT64
 from sima_kernels.spec.strides import dot, row_major
 
 __all__ = ["Params", "Plan"]
@@ -50,16 +44,25 @@ class Plan(NaryPlan):
 
             return [Formula(shape, source.type, (slices,), planned)]
 
-        def element(at: Index, read: Read, read_index: Read, *read_count: Read) -> Expr:
-            position = position_of(
-                read_index(at[axis:end]), extent, self.op, *read_count, from_end=True
-            )
-            return after_checking(position, read((*at[:axis], dynamic(position), *at[end:])))
+        is_inside = index.bound is extent or (not counted and (index.bound or inf) <= extent)
 
+        def position(at: Index, read_index: Read, *read_count: Read) -> Expr:
+            if is_inside:
+                return read_index(at)
+            return position_of(read_index(at), extent, self.op, *read_count, from_end=True)
+
+        def element(at: Index, read: Read, *reads: Read) -> Expr:
+            cell = position(at[axis:end], *reads)
+            value = read((*at[:axis], dynamic(cell), *at[end:]))
+            return value if is_inside else after_checking(cell, value)
+
+        checking = 0 if is_inside else INDEX_COST
+        cells = Formula(index.shape, INT64, ((index, Use.SAME), *counted), position, cost=checking)
         # The index is checked once for each slice, which only counts where slices are short.
-        cost = INDEX_COST if slices[1] is Use.INDEXED else 0
+        cost = checking if slices[1] is Use.INDEXED else 0
+        sources, pattern = (slices, (index, Use.MANY), *counted), Taken(axis, cells)
         return [
-            Formula(shape, source.type, (slices, (index, Use.MANY), *counted), element, cost=cost)
+            Formula(shape, source.type, sources, element, pattern, cost=cost, bound=source.bound)
         ]
 
 

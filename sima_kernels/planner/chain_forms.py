@@ -13,7 +13,7 @@ from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.chain import CODES, Chain
 from sima_kernels.planner.machine import Machine
 from sima_kernels.spec.arrays import Array
-from sima_kernels.spec.dtypes import FLOAT32, INT8, UINT8, UINT16
+from sima_kernels.spec.dtypes import BOOL, FLOAT32, INT8, UINT8, UINT16
 
 # Efforts are as in `Chain.effort`. A chain that takes no more than this is as fast as a copy.
 _FREE = 8
@@ -39,6 +39,10 @@ def cheapest_form(chain: Chain, machine: Machine) -> Form | None:
     effort = chain.effort(chain.end)
     if effort <= _FREE:
         return None
+    if threshold := next((f for f in _thresholds(chain) if chain.equals(f.value)), None):
+        return threshold
+    if chain.end.type is BOOL:
+        return None
     table_effort = _table_effort(chain, machine)
     limit = min(effort, table_effort or effort)
     for least, guesses in _GUESSES:
@@ -60,6 +64,21 @@ def _tables(chain: Chain) -> Form:
     lookups = [Lookup(chain.byte, chain.end.type, results) for results in chain.results]
     name = "has a 256-entry table" + (" for each channel" if chain.loops else "")
     return Form(name, choose(chain.channel, lookups))
+
+
+def _thresholds(chain: Chain) -> Iterator[Form]:
+    """A condition that holds on one run of codes, which may wrap around from 255 to 0."""
+    results, type = chain.results, chain.end.type
+    if type not in (BOOL, UINT8) or results.view(np.uint8).max() > 1:
+        return
+    holds = results.astype(bool)
+    first, count = (holds & ~np.roll(holds, 1, axis=1)).argmax(1), holds.sum(1)
+    distance = chain.code(UINT8) - chain.constant(first, UINT8)
+    # Counting the codes that pass would not fit a byte when all do.
+    passes = (distance <= chain.constant(count - 1, UINT8)) & chain.constant(count, UINT16).differs(
+        0
+    )
+    yield Form("compares the codes", passes.convert(type))
 
 
 def _offsets(chain: Chain, machine: Machine) -> Iterator[Form]:

@@ -16,7 +16,7 @@ from sima_kernels.planner.body import Body
 from sima_kernels.planner.chain import Chain
 from sima_kernels.planner.chain_forms import cheapest_form
 from sima_kernels.planner.machine import Machine
-from sima_kernels.spec.dtypes import BOOL, INT8, UINT8
+from sima_kernels.spec.dtypes import INT8, UINT8
 
 # With fewer elements in each channel, a proof takes longer than it could save.
 MIN_ELEMENTS = 4096
@@ -73,7 +73,7 @@ def _longest_chains(roots: list[Expr], most_channels: int) -> list[Chain]:
     return [
         Chain(end, found.byte, tuple(sorted(found.loops)))
         for end in dict.fromkeys(ends)
-        if (found := inputs[end]) and found.byte not in (None, end) and end.type is not BOOL
+        if (found := inputs[end]) and found.byte not in (None, end)
     ]
 
 

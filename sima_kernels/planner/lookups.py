@@ -11,7 +11,7 @@ from sima_kernels.planner.code import Replacement, Tables
 def lookups(box: Box, tables: Tables) -> dict[Expr, Replacement]:
     """Each table holds the results, and then for each of their bytes a plane of 256."""
     found: dict[Expr, Replacement] = {}
-    for node in walk(box.body.nodes()) if box.forms else ():
+    for node in walk(box.body.nodes()):
         if isinstance(node, Lookup):
             results = node.results.view(np.uint8).reshape(256, -1)
             table = tables.add(np.append(results, results.T))
