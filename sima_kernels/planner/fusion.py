@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
 
 from sima_kernels.ir.expr import ordered_after
 from sima_kernels.ir.lengths import length_of
-from sima_kernels.ir.nest import Formula, Nest, Procedure, Routine, Use, sources_first
+from sima_kernels.ir.nest import Formula, Joined, Nest, Procedure, Routine, Use, sources_first
 from sima_kernels.ir.views import squeezed
 
 # Costs count vector instructions for each element. Storing a value and its trip through the cache:
@@ -37,8 +37,8 @@ class Stored:
 
     nests: list[Nest]
     reason: str
-    # The grid of the fold that its loops run, or that fold's nest if no other can join it.
-    fold: Hashable = None
+    # Where its loops run a fold. Folds in different parts of a concatenation never meet.
+    folding_parts: list["_Parts"] = field(default_factory=list)
 
 
 class _Path(NamedTuple):
@@ -52,11 +52,20 @@ class _Path(NamedTuple):
     cost: int = 0
 
 
+# For each concatenation on a route, the number of the part that the route goes through.
+_Parts: TypeAlias = tuple[tuple[Nest, int], ...]
+
+
+def _are_apart(first: _Parts, second: _Parts) -> bool:
+    return any(dict(second).get(whole, part) != part for whole, part in first)
+
+
 class _Route(NamedTuple):
     """A stored nest, and the moves on the way from it. Equal routes read equal indices."""
 
     root: Nest
     moves: Hashable = None
+    parts: _Parts = ()
 
 
 class _Work(NamedTuple):
@@ -133,7 +142,7 @@ class _Fusion:
         (route, path), *others = paths.items()
         if others or path.reads > nest.elements or path.load_cost > 1:
             return "it is a fold whose results are read more than once, or by index"
-        if self.stored[route.root].fold is not None:
+        if not all(_are_apart(route.parts, each) for each in self.stored[route.root].folding_parts):
             return "its reader has a fold of its own"
         return None
 
@@ -188,7 +197,7 @@ class _Fusion:
     def _pass_on(self, nest: Nest, route: _Route, path: _Path) -> None:
         folds = nest.steps is not None
         if folds:
-            self.stored[route.root].fold = _fold_of(nest)
+            self.stored[route.root].folding_parts.append(route.parts)
             # The folds of one group read each element of their source together.
             route = route._replace(root=self.stored[route.root].nests[0])
         for position, (source, use) in enumerate(nest.sources):
@@ -208,7 +217,10 @@ class _Fusion:
                 path.cost + nest.cost,
             )
             moves = route.moves if use is Use.SAME else (route.moves, _fold_of(nest), position)
-            key = _Route(route.root, moves)
+            joins = isinstance(nest, Formula) and isinstance(nest.pattern, Joined)
+            key = _Route(
+                route.root, moves, (*route.parts, (nest, position)) if joins else route.parts
+            )
             other = self.paths[source].get(key, onward)
             self.paths[source][key] = _Path._make(map(max, onward, other))
 
