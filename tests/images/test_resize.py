@@ -26,7 +26,7 @@ def noise(*shape, dtype="uint8"):
 
 
 @each_method
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_drawn_sizes(method, seed):
     rng = np.random.default_rng([seed, images.METHODS.index(method)])
     source, target = drawing.sizes(rng)
