@@ -126,6 +126,22 @@ FRAMES = [
     "crop_resize count=10 size=256x128",
     "crop_resize count=100 size=112x112",
 ]
+SELECTION = [
+    *(
+        f"top_k shape={length} k={k} dtype={dtype} via=function fresh=1"
+        for length, k in ((1000, 5), (8400, 300), (150_000, 1), (150_000, 50))
+        for dtype in ("int8", "float32")
+    ),
+    *(f"top_k shape=150000 k=50 order={order} via=function" for order in ("rising", "tied")),
+    "top_k shape=8400x80 k=5 via=function",
+    "argsort shape=100000",
+    *(
+        f"nms count={count} scene={scene} classes={classes} via=function fresh=1"
+        for count in (50, 1000, 8400)
+        for scene, classes in (("crowded", 1), ("crowded", 80), ("sparse", 1))
+    ),
+    "nms count=30000 classes=80 limit=300 via=function fresh=1",
+]
 EXAMPLES = [
     "camera",
     "camera via=jit",
@@ -141,6 +157,7 @@ CASES = [
     *LAYOUTS,
     *(f"{name} via=function" for name in FOLDS + MOVEMENT),
     *FRAMES,
+    *SELECTION,
     *EXAMPLES,
 ]
 

@@ -148,7 +148,7 @@ def pipeline(draw):
 
 def graph(draw):
     """A traced function, planned for any input layouts."""
-    program = Program(draw, operations.TRACED, draw.randint(2, 7))
+    program = Program(draw, [*operations.TRACED, operations.nms], draw.randint(2, 7))
     program.check(sk.jit(program.run).plan(*(spec for spec, _ in program.inputs.values())))
 
 

@@ -161,6 +161,22 @@ def top_k(draw, x):
     )
 
 
+def nms(draw, x):
+    """Only for traced graphs, and not under vmap. A sum over what is kept has a fixed shape."""
+    if x.dtype.name not in NUMBERS or not 4 <= x.size <= 8000:
+        return None
+    count = x.size // 4
+    params = {"iou": draw.choice([0, 0.1, 0.5]), "limit": draw.choice([None, 1, 7, 100])}
+    others = [draw.values((count,), draw.dtype(NUMBERS)), draw.indices(count, 3)]
+
+    def digest(nms, x, scores, *classes):
+        kept = nms(x.ravel()[: 4 * count].reshape(count, 4), scores, *classes, **params)
+        return sk.cumsum(kept + 1).sum()
+
+    call, oracle = partial(digest, sk.nms), partial(digest, selection.nms)
+    return Operation("nms", params, call, oracle, others[: draw.randint(1, 2)])
+
+
 def view(op, params, call):
     return Operation(op, params, call, call)
 

@@ -28,7 +28,7 @@ from sima_kernels.functions.folds import (
 )
 from sima_kernels.functions.images import crop_resize, resize, to_rgb
 from sima_kernels.functions.movement import broadcast, concat, gather, pad, scatter, take
-from sima_kernels.functions.selection import top_k
+from sima_kernels.functions.selection import nms, top_k
 from sima_kernels.importers.json_spec import load, loads
 from sima_kernels.ir.monoids import CumLogaddexp, CumMax, CumMin, CumProd, CumSum
 from sima_kernels.ops.access_maps import proj_map
@@ -100,6 +100,7 @@ __all__ = [
     "map_reduce_post",
     "max",
     "min",
+    "nms",
     "ops",
     "pad",
     "prod",

@@ -11,7 +11,7 @@ import re
 from functools import partial
 
 from ..storage import zeros
-from . import applications, conversions, folds, frames, movement, stages
+from . import applications, conversions, folds, frames, movement, selection, stages
 
 GROUPS = {
     "conversions and model stages": {
@@ -38,6 +38,11 @@ GROUPS = {
         "to_rgb": frames.to_rgb,
         "resize": frames.resize,
         "crop_resize": frames.crop_resize,
+    },
+    "sorting and selecting": {
+        "top_k": selection.top_k,
+        "argsort": selection.argsort,
+        "nms": selection.nms,
     },
     "other": {
         "dot": folds.dot,

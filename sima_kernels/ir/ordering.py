@@ -6,10 +6,13 @@ import numpy as np
 
 from sima_kernels.ir.casts import widen
 from sima_kernels.ir.expr import Expr, select
+from sima_kernels.ir.extremes import arg_extreme
 from sima_kernels.ir.floats import in_float_order
 from sima_kernels.ir.index import Index, dynamic, replaced
+from sima_kernels.ir.lengths import Length, varying_axis
 from sima_kernels.ir.nest import Formula, Nest, Read, Routine, Scratch, Use, constant, mapped
-from sima_kernels.ir.views import transposed
+from sima_kernels.ir.varying import sliced
+from sima_kernels.ir.views import reshaped, transposed
 from sima_kernels.spec.dtypes import BOOL, INT8, INT32, INT64, DType, integer
 
 # The most keys that the routine takes at one step.
@@ -52,33 +55,54 @@ def selection_scratch(type: DType, count: int, k: int, room: int) -> dict[str, S
         "spare_keys": keys,
         "spare_positions": positions,
         "buckets": Scratch(INT32, BUCKETS),
+        "places": Scratch(INT32, MAX_LANES),
         "maxima": Scratch(type, min(k * GROUPS_PER_RESULT + MAX_LANES, count)),
     }
 
 
-def top_positions(source: Nest, key: Callable[[Expr], Expr], k: int, axis: int) -> Nest:
-    """Where along `axis` the `k` largest keys are: largest first, and the earlier among equals."""
+def top_positions(source: Nest, key: Callable[[Expr], Expr], k: int | None, axis: int) -> Nest:
+    """Where along `axis` the `k` largest keys are: largest first, and the earlier among equals.
+
+    Without `k`, that is all of them.
+    """
     is_own_key = key is rising_key and source.type is integer(8 * source.type.itemsize, True)
-    keys = _swapped_with_last(source if is_own_key else mapped(key, source), axis)
-    *rows, count = keys.shape
-    room = min(max(2 * k, _LEAST_ROOM), count)
-    positions = Routine(
-        (*rows, k),
+    # The routine wants the axis last, and one whose length varies first.
+    varying = varying_axis(source.shape)
+    order = sorted(range(len(source.shape)), key=lambda a: (a == axis, a != varying))
+    keys = _in_order(source if is_own_key else mapped(key, source), order)
+    positions = _along_rows(keys, k)
+    return _in_order(positions, [order.index(a) for a in range(len(order))])
+
+
+def _in_order(nest: Nest, axes: list[int]) -> Nest:
+    return nest if axes == sorted(axes) else transposed(nest, axes)
+
+
+def _along_rows(keys: Nest, wanted: int | None) -> Nest:
+    *rows, extent = keys.shape
+    capacity = int(extent)
+    taken = k = capacity if wanted is None else min(wanted, capacity)
+    if isinstance(extent, Length):
+        taken = sliced(keys, len(rows), slice(wanted)).shape[-1]
+    elif k == 1:
+        best = arg_extreme(keys, range(len(rows), len(rows) + 1), largest=True)
+        return reshaped(best, (*rows, 1))
+    room = min(max(2 * k, _LEAST_ROOM), capacity)
+    return Routine(
+        (*rows, taken),
         INT64,
-        ((keys, Use.RAW), (constant(np.array(count, np.int64)), Use.RAW)),
+        ((keys, Use.RAW), (count_operand(extent), Use.RAW)),
         name="selection",
         operands=("keys", "count"),
         numbers={"k": k, "room": room},
-        scratch=selection_scratch(keys.type, count, k, room),
-        cost=count * keys.type.itemsize // 4 + (k + 8) * _SORT_COST,
+        scratch=selection_scratch(keys.type, capacity, k, room),
+        cost=capacity * keys.type.itemsize // 4 + (k + 8) * _SORT_COST,
     )
-    return _swapped_with_last(positions, axis)
 
 
-def _swapped_with_last(nest: Nest, axis: int) -> Nest:
-    axes = list(range(len(nest.shape)))
-    axes[axis], axes[-1] = axes[-1], axes[axis]
-    return nest if axes == sorted(axes) else transposed(nest, axes)
+def count_operand(extent: int) -> Nest:
+    """Routines read their count from memory. A fixed one lies among the constants."""
+    return extent.count if isinstance(extent, Length) else constant(np.array(extent, np.int64))
 
 
 def values_at(source: Nest, positions: Nest, axis: int) -> Nest:

@@ -17,6 +17,7 @@ class Params(Model):
 class Plan(UnaryPlan):
     """`sort` gives the values, and `argsort` their int64 positions."""
 
+    takes_lengths = True
     op: Literal["sort", "argsort"]
     params: Params = Params()
 
@@ -24,5 +25,5 @@ class Plan(UnaryPlan):
         (source,) = inputs
         axis = resolve_axis(self.params.axis, len(source.shape))
         require_within(source.shape[axis], MAX_SORTED, "values to sort", "input.shape")
-        positions = top_positions(source, falling_key, source.shape[axis], axis)
+        positions = top_positions(source, falling_key, None, axis)
         return [positions if self.op == "argsort" else values_at(source, positions, axis)]

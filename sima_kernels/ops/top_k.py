@@ -2,7 +2,6 @@
 
 from typing import Literal
 
-from sima_kernels.errors import invalid
 from sima_kernels.ir.nest import Nest
 from sima_kernels.ir.ordering import rising_key, top_positions, values_at
 from sima_kernels.limits import MAX_SORTED, require_within
@@ -12,6 +11,8 @@ from sima_kernels.spec.model import Model
 
 
 class Params(Model):
+    """An axis that is shorter than `k` gives all its values."""
+
     k: Count
     axis: Int = -1
 
@@ -19,17 +20,13 @@ class Params(Model):
 class Plan(UnaryPlan):
     """Its outputs are the values, which `output` declares, and then their int64 positions."""
 
+    takes_lengths = True
     op: Literal["top_k"] = "top_k"
     params: Params
 
     def lower(self, *inputs: Nest) -> list[Nest]:
         (source,), k = inputs, self.params.k
         axis = resolve_axis(self.params.axis, len(source.shape))
-        extent = source.shape[axis]
-        require_within(extent, MAX_SORTED, "values to select from", "input.shape")
-        if k > extent:
-            raise invalid(
-                "params.k", f"is {k}, but axis {axis} of {source.shape} has only {extent}"
-            )
+        require_within(source.shape[axis], MAX_SORTED, "values to select from", "input.shape")
         positions = top_positions(source, rising_key, k, axis)
         return [values_at(source, positions, axis), positions]

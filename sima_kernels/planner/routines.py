@@ -5,6 +5,7 @@ from math import prod
 from typing import NamedTuple
 
 from sima_kernels.ir.access import Buffer
+from sima_kernels.ir.lengths import Blocks, length_of
 from sima_kernels.ir.nest import Nest, Routine
 from sima_kernels.planner.arguments import Arguments, Slot
 from sima_kernels.planner.machine import Machine
@@ -53,6 +54,10 @@ class RoutineJob:
         for name, (type, length) in nest.scratch.items():
             self._arrays[name] = _Memory(type, Buffer(length * type.itemsize, is_scratch=True))
         self.buffers = [each.buffer for each in self._arrays.values()]
+        # If the number of rows varies, it is along the first axis, and the executor cuts the tasks.
+        varying = length_of(nest.shape[:-1])
+        self.blocks = Blocks(varying, 1) if varying else None
+        self.buffers += [varying.buffer] if varying else []
 
     @property
     def kernel(self) -> RoutineKernel:

@@ -46,7 +46,8 @@ def share(whole: Pass, most_threads: int, number_of: Callable[[Check], int]) -> 
     groups = [_rounds(group, threads, length, number_of) for group in whole.groups]
     for job in whole.routines:
         number = min(max(round(job.nanoseconds / length), 1), job.rows)
-        groups.append(Rounds([Call(*job.bound(), job.rows)], number))
+        call = Call(*job.bound(), job.rows // (job.blocks or 1), job.blocks, job.nanoseconds)
+        groups.append(Rounds([call], number))
     rounds = sum(each.number for each in groups)
     batch = max(int(rounds * length / total), 1) if total else 1
     return SharedPass(groups, min(threads, rounds), total, batch)

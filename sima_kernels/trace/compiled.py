@@ -72,6 +72,10 @@ class Compiled:
             results = [allocate() for allocate in allocators]
             return None if launch(*inputs, *fixed, *results) else shaped(tree, results)
 
+        def into_several(inputs: Sequence[Any], out: Any) -> Any:
+            is_alike = type(out) is tuple and len(out) == len(tree)
+            return out if is_alike and not launch(*inputs, *fixed, *out) else None
+
         def cut(inputs: Sequence[Any], out: Any) -> Any:
             results = [allocate() for allocate in allocators] or [lengths.whole_of(out)]
             counts = empty(len(results), int64)
@@ -84,7 +88,10 @@ class Compiled:
             return cut if allocators or tree is RESULT else None
         if tree is RESULT:
             return fresh if allocators else into
-        return several if allocators else None
+        if allocators:
+            return several
+        is_flat_tuple = type(tree) is tuple and len(tree) == tree.count(RESULT)
+        return into_several if is_flat_tuple else None
 
 
 def shaped(tree: Any, results: Sequence[Any]) -> Any:

@@ -68,6 +68,15 @@ def resizes(x):
     return *shrunk, sk.resize(x, (10, 45)), sk.resize(x.astype("float32"), (31, 100))
 
 
+def detections(boxes, scores):
+    """Every routine on values of varying length, as sums that show their order."""
+    passed = scores > -100
+    boxes, scores = boxes[passed], scores[passed]
+    kept = sk.nms(boxes, scores, scores & 3, iou=0.2, limit=60)
+    results = sk.nms(boxes, scores, iou=0.5), sk.top_k(kept, 9)[0], np.argsort(boxes[kept])
+    return tuple(sk.cumsum(each, 0).sum(0) for each in results)
+
+
 # Builders, so that collecting the tests plans nothing.
 CASES = {
     "dense": lambda: dequant_plan(CODES, scale=0.0946, zero_point=75),
@@ -114,6 +123,7 @@ CASES = {
     "top_k": lambda: traced(
         lambda x, q: (*sk.top_k(x, 5), *sk.top_k(q.ravel(), 40)), spec((2, 1500), "float32"), CODES
     ),
+    "nms": lambda: traced(detections, spec((700, 4), "float32"), spec((700,), "int8")),
     "sorts": lambda: traced(lambda x: (np.argsort(x, None), np.sort(x.astype("f8"), 0)), REALS),
     "camera": lambda: traced(camera, spec((33 * 160,), "uint8")),
     "resizes": lambda: traced(resizes, spec((20, 90, 3), "uint8")),

@@ -135,6 +135,35 @@ def test_nothing_to_select():
     check_sorts(sample((2, 0)))
 
 
+def test_a_short_axis_gives_all_its_values():
+    check_top_k(sample((3, 5)), 6)
+    assert sk.top_k(sample((0,)), 1)[1].shape == (0,)
+
+
+def by_mask(x, mask):
+    rows = x[mask]
+    return (
+        *sk.top_k(rows[:, 0], 1),
+        *sk.top_k(rows, 7, axis=0),
+        *sk.top_k(rows, 1000, axis=0),
+        *sk.top_k(rows, 1),
+        *sk.top_k(rows, 3),
+        sk.top_k(rows.T, 2, axis=0)[1].T,
+        np.sort(rows, axis=0) + rows,
+        np.argsort(rows, kind="stable"),
+        sk.top_k(rows[:, 0], 7)[0] - rows[:7, 1],
+    )
+
+
+def test_values_of_varying_length():
+    x = whole_numbers((600, 5), "int32")
+    execute = sk.jit(by_mask).plan(x, x[:, 0] > 0).compile(threads=2)
+    for count in (0, 1, 6, 7, 130, 600):
+        mask = np.random.default_rng(count).permutation(600) < count
+        for actual, expected in zip(execute(x, mask).values(), by_mask(x, mask), strict=True):
+            assert_same_bits(actual, expected)
+
+
 def test_vmap_and_threads():
     x = whole_numbers((40, 3, 500))
     function = sk.jit(sk.vmap(lambda item: (*sk.top_k(item * 2, 6), np.argsort(item, axis=0))))
@@ -151,7 +180,9 @@ def test_vmap_and_threads():
 def test_stays_inside_its_buffers(length, side):
     x = guarded(sample((length,), "int8"), side)
     out = guarded(np.zeros(3, np.int8), side), guarded(np.zeros(3, np.int64), side)
-    sk.top_k(x, 3, out=out)
+    for _ in range(2):
+        out[1][:] = -1
+        assert sk.top_k(x, 3, out=out)[1] is out[1]
     for actual, expected in zip(out, selection.top_k(x, 3)):
         assert_same_bits(actual, expected)
 
@@ -172,8 +203,6 @@ def test_agrees_with_onnx_runtime_on_ties(dtype):
 
 def test_refusals():
     x = sample((3, 5))
-    with refused("is 6", "only 5"):
-        sk.top_k(x, 6)
     for k in (-1, 1.5, 1 << 62):
         with refused("k"):
             sk.top_k(x, k)

@@ -81,6 +81,11 @@ class Number:
             op = "sext" if type.bits > self.type.bits else "trunc"
         return Number(self.b, type, self.b.convert(op, self.value, scalar_type(type)))
 
+    def bit_length(self) -> "Number":
+        """Of an integer that is taken as unsigned."""
+        zeros = self.b.intrinsic("ctlz", self.value, constant("i1", 0))
+        return self.like(self.type.bits) - Number(self.b, self.type, zeros)
+
     def spread(self, lanes: int) -> "Number":
         return Number(self.b, self.type, self.b.splat(self.value, lanes))
 
@@ -97,6 +102,14 @@ class Number:
             return combine(self.lane(0), self.lane(1))
         half = self.lanes // 2
         return combine(self.part(0, half), self.part(half, half)).reduce(combine)
+
+    def running_sums(self) -> "Number":
+        """Each lane plus all those before it."""
+        sums, zeros, lanes = self, self.like(0).spread(self.lanes).value, self.lanes
+        for step in (1 << k for k in range(lanes.bit_length() - 1)):
+            moved = self.b.shuffle(zeros, sums.value, range(lanes - step, 2 * lanes - step))
+            sums += Number(self.b, self.type, moved)
+        return sums
 
     def any(self) -> "Number":
         return Number(self.b, BOOL, self.b.any_lane(self.value))

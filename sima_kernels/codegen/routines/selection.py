@@ -5,11 +5,15 @@ vectors that have none, and they are sorted. So the time hardly depends on the o
 """
 
 from collections.abc import Mapping
+from functools import reduce
 
 from sima_kernels.codegen.routines.language import Array, Code, Number, select
-from sima_kernels.codegen.routines.sorting import Sorter
+from sima_kernels.codegen.routines.sorting import Sorter, extremes
 from sima_kernels.ir.ordering import GROUPS_PER_RESULT, MAX_LANES
 from sima_kernels.spec.dtypes import INT32, INT64
+
+# Groups get this many keys at a time, so that they seldom wait for their own last store.
+_ROUNDS = 8
 
 
 def top_positions(code: Code, arrays: Mapping[str, Array], numbers: Mapping[str, Number]) -> None:
@@ -77,14 +81,16 @@ class Selector:
         floor = code.variable(type.min, type)
         with code.when(groups > k):
             self._find_maxima(count, groups)
-            # Bisection, a bit at a time. Flipping the sign bit raises the lowest integer to 0.
-            bit, reaching = code.variable(type.min, type), code.variable(groups)
-            with code.until(lambda: bit.equals(0) | (reaching <= k + k // 8)):
-                trial = floor ^ bit
-                found = self._groups_reaching(trial, groups)
-                floor.set(select(found >= k, trial, floor))
+            largest, smallest = extremes(code, self._maxima, groups)
+            ceiling, reaching = code.variable(largest), code.variable(groups)
+            floor.set(smallest)
+            # Bisect, until the keys that are too many would cost less to sort than to search for.
+            with code.while_(lambda: (floor < ceiling) & (reaching > k + k // 8 + 4)):
+                middle = ceiling - ((ceiling - floor) >> 1)
+                found = self._groups_reaching(middle, groups)
+                floor.set(select(found >= k, middle, floor))
+                ceiling.set(select(found >= k, ceiling, middle - 1))
                 reaching.set(select(found >= k, found, reaching))
-                bit.set(bit >> 1)
         return floor
 
     def _find_maxima(self, count: Number, groups: Number) -> None:
@@ -92,13 +98,20 @@ class Selector:
         code, keys, lanes, maxima = self.code, self._keys, self._lanes, self._maxima
         with code.range(0, groups, lanes) as group:
             maxima[group] = keys.vector(group, lanes)
-        # An odd step keeps a pattern, such as one strong channel, from falling into few groups.
-        first = code.variable(groups + 1)
+        # An odd stride keeps a pattern, such as one strong channel, from falling into few groups.
+        stride = groups + 1
+        first = code.variable(stride)
+
+        def deal(rounds: int, width: Number) -> None:
+            with code.range(0, width, lanes) as group:
+                dealt = [keys.vector(first + stride * k + group, lanes) for k in range(rounds)]
+                maxima[group] = reduce(Number.at_least, [*dealt, maxima.vector(group, lanes)])
+            first.set(first + stride * rounds)
+
+        with code.while_(lambda: first + stride * _ROUNDS <= count):
+            deal(_ROUNDS, groups)
         with code.while_(lambda: first + lanes <= count):
-            with code.range(0, groups.at_most((count - first) & -lanes), lanes) as group:
-                dealt = keys.vector(first + group, lanes)
-                maxima[group] = maxima.vector(group, lanes).at_least(dealt)
-            first.set(first + groups + 1)
+            deal(1, groups.at_most((count - first) & -lanes))
 
     def _groups_reaching(self, value: Number, groups: Number) -> Number:
         code, lanes = self.code, self._lanes
