@@ -50,7 +50,7 @@ class Program:
         latest = self._add_input(draw.values(draw.shape() if shape is None else shape, dtype))
         for _ in range(length):
             source = latest if draw.chance(0.75) else draw.randrange(len(self.values))
-            latest = self._add_step(source, makers)
+            latest = self.add_step(source, makers)
         self.outputs = [at for at in self.steps if at == latest or draw.chance(0.15)]
 
     def _add_input(self, array):
@@ -69,7 +69,7 @@ class Program:
             return self.draw.choice(alike)
         return self._add_input(array)
 
-    def _add_step(self, source, makers):
+    def add_step(self, source, makers):
         chosen = operations.operation(self.draw, self.values[source], makers)
         may_share = chosen.op in ("map", "concat", "dot")
         reads = [source, *(self._operand(array, may_share) for array in chosen.others)]
@@ -152,6 +152,23 @@ def graph(draw):
     program.check(sk.jit(program.run).plan(*(spec for spec, _ in program.inputs.values())))
 
 
+def results(draw):
+    """Several folds of one tensor, which may share a pass, and their uses, all as results."""
+    shape = tuple(max(extent, 1) for extent in draw.shape() or (5,))
+    program = Program(draw, [operations.elementwise, *operations.STEPS], draw.randint(0, 1), shape)
+    source, first = len(program.values) - 1, len(program.values)
+    if program.values[source].ndim and program.values[source].size:
+        axis = draw.axis(program.values[source].ndim)
+        fold = partial(operations.reduction, axis=axis)
+        for _ in range(draw.randint(2, 4)):
+            program.add_step(source, [fold] * 9 + [operations.conversion])
+    for _ in range(draw.randint(1, 3)):
+        earlier = draw.randrange(min(first, len(program.values) - 1), len(program.values))
+        program.add_step(earlier, [operations.elementwise] * 20 + operations.TRACED)
+    program.outputs = [at for at in program.steps if draw.chance(0.7)] or list(program.steps)
+    program.check(sk.jit(program.run).plan(*(spec for spec, _ in program.inputs.values())))
+
+
 def vmap(draw):
     """A traced function over a batch, against a Python loop of unfused steps."""
     program = Program(draw, operations.TRACED, draw.randint(1, 4), draw.shape(max_rank=4))
@@ -215,5 +232,6 @@ def camera(draw):
 
 
 KINDS = {
-    kind.__name__: kind for kind in (conversion, plan, bad_index, pipeline, graph, vmap, camera)
+    kind.__name__: kind
+    for kind in (conversion, plan, bad_index, pipeline, graph, results, vmap, camera)
 }

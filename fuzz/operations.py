@@ -96,13 +96,15 @@ def conversion(draw, x, targets=CHAINABLE, source=None):
     return Operation(op, params, partial(call, dtype=dtype, **params), oracle, dtype=dtype)
 
 
-def reduction(draw, x):
+def reduction(draw, x, axis=None):
+    """Along `axis`, or without one along any."""
     if x.dtype.name not in [*NUMBERS, "bool"] or not x.size:
         return None
     op = draw.choice(["sum", "sum", "prod", "max", "min", "argmax", "argmin"])
-    axis = draw.axis(x.ndim) if x.ndim and draw.chance(0.8) else None
-    if not op.startswith("arg") and draw.chance(0.2):
-        axis = tuple(draw.sample(range(x.ndim), draw.randint(0, x.ndim)))
+    if axis is None:
+        axis = draw.axis(x.ndim) if x.ndim and draw.chance(0.8) else None
+        if not op.startswith("arg") and draw.chance(0.2):
+            axis = tuple(draw.sample(range(x.ndim), draw.randint(0, x.ndim)))
     params = {"axis": axis, "keepdims": draw.chance(0.3)}
     rounds = x.dtype.kind == "f" and op in ("sum", "prod")
     oracle = None if rounds else partial(getattr(np, op), **params)

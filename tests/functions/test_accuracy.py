@@ -24,6 +24,27 @@ def test_softmax(shape, axis):
     np.testing.assert_allclose(result, powers / powers.sum(axis, keepdims=True), rtol=1e-6)
 
 
+def hard_rows(length):
+    """Logits near and far apart, and one large logit among many equal ones whose errors add up."""
+    rng, count = np.random.default_rng(0), max(12, 6000 // length)
+    equal = np.repeat(rng.uniform(-20, 0, (count, 1)), length, 1)
+    equal[np.arange(count), np.resize([0, length // 2, -1], count)] = 0
+    others = [rng.uniform(-spread, 0, (2, length)) + 0.3 for spread in (1e-3, 10, 60)]
+    return np.concatenate([equal, *others])
+
+
+# The sum takes its terms plainly up to 16, 256 and 1024 of them, and in chunks past 65,536.
+@pytest.mark.parametrize("length", [3, 16, 17, 80, 256, 1024, 1025, 30_000, 100_000])
+@pytest.mark.parametrize(("dtype", "axis"), [(np.float32, 0), (np.float32, 1), (np.float64, 1)])
+def test_softmax_keeps_its_error_bound(length, dtype, axis):
+    x = hard_rows(length).astype(dtype)
+    gaps = x.astype(np.longdouble) - x.max(1, keepdims=True)
+    powers = np.exp(gaps)
+    exact = powers / powers.sum(1, keepdims=True)
+    result = sk.softmax(x) if axis else sk.softmax(x.T.copy(), 0).T
+    assert (abs(result - exact) <= (12 - gaps) * np.finfo(dtype).eps * exact).all()
+
+
 def test_softmax_agrees_with_pytorch_on_masked_and_broken_rows():
     torch = pytest.importorskip("torch")
     x = sample((40, 19))

@@ -1,0 +1,40 @@
+"""Loads whose address varies by lane stay inside their buffer, even at its two ends."""
+
+import numpy as np
+import pytest
+
+import sima_kernels as sk
+from tests.functions.samples import sample
+from tests.planner.plans import traced
+from tests.planner.running import check
+
+COUNT = 203
+
+
+def stretched(extent):
+    return np.linspace(0, extent - 1, COUNT).round().astype(np.int32)
+
+
+ORDERS = {
+    "rising": stretched,
+    "falling": lambda extent: stretched(extent)[::-1].copy(),
+    "both ends": lambda extent: np.int32([0, extent - 1])[np.arange(COUNT) % 2],
+}
+# Buffers that are shorter than a window, as long as one, and a little longer than two.
+SOURCES = [((1, 5), "uint8"), ((1, 64), "uint8"), ((3, 131), "uint8"), ((3, 33), "float32")]
+SOURCES += [((2, 45, 3), "uint8"), ((700, 67), "int16")]
+
+
+@pytest.mark.parametrize("order", ORDERS.values(), ids=ORDERS)
+@pytest.mark.parametrize(("shape", "dtype"), SOURCES)
+def test_positions_known_when_planning(shape, dtype, order):
+    x, positions = sample(shape, dtype), order(shape[1])
+    plan = traced(lambda x: sk.take(x, positions, 1), sk.TensorSpec.of(x))
+    check(plan, [x], [x.take(positions, 1)])
+
+
+@pytest.mark.parametrize(("shape", "dtype"), SOURCES)
+def test_positions_known_at_run_time(shape, dtype):
+    x, positions = sample(shape, dtype), np.concatenate([f(shape[1]) for f in ORDERS.values()])
+    plan = traced(lambda x, k: sk.take(x, k, 1), *map(sk.TensorSpec.of, (x, positions)))
+    check(plan, [x, positions], [x.take(positions, 1)])

@@ -1,0 +1,200 @@
+"""Each optimisation is taken where it is meant to be. None of them changes a bit, so no other test
+would notice if one stopped."""
+
+import numpy as np
+import pytest
+
+import sima_kernels as sk
+from sima_kernels.codegen.loops import kernel_source
+from sima_kernels.codegen.target import Target
+from sima_kernels.ir.primitives import Op
+from sima_kernels.planner.machine import AVX2, AVX512_VBMI, NEON
+from sima_kernels.planner.schedule import Style
+from sima_kernels.spec.dtypes import UINT8
+from tests.harness import intermediates, spec
+from tests.planner.plans import SCORES, plan, program, schedule_text, traced
+
+on_every_machine = pytest.mark.parametrize(
+    "machine", [AVX512_VBMI, AVX2, NEON], ids=lambda machine: machine.name
+)
+
+
+def only_job(name, machine=AVX512_VBMI):
+    (job,) = program(name, machine).jobs
+    return job
+
+
+def source_of(job):
+    return kernel_source(job.kernel, "kernel", Target("x86_64-linux-gnu", "icelake-server"))[0]
+
+
+STYLES = {
+    Style.MAP: "dense dequant",
+    Style.COPY: "concat",
+    Style.ACROSS: "max of short rows",
+    Style.ROW: "sum of columns",
+    Style.ALONG: "sum of rows",
+    Style.SCAN: "integer cumsum of rows",
+    Style.SPARSE: "rows over a threshold",
+}
+
+
+@on_every_machine
+@pytest.mark.parametrize("style", Style, ids=repr)
+def test_each_style_of_panel_is_chosen(style, machine):
+    chosen = [job for job in program(STYLES[style], machine).jobs if job.schedule.style is style]
+    assert chosen
+    assert style is Style.COPY or all(job.lanes > 1 for job in chosen)
+
+
+@on_every_machine
+@pytest.mark.parametrize(
+    ("name", "note"),
+    [
+        ("NHWC to NCHW", "transposes in registers"),
+        ("float cumsum of rows", "transposes in registers"),
+        ("quant to padded channels", "zeroes padding"),
+        ("sigmoid of codes", "has a 256-entry table"),
+        ("pixels to codes", "has a chain as one xor"),
+        ("resize down", "shuffles planned windows"),
+        ("palette", "holds an indexed axis in registers"),
+    ],
+)
+def test_one_kernel_does_it_all_and(name, note, machine):
+    assert note in schedule_text(program(name, machine))
+    assert len(program(name, machine).jobs) == 1
+
+
+def test_short_rows_share_a_vector():
+    assert [loop.step for loop in only_job("quant to padded channels").schedule.lanes] == [3, 16]
+
+
+def test_rows_of_a_product_share_their_loads():
+    assert [loop.step for loop in only_job("dot").schedule.unrolled] == [4]
+
+
+def test_short_rows_are_folded_side_by_side():
+    assert [loop.step > 1 for loop in only_job("max with argmax").schedule.lanes] == [True]
+
+
+@pytest.mark.parametrize(
+    ("name", "prefetches", "streams"),
+    [
+        ("small dequant", False, False),
+        ("dense dequant", True, False),
+        ("huge dequant", False, True),
+    ],
+)
+def test_hints_follow_the_size(name, prefetches, streams):
+    source = source_of(only_job(name))
+    assert ("llvm.prefetch" in source, "nontemporal" in source) == (prefetches, streams)
+
+
+def test_a_machine_that_takes_no_hints_gets_none():
+    for name in ("huge dequant", "softmax of long rows"):
+        text = schedule_text(program(name, NEON))
+        assert "prefetches" not in text
+        assert "around the cache" not in text
+
+
+def test_a_bulk_copy_calls_memcpy():
+    assert "memcpy" in source_of(program("concat").jobs[0])
+
+
+def test_the_heaviest_phase_of_a_softmax_looks_ahead_for_the_others():
+    jobs = program("softmax of long rows").jobs
+    heaviest = max(jobs, key=lambda job: job.box.cost)
+    assert [job for job in jobs if job.lookahead] == [heaviest]
+    assert sorted(stream.buffer.base for stream in heaviest.lookahead.values()) == [0, 1]
+    assert "llvm.prefetch" in source_of(heaviest)
+
+
+@pytest.mark.parametrize("extreme", [sk.max, sk.min, sk.argmax, sk.argmin])
+def test_extremes_of_a_monotonic_chain_compare_codes(extreme):
+    decoded = traced(lambda q: extreme(sk.dequantize(q, 0.1), 1), spec(SCORES, "int8"))
+    (job,) = decoded.program_for(AVX512_VBMI).jobs
+    assert job.box.body.state[0].type is UINT8
+
+
+@on_every_machine
+@pytest.mark.parametrize("name", ["max with argmax", "min with max"])
+def test_two_folds_read_their_input_once(name, machine):
+    job = only_job(name, machine)
+    specs = plan(name).input_specs + plan(name).output_specs
+    assert job.box.bytes_moved == sum(each.requirements.storage_bytes for each in specs)
+
+
+def test_dynamic_quantize_reads_its_input_once_for_both_ends_of_the_range():
+    size = plan("dynamic_quantize").input_specs[0].requirements.storage_bytes
+    assert sum(job.box.bytes_moved for job in program("dynamic_quantize").jobs) < 2.3 * size
+
+
+def test_equal_accumulators_are_one():
+    both = traced(lambda x: (sk.max(x, 1), sk.argmax(x, 1)), spec(SCORES, "int32"))
+    (job,) = both.program_for(AVX512_VBMI).jobs
+    assert len(job.box.body.state) == 2
+
+
+@pytest.mark.parametrize("name", ["max with argmax", "min with max"])
+def test_shared_float_folds_avoid_the_slow_float_maximum(name):
+    ops = {each.op for each in only_job(name, AVX2).code.instructions if each.type.is_float}
+    assert not ops & {Op.MAXIMUM, Op.MINIMUM}
+
+
+@on_every_machine
+@pytest.mark.parametrize("length", [3, 19, 80, 1000, 30_000])
+def test_softmax_needs_no_tensor_sized_workspace(length, machine):
+    planned = traced(sk.softmax, (4_000_000 // length, length)).program_for(machine)
+    assert planned.workspace_bytes == 0
+    assert 0 < planned.scratch_bytes <= machine.l2_bytes
+
+
+@on_every_machine
+def test_two_interpolations_compute_each_row_about_once(machine):
+    planned = program("two interpolations", machine)
+    points = sum(job.box.points * job.box.band_count for job in planned.jobs)
+    assert planned.workspace_bytes == 0
+    assert 640 * (1280 + 320) <= points < 640 * (1280 + 1.5 * 320)
+
+
+@on_every_machine
+def test_the_channel_of_a_colour_is_chosen_while_compiling(machine):
+    job = only_job("nv12 to rgb", machine)
+    assert [loop.step for loop in job.schedule.unrolled] == [3]
+    assert job.box.choices
+    assert all(type(job.kernel.operands[k].offset) is int for k in job.box.choices)
+
+
+def test_only_large_plans_use_threads():
+    threads = [program(n).shared_among(4)[0].threads for n in ("small dequant", "dense dequant")]
+    assert threads == [1, 4]
+
+
+def test_boxes_that_share_cache_lines_take_turns():
+    (only_pass,) = program("pad").passes
+    assert max(len(group.jobs) for group in only_pass.groups) == 3
+
+
+def test_a_new_scale_needs_no_new_kernel():
+    plans = (traced(lambda q, s=s: sk.dequantize(q, s), spec(SCORES, "int8")) for s in (0.3, 0.7))
+    assert len({each.program.jobs[0].kernel for each in plans}) == 1
+
+
+def test_bands_are_not_cut_across_the_lanes_of_a_producer():
+    planned = traced(lambda x: sk.argmax(sk.sum(x, 0), 0), (70, 113, 32)).program_for(AVX512_VBMI)
+    assert {job.box.band_count for job in planned.jobs} == {1}
+
+
+def test_a_transpose_is_not_fused_into_indexed_rows():
+    transposing, interpolating = program("interpolation of a transpose").jobs
+    assert transposing.schedule.transposes
+    assert not interpolating.schedule.transposes
+
+
+def test_only_the_step_that_blocks_fusion_is_stored():
+    def function(x, rows):
+        padded = sk.pad(x, [(50, 50), (0, 0)], mode="edge")
+        return sk.take(padded, rows, 0) * 0.25 + sk.take(padded, rows[::-1], 0) * np.float32(3)
+
+    pipeline = traced(function, (500, 64), spec((900,), "int32"))
+    assert [each["tensor"] for each in intermediates(pipeline)] == ["float32 (600, 64)"]

@@ -1,0 +1,230 @@
+"""Every row of the shortcut tables is taken on a named CPU, and changes no bit."""
+
+import ctypes
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Literal
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+
+import sima_kernels as sk
+from sima_kernels.codegen import arm, x86
+from sima_kernels.codegen.host import native
+from sima_kernels.codegen.standalone import program_source
+from sima_kernels.codegen.target import Target
+from sima_kernels.ir import casts
+from sima_kernels.ir.floats import multiply_add
+from sima_kernels.ir.nest import mapped
+from sima_kernels.ir.primitives import Op
+from sima_kernels.plan import NaryPlan
+from tests.harness import spec
+from tests.planner.plans import traced
+from tests.reference import assert_same_bits
+
+COUNT = 4096
+# The least CPU that has each feature.
+CPUS = {"sse2": "x86-64", "ssse3": "x86-64-v2", "avx512bw": "x86-64-v4", "neon": "cortex-a65"}
+CPUS |= dict.fromkeys(["avx2", "f16c", "fma"], "x86-64-v3") | {"avx512vbmi": "icelake-server"}
+
+
+def primitive(function, inputs):
+    """A plan for what no public function computes by itself."""
+
+    class Plan(NaryPlan):
+        op: Literal["primitive"] = "primitive"
+
+        def lower(self, *nests):
+            return [mapped(function, *nests)]
+
+    return Plan(inputs=inputs)
+
+
+def vectors(dtype, count=1):
+    return (spec((COUNT,), dtype),) * count
+
+
+def reals(function, count=1):
+    return traced(function, *vectors("float32", count))
+
+
+SHUFFLED = np.arange(COUNT) ^ np.arange(COUNT) // 16 % 8
+USERS = {
+    Op.FROM_HALF: lambda: traced(lambda x: sk.cast(x, "float32"), *vectors("float16")),
+    Op.TO_HALF: lambda: reals(lambda x: sk.cast(x, "float16")),
+    Op.MULTIPLY_ADD: lambda: primitive(multiply_add, vectors("float32", 3)),
+    Op.WHOLE_QUOTIENT: lambda: reals(lambda x: sk.dynamic_quantize(sk.where(abs(x) < 9, x, 0))[0]),
+    Op.SCALE: lambda: reals(np.exp),
+    Op.MAXIMUM: lambda: reals(np.maximum, 2),
+    Op.MINIMUM: lambda: reals(np.minimum, 2),
+    Op.AT_LEAST: lambda: primitive(lambda x: x.at_least(3), vectors("float32")),
+    Op.AT_MOST: lambda: primitive(lambda x: x.at_most(3), vectors("float32")),
+    Op.TO_INT8: lambda: traced(lambda x: sk.cast(x >> 22, "int8"), *vectors("int32")),
+    Op.TO_UINT8: lambda: traced(lambda x: sk.cast(x >> 22, "uint8"), *vectors("int32")),
+    Op.SELECT: lambda: traced(lambda x, y: sk.where(x < y, x | y, x), *vectors("int32", 2)),
+    Op.PAIR_DOT: lambda: primitive(casts.pair_dot, vectors("int32", 2)),
+    Op.PERMUTE: lambda: traced(lambda x: sk.take(x, SHUFFLED, 0), *vectors("uint8")),
+    Op.LOOKUP: lambda: traced(
+        lambda q: sk.quantize(np.tanh(sk.dequantize(q, 0.02)), 0.01), *vectors("int8")
+    ),
+}
+# What each row writes in the IR. It is listed by hand, so that a row that goes missing is noticed.
+ROWS = {
+    (Op.FROM_HALF, "f16c"): "x half>",
+    (Op.TO_HALF, "f16c"): "x half>",
+    (Op.MULTIPLY_ADD, "fma"): "llvm.fma",
+    (Op.WHOLE_QUOTIENT, "fma"): "llvm.fma",
+    (Op.SCALE, "avx512bw"): "scalef",
+    (Op.MAXIMUM, "avx512bw"): "mask.range",
+    (Op.MINIMUM, "avx512bw"): "mask.range",
+    (Op.TO_INT8, "avx512bw"): "packsswb",
+    (Op.TO_UINT8, "avx512bw"): "packuswb",
+    (Op.SELECT, "avx512bw"): "arithmetic.fence",
+    (Op.PAIR_DOT, "avx512bw"): "avx512.pmaddw",
+    (Op.PAIR_DOT, "avx2"): "avx2.pmadd",
+    (Op.PAIR_DOT, "sse2"): "sse2.pmadd",
+    (Op.PERMUTE, "avx512vbmi"): ".qi.512",
+    (Op.PERMUTE, "avx512bw"): "avx512.pshuf",
+    (Op.PERMUTE, "avx2"): "avx2.pshuf",
+    (Op.PERMUTE, "ssse3"): "ssse3.pshuf",
+    (Op.LOOKUP, "avx512vbmi"): "vpermi2var.qi",
+    (Op.LOOKUP, "avx512bw"): "avx512.pshuf",
+    (Op.LOOKUP, "avx2"): "avx2.pshuf",
+    (Op.LOOKUP, "ssse3"): "ssse3.pshuf",
+    (Op.FROM_HALF, "neon"): "x half>",
+    (Op.TO_HALF, "neon"): "x half>",
+    (Op.MULTIPLY_ADD, "neon"): "llvm.fma",
+    (Op.WHOLE_QUOTIENT, "neon"): "llvm.fma",
+    (Op.AT_LEAST, "neon"): "llvm.maxnum",
+    (Op.AT_MOST, "neon"): "llvm.minnum",
+    (Op.MAXIMUM, "neon"): "llvm.maximum",
+    (Op.MINIMUM, "neon"): "llvm.minimum",
+    (Op.PAIR_DOT, "neon"): "x i16>",
+    (Op.PERMUTE, "neon"): "neon.tbl",
+    (Op.LOOKUP, "neon"): "neon.tbx4",
+}
+
+
+@dataclass(frozen=True)
+class Lacking(Target):
+    """A CPU that computes one primitive in the portable way."""
+
+    op: Op = field(kw_only=True)
+
+    def shortcut(self, op, scalar, lanes):
+        return None if op is self.op else super().shortcut(op, scalar, lanes)
+
+
+@cache
+def cpu_with(feature):
+    return Target(f"{'aarch64' if feature == 'neon' else 'x86_64'}-linux-gnu", CPUS[feature])
+
+
+@cache
+def user_of(op):
+    return USERS[op]()
+
+
+@cache
+def with_and_without(op, feature):
+    """The program, and its IR with the primitive's shortcuts and without."""
+    target = cpu_with(feature)
+    program = user_of(op).program_for(target.machine)
+    portable = Lacking(target.triple, target.cpu, op=op)
+    return program, *(program_source(program, "run", each) for each in (target, portable))
+
+
+def run(program, source, *inputs):
+    """On this machine, which has all that the source needs."""
+    target = replace(native())
+    engine = llvm.create_mcjit_compiler(target.optimized(source), target.llvm_machine)
+    engine.finalize_object()
+    (result,) = program.outputs
+    out, workspace = np.empty(result.shape, result.dtype), np.empty(program.memory_bytes(1), "u1")
+    pointers = [np.array([each.ctypes.data for each in side]) for side in (inputs, [out])]
+    function = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 3)(
+        engine.get_function_address("run")
+    )
+    assert function(*(each.ctypes.data for each in (*pointers, workspace))) == 0
+    return out
+
+
+def any_values(dtype, seed):
+    """Any bits. Among floats, half are ordinary, and every special value meets every other."""
+    rng = np.random.default_rng(seed)
+    values = rng.integers(0, 256, COUNT * np.dtype(dtype).itemsize, np.uint8).view(dtype)
+    if values.dtype.kind == "f":
+        special = np.array([0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 1e-40]).astype(dtype)
+        values[::2] = rng.normal(0, 30, COUNT // 2)
+        values[:512] = special[np.arange(512) // 8**seed % 8]
+    return values
+
+
+def runs_here(feature):
+    return native().is_arm if feature == "neon" else f"+{feature}" in native().features.split(",")
+
+
+def row_name(value):
+    return getattr(value, "name", value)
+
+
+def test_every_row_is_listed():
+    assert {(row.op, row.feature) for row in x86.SHORTCUTS + arm.SHORTCUTS} == set(ROWS)
+
+
+@pytest.mark.parametrize(("op", "feature"), ROWS, ids=row_name)
+def test_a_shortcut_is_taken(op, feature):
+    _, short, portable = with_and_without(op, feature)
+    assert short.count(ROWS[op, feature]) > portable.count(ROWS[op, feature])
+
+
+@pytest.mark.parametrize(("op", "feature"), [r for r in ROWS if runs_here(r[1])], ids=row_name)
+def test_a_shortcut_changes_no_bit(op, feature):
+    program, short, portable = with_and_without(op, feature)
+    inputs = [any_values(each.dtype, seed) for seed, each in enumerate(program.inputs)]
+    assert_same_bits(run(program, short, *inputs), run(program, portable, *inputs))
+
+
+def hard_multiply_adds():
+    """Sums that a float64 would round onto a tie of float32, true ties, and subnormal results."""
+    rng = np.random.default_rng(0)
+
+    def scaled(values, low, high):
+        signs = rng.choice([-1, 1], COUNT // 4)
+        return np.ldexp(values * signs, rng.integers(low, high, COUNT // 4))
+
+    def whole(bits):
+        return rng.integers(1 << (bits - 1), 1 << bits, COUNT // 4) | 1
+
+    one, small = np.ones(COUNT // 4), rng.integers(1, 200, COUNT // 4) * 2.0**-23
+    groups = [
+        # The product has 25 or 26 bits, and the addend is far too small for a float64 to keep.
+        (whole(13), whole(13), scaled(one, -90, -30) * rng.integers(0, 2, COUNT // 4)),
+        # The product falls short of half of the addend's last place by a hair.
+        (scaled(1 + small, -1, 0), 1 - small, scaled(whole(24), 0, 1)),
+        (scaled(1 + small, -75, -74), (1 - small) * 2.0**-75, scaled(whole(20), -149, -148)),
+        (scaled(whole(24), -100, -85), scaled(whole(24), -100, -85), scaled(whole(9), -149, -140)),
+    ]
+    return [np.concatenate(column).astype(np.float32) for column in zip(*groups)]
+
+
+def rounded_once(a, b, c):
+    """By whole numbers of the least product of two float32 values."""
+    unit = 2 * 149
+    exact = int(float(a) * 2**149) * int(float(b) * 2**149) + int(float(c) * 2**unit)
+    dropped = max(abs(exact).bit_length() - 24, 149)
+    kept, rest = divmod(abs(exact), 1 << dropped)
+    kept += 2 * rest + (kept & 1) > 1 << dropped
+    return np.copysign(kept * 2.0 ** (dropped - unit), float(exact))
+
+
+def test_multiply_add_rounds_once_with_the_instruction_and_without():
+    inputs = hard_multiply_adds()
+    expected = np.array([*map(rounded_once, *inputs)], np.float32)
+    twice = (inputs[0].astype(np.float64) * inputs[1] + inputs[2]).astype(np.float32)
+    assert (twice != expected).sum() > COUNT // 8
+    feature = "neon" if native().is_arm else "fma"
+    program, short, portable = with_and_without(Op.MULTIPLY_ADD, feature)
+    for source in (short, portable) if runs_here(feature) else (portable,):
+        assert_same_bits(run(program, source, *inputs), expected)
