@@ -56,6 +56,7 @@ SHORTCUTS = (
     Shortcut(Op.FROM_HALF, "neon", from_half),
     Shortcut(Op.TO_HALF, "neon", to_half),
     Shortcut(Op.MULTIPLY_ADD, "neon", intrinsic("fma")),
+    Shortcut(Op.PRODUCT_ERROR, "neon", intrinsic("fma")),
     Shortcut(Op.WHOLE_QUOTIENT, "neon", whole_quotient),
     Shortcut(Op.AT_LEAST, "neon", intrinsic("maxnum"), is_float),
     Shortcut(Op.AT_MOST, "neon", intrinsic("minnum"), is_float),

@@ -157,6 +157,7 @@ SHORTCUTS = (
     Shortcut(Op.FROM_HALF, "f16c", from_half),
     Shortcut(Op.TO_HALF, "f16c", to_half),
     Shortcut(Op.MULTIPLY_ADD, "fma", intrinsic("fma")),
+    Shortcut(Op.PRODUCT_ERROR, "fma", intrinsic("fma")),
     Shortcut(Op.WHOLE_QUOTIENT, "fma", whole_quotient),
     Shortcut(Op.SCALE, "avx512bw", _scale, fills(64)),
     Shortcut(Op.MAXIMUM, "avx512bw", partial(_extreme, 0b0101), _float_vectors),

@@ -9,7 +9,7 @@ from fractions import Fraction
 
 from sima_kernels.ir.expr import Expr, composite, copysign, select
 from sima_kernels.ir.floats import multiply_add
-from sima_kernels.ir.pairs import Pair, exact_product, exact_sum
+from sima_kernels.ir.pairs import Pair, exact_product, exact_sum, ordered_sum
 from sima_kernels.ir.primitives import Op
 from sima_kernels.ir.rounding import anchor, rint
 from sima_kernels.spec.dtypes import FLOAT32, FLOAT64, DType
@@ -159,18 +159,19 @@ def _precise_log(x: Expr) -> Pair:
     """The logarithm of a positive finite float64, to about 68 bits."""
     k, f = _exponent_and_fraction(x)
     # s = f / (f + 2), with the remainder of that division as its low part.
-    divisor = exact_sum(f, f.like(2))
-    quotient = f / divisor.high
+    divisor = ordered_sum(f.like(2), f)
+    reciprocal = 1 / divisor.high
+    quotient = f * reciprocal
     back = exact_product(quotient, divisor.high)
-    s = Pair(quotient, ((f - back.high) - back.low - quotient * divisor.low) / divisor.high)
+    s = Pair(quotient, ((f - back.high) - back.low - quotient * divisor.low) * reciprocal)
     # 2 atanh(s) = 2 s + 2 s**3 / 3 + 2 s**5 / 5 + ..., whose later terms need no low part.
-    square = s.times(s)
+    square = s.squared()
     later = square.high * _polynomial(square.high, [2 / n for n in range(7, 29, 2)])
-    series = _constant_pair(Fraction(2, 5), x).plus(Pair(later, x.like(0)))
-    series = _constant_pair(Fraction(2, 3), x).plus(series.times(square))
-    near_one = Pair(s.high * 2, s.low * 2).plus(series.times(square).times(s))
+    series = _constant_pair(Fraction(2, 5), x).plus_smaller(Pair(later, x.like(0)))
+    series = _constant_pair(Fraction(2, 3), x).plus_smaller(series.times(square))
+    near_one = Pair(s.high * 2, s.low * 2).plus_smaller(series.times(square).times(s))
     high, low = _LN2[FLOAT64]
-    return exact_sum(*Pair(k * high, k * low).plus(near_one))
+    return ordered_sum(*Pair(k * high, k * low).plus_smaller(near_one))
 
 
 def _precise_exp(x: Pair) -> Expr:
@@ -180,9 +181,9 @@ def _precise_exp(x: Pair) -> Expr:
     r = exact_sum(near, select(abs(x.high) < 1000, x.low, 0) - excess)
     square = exact_product(r.high, r.high)
     later = _polynomial(r.high, [1 / math.factorial(k) for k in range(3, 16)])
-    linear = exact_sum(r.high.like(1), r.high)
+    linear = ordered_sum(r.high.like(1), r.high)
     rest = square.low * 0.5 + r.low * linear.high + square.high * r.high * later
-    return _scaled(linear.plus(Pair(square.high * 0.5, rest)).rounded(), anchored)
+    return _scaled(linear.plus_smaller(Pair(square.high * 0.5, rest)).rounded(), anchored)
 
 
 def log10(x: Expr) -> Expr:
@@ -225,8 +226,26 @@ def _unsigned_power(size: Expr, exponent: Expr) -> Expr:
     if size.type is FLOAT32:
         return exp(log(size.convert(FLOAT64)) * exponent.convert(FLOAT64)).convert(FLOAT32)
     logarithm = _precise_log(size)
-    product = exact_product(_log_edges(size, logarithm.high), exponent)
-    return _precise_exp(Pair(product.high, product.low + logarithm.low * exponent))
+    return _precise_exp(Pair(_log_edges(size, logarithm.high), logarithm.low).times_float(exponent))
+
+
+def whole_power(base: Expr, exponent: int) -> Expr:
+    """A float64 to a small power of 2 or more, by products of pairs."""
+    # Scaled towards 1, the low parts stay in range wherever the result is finite and not zero.
+    shift, size = 256 // exponent, abs(base)
+    is_small = size < 1
+    x = size * select(is_small, base.like(2.0**shift), 2.0**-shift)
+
+    def raised(k: int) -> Pair:
+        if k == 2:
+            return exact_product(x, x)
+        return raised(k - 1).times_float(x) if k % 2 else raised(k // 2).squared()
+
+    product = raised(exponent)
+    scaled = select(product.high < 2.0**1000, abs(product.rounded()), product.high)
+    undo = 2.0 ** (shift * exponent)
+    result = scaled * select(is_small, base.like(1 / undo), undo)
+    return copysign(result, base) if exponent % 2 else result
 
 
 def power(base: Expr, exponent: Expr) -> Expr:

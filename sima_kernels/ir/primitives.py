@@ -60,6 +60,7 @@ class Op(Enum):
     TO_HALF = "a float32 rounded to a float16", 1
     SCALE = "a * 2**b with one rounding, for a whole float b", 1
     MULTIPLY_ADD = "a * b + c in float32, with one rounding", 1
+    PRODUCT_ERROR = "a * b + c with no rounding, where -c is the rounded product", 1
     WHOLE_QUOTIENT = (
         "a / b + c in float32, where that rounds a quotient below 256 to a whole number",
         4,
@@ -87,6 +88,7 @@ COMPOSITES = frozenset(
         Op.TO_HALF,
         Op.SCALE,
         Op.MULTIPLY_ADD,
+        Op.PRODUCT_ERROR,
         Op.WHOLE_QUOTIENT,
         Op.TO_INT8,
         Op.TO_UINT8,

@@ -89,10 +89,11 @@ def _constant_power(base: Expr, exponent: float) -> Expr | None:
         return _repeated_product(base, int(exponent)) if exponent >= 0 else None
     if exponent == 0.5:
         return base.sqrt()
-    # Each product rounds. A float32 has bits to spare in float64, and a float64 has none.
-    highest = 4 if base.type is FLOAT64 else 16
-    if exponent not in range(-1, highest + 1):
+    if exponent not in range(-1, 17):
         return None
+    # Each product rounds. A float32 has bits to spare in float64, and a float64 has none.
+    if base.type is FLOAT64 and exponent > 4:
+        return elementary.whole_power(base, int(exponent))
     if exponent <= 2:
         return 1 / base if exponent == -1 else _repeated_product(base, int(exponent))
     return _repeated_product(base.convert(FLOAT64), int(exponent)).convert(base.type)

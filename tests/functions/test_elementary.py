@@ -7,6 +7,10 @@ import numpy as np
 import pytest
 
 import sima_kernels as sk
+from sima_kernels.ir import ufuncs
+from sima_kernels.ir.evaluate import evaluate
+from sima_kernels.ir.expr import placeholder
+from sima_kernels.spec.dtypes import FLOAT64
 from tests.functions.samples import sample
 from tests.reference import assert_same_bits
 
@@ -96,7 +100,8 @@ def test_error_of_power(dtype):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize(
-    ("exponent", "bound"), [(3, 2.5), (4, 2.5), *((k, 1) for k in (-2, -1, 0.5, 2.25, 7, 16))]
+    ("exponent", "bound"),
+    [(3, 2.5), (4, 2.5), *((k, 1) for k in (-2, -1, 0.5, 2.25, 5, 7, 15, 16))],
 )
 def test_error_of_a_constant_power(exponent, bound, dtype):
     rng = np.random.default_rng(0)
@@ -152,7 +157,7 @@ def test_exact_powers_are_exact(dtype):
     assert_same_bits(sk.jit(np.log2)(result[twos]), exponent[twos])
     tens = base == 10
     assert_same_bits(sk.jit(np.log10)(result[tens]), exponent[tens])
-    for constant in (0.5, 1.5, 3, 5):
+    for constant in (0.5, 1.5, 3, 5, 6, 15):
         chosen = exponent == constant
         assert_same_bits(sk.jit(lambda x, k=constant: x**k)(base[chosen]), result[chosen])
 
@@ -214,3 +219,21 @@ def test_special_values(function, x, expected, dtype):
 def test_a_value_does_not_depend_on_its_position(function):
     x, jitted = np.abs(sample(71)), sk.jit(function)
     assert_same_bits(np.concatenate([jitted(x[i : i + 1]) for i in range(71)]), jitted(x))
+
+
+@pytest.mark.parametrize("exponent", [5, 6])
+def test_a_whole_power_at_the_ends_of_the_range(exponent):
+    sizes = np.array([0, 5e-324, 1e-70, 1e70, np.finfo(np.float64).max, np.inf, np.nan])
+    x = np.concatenate([sizes, -sizes])
+    with np.errstate(over="ignore"):
+        assert_same_bits(sk.jit(lambda x: x**exponent)(x), x**exponent)
+
+
+@pytest.mark.parametrize("options", [(), (5,), (16,), (-2.5,), (1e-300,)])
+def test_a_fused_multiply_add_changes_no_bit(options):
+    """`evaluate` follows the definition that CPUs without that instruction run."""
+    name, rng = "power" if options else "log10", np.random.default_rng(0)
+    x = np.concatenate([positive_floats(np.float64, rng), around_one(np.float64, rng)])
+    leaf = placeholder(FLOAT64)
+    expected = evaluate(ufuncs.apply(name, leaf, *options), {leaf: x})
+    assert_same_bits(sk.jit(lambda x: getattr(np, name)(x, *options))(x), expected)
