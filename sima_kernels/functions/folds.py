@@ -53,7 +53,15 @@ def _reduction(op: str) -> Reduction:
 
 
 def _scan(op: str) -> Scan:
-    build = single_op(op, "axis", "reverse", "inclusive", "dtype")
+    @prepared_by
+    def build(x: Traced, axis: int | None, reverse: bool, inclusive: bool, dtype: Any) -> Any:
+        with translated("params.dtype"):
+            type = value_of(x).spec.type if dtype is None else lookup(dtype)
+        # In float16, a total of 2,048 no longer changes when 1 is added.
+        carry = "float32" if type.is_narrow_float and op in ("cumsum", "cumprod") else None
+        return call(
+            op, x, axis=axis, reverse=reverse, inclusive=inclusive, dtype=dtype, carry=carry
+        )
 
     def running(
         x: Any,

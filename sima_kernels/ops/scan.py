@@ -3,7 +3,7 @@
 from typing import Literal
 
 from sima_kernels.errors import invalid
-from sima_kernels.ir.casts import cast
+from sima_kernels.ir.casts import cast, machine_type
 from sima_kernels.ir.expr import Expr
 from sima_kernels.ir.fold import Fold, Update, fold
 from sima_kernels.ir.index import Index
@@ -19,12 +19,16 @@ from sima_kernels.spec.strides import dot, row_major
 
 
 class Params(Model):
-    """Without `axis` the tensor is flattened. `dtype` is what the values are converted to first."""
+    """Without `axis` the tensor is flattened. `dtype` is what the values are converted to first.
+
+    With `carry`, a narrower float's running total is a float32, and only the results are rounded.
+    """
 
     axis: Int | None = None
     reverse: Flag = False
     inclusive: Flag = True
     dtype: DTypeName | None = None
+    carry: Literal["float32"] | None = None
 
 
 class Plan(UnaryPlan):
@@ -45,14 +49,15 @@ class Plan(UnaryPlan):
         extents = source.shape[first:end]
         for extent in extents if params.reverse or len(extents) > 1 else ():
             require_fixed(extent, "params", "a scan in reverse, or of all axes,")
-        running = running_total(monoid, type, inclusive=params.inclusive)
+        carried = machine_type(type) if params.carry and type.is_float else type
+        running = running_total(monoid, carried, inclusive=params.inclusive)
 
         def line(kept: Index, write: Write, read: Read) -> list[Fold]:
             def step(along: Index, state: tuple[Expr, ...]) -> Update[Expr]:
                 if params.reverse:
                     along = tuple(extent - 1 - index for extent, index in zip(extents, along))
                 at = (*kept[:first], *along, *kept[first:])
-                update = running.step(state, cast(read(at), type, wrap=True))
+                update = running.step(state, cast(cast(read(at), type, wrap=True), carried))
                 value = running.result(update.state if params.inclusive else state)
                 where = (dot(along, row_major(extents)),) if params.axis is None else at
                 return update._replace(stores=(write(where, cast(value, type, wrap=True)),))

@@ -109,11 +109,26 @@ def test_dtype_keeps_sums_narrow_and_wrapping():
     assert_same_bits(sk.cumprod(x, dtype="int8"), np.array([100, 16], np.int8))
 
 
-def test_half_precision_sums_stay_close():
-    x = np.abs(sample(100, "float16"))
-    result = sk.cumsum(x)
-    assert result.dtype == np.float16
-    np.testing.assert_allclose(result, np.cumsum(x, dtype=np.float64), rtol=1e-2)
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize(("name", "value"), [("cumsum", 1), ("cumprod", 1 - 2**-8)])
+def test_narrow_floats_carry_a_float32(name, value, dtype):
+    wide = np.full(5000, value, np.float32)
+    expected = getattr(np, name)(wide).astype(dtype)
+    assert_same_bits(getattr(sk, name)(wide.astype(dtype)), expected)
+    assert_same_bits(getattr(sk, name)(wide, dtype=dtype), expected)
+    saved = sk.jit(getattr(sk, name)).plan(wide.astype(dtype)).to_json()
+    assert_same_bits(sk.loads(saved).run(wide.astype(dtype))["output"], expected)
+
+
+def test_logcumsumexp_of_float16_does_not_stall():
+    result = sk.logcumsumexp(np.zeros(5000, np.float16))
+    np.testing.assert_allclose(result, np.log(np.arange(1, 5001)), rtol=2**-11)
+
+
+def test_a_plan_without_carry_sums_as_numpy_does():
+    plan = sk.loads('{"op": "cumsum", "input": {"shape": [5000], "dtype": "float16"}}')
+    x = np.ones(5000, np.float16)
+    assert_same_bits(plan.run(x), np.cumsum(x))
 
 
 def test_negative_zero_survives_an_inclusive_sum():
