@@ -1,6 +1,7 @@
 """Reductions, scans, products and the general fold."""
 
 from collections.abc import Callable, Sequence
+from reprlib import repr as shorten
 from typing import Any, Protocol
 
 from sima_kernels.errors import invalid, translated
@@ -98,7 +99,7 @@ def scan(
     """The running combination under `CumMax`, `CumMin`, `CumSum`, `CumProd` or `CumLogaddexp`."""
     if not isinstance(monoid, Monoid) or monoid not in _SCANS:
         raise invalid(
-            "monoid", f"{monoid!r} must be CumMax, CumMin, CumSum, CumProd or CumLogaddexp"
+            "monoid", f"{shorten(monoid)} must be CumMax, CumMin, CumSum, CumProd or CumLogaddexp"
         )
     return _SCANS[monoid](x, axis, reverse=reverse, inclusive=inclusive, dtype=dtype, out=out)
 

@@ -1,6 +1,7 @@
 """Repeating, joining, padding and indexing."""
 
 from collections.abc import Sequence
+from reprlib import repr as shorten
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ def concat(xs: Sequence[Any], axis: int = 0, *, out: Any = None) -> Any:
     """As `numpy.concatenate`."""
     tensors = tuple(xs) if hasattr(xs, "__iter__") else ()
     if not tensors:
-        raise invalid("xs", f"expected a list of at least one array, got {xs!r}")
+        raise invalid("xs", f"expected a list of at least one array, got {shorten(xs)}")
     return run(_CONCAT, tensors, out, (axis,))
 
 

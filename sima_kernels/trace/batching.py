@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import wraps
+from reprlib import repr as shorten
 from typing import Any
 
 from sima_kernels import ops
@@ -157,7 +158,9 @@ def _spread(axes: Any, tree: Any, field: str) -> list[tuple[Any, Any]]:
             return [pair for key in keys for pair in _spread(axes[key], tree[key], field)]
     elif not isinstance(axes, tuple | list | dict):
         return [(tree, axes)]
-    raise invalid(field, f"{axes} does not have the structure of the values that it describes")
+    raise invalid(
+        field, f"{shorten(axes)} does not have the structure of the values that it describes"
+    )
 
 
 def _filled(tree: Any, leaves: Sequence[Any]) -> Any:
@@ -181,7 +184,9 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
         leaves, axes = [], []
         for leaf, axis in _spread((in_axes,) if one_tree else in_axes, args, "in_axes"):
             if axis is not None and is_static(leaf):
-                raise invalid("in_axes", f"{leaf!r} is not an array, so its entry must be None")
+                raise invalid(
+                    "in_axes", f"{shorten(leaf)} is not an array, so its entry must be None"
+                )
             leaves.append(leaf if axis is None else _batch(leaf))
             axes.append(None if axis is None else _axis(axis, leaves[-1].ndim, "in_axes"))
         stand_ins, (tree,) = vmap_trace(

@@ -226,3 +226,10 @@ def test_scanning_in_place_is_right_or_refused(mode):
         assert_same_bits(x, original)
     else:
         assert_same_bits(x, numpy_scan("cumsum", original, 1, **mode))
+
+
+def test_a_message_quotes_only_the_start_of_a_long_value():
+    x, long = np.ones((2, 2)), [None] * 10**6
+    for call in (lambda: sk.scan(x, long), lambda: sk.vmap(abs, in_axes=long)(x)):
+        with pytest.raises(sk.KernelError, match=r"None, \.\.\.\]"):
+            call()
