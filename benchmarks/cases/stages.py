@@ -31,7 +31,7 @@ HEADS = {
 def pre(model):
     target = INPUTS[model]
     source = Strided(target.shape, "float32")
-    op, params = "quant", {"multiplier": 31.7, "zero_point": -3, "zero_point_first": True}
+    op, params = "quant", {"multiplier": 31.7, "zero_point": -3}
     if target.name == "bfloat16":
         op, params = "cast", {}
     work, image = conversion(op, source, target, params), random_values(source.shape, "float32")
