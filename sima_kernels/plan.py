@@ -78,6 +78,10 @@ class Plan(Runnable):
     def output_requirements(self) -> TensorRequirements:
         return self.output.requirements
 
+    def input_fields(self, specs: Sequence[TensorSpec]) -> dict[str, Any]:
+        """The update for `model_copy` that gives the same op on inputs of other specs."""
+        raise NotImplementedError
+
     def to_data(self) -> dict[str, Any]:
         # An inferred output stays inferred, so that it follows an edited input.
         inferred = set() if "output" in self.model_fields_set else {"output"}
@@ -117,6 +121,9 @@ class UnaryPlan(Plan):
     def input_specs(self) -> tuple[TensorSpec, ...]:
         return (self.input,)
 
+    def input_fields(self, specs: Sequence[TensorSpec]) -> dict[str, Any]:
+        return {"input": specs[0]}
+
     @property
     def elements(self) -> int:
         return self.input.elements
@@ -133,6 +140,9 @@ class NaryPlan(Plan):
     @property
     def input_specs(self) -> tuple[TensorSpec, ...]:
         return self.inputs
+
+    def input_fields(self, specs: Sequence[TensorSpec]) -> dict[str, Any]:
+        return {"inputs": tuple(specs)}
 
     def require_inputs(self, *names: str) -> None:
         """Exactly these, or with no names at least one."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from sima_kernels.ops.parameters import ScaledConversion
 from sima_kernels.pipeline import Pipeline, Step, is_same_tensor
-from sima_kernels.plan import Plan, UnaryPlan
+from sima_kernels.plan import Plan
 from sima_kernels.spec.arrays import Array
 from sima_kernels.spec.tensor import TensorSpec
 
@@ -41,16 +41,13 @@ def read_sites(step: Step) -> list[Site]:
 
 def run_time_parameters(plan: Plan) -> list[str]:
     """The scales and zero points that are further inputs, in order."""
-    given = plan.params.given() if isinstance(plan, ScaledConversion) else {}
-    return [name for name, value in given.items() if isinstance(value, TensorSpec)]
+    return list(plan.run_time_parameters) if isinstance(plan, ScaledConversion) else []
 
 
 def with_inputs(step: Step, specs: Sequence[TensorSpec], **fields: Any) -> Step:
     """The step with other input specs, and other fields of its plan."""
     if tuple(specs) != step.plan.input_specs:
-        fields |= {"input": specs[0]} if isinstance(step.plan, UnaryPlan) else {"inputs": specs}
-        if parameters := dict(zip(run_time_parameters(step.plan), specs[1:])):
-            fields["params"] = step.plan.params.model_copy(update=parameters)
+        fields |= step.plan.input_fields(specs)
     return step.model_copy(update={"plan": step.plan.model_copy(update=fields)}) if fields else step
 
 

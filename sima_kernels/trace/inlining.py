@@ -79,13 +79,7 @@ def _retargeted(plan: Plan, *specs: TensorSpec) -> Plan:
         if wanted.shape != given.shape:
             problem = f"the {plan.op} plan is for the shape {wanted.shape}, got {given.shape}"
             raise KernelError("invalid_buffer", "input", problem)
-    if specs == plan.input_specs:
-        return plan
-    if "inputs" in type(plan).model_fields:
-        return plan.model_copy(update={"inputs": specs})
-    names = [name for name, value in plan.params if isinstance(value, TensorSpec)][: len(specs) - 1]
-    params = plan.params.model_copy(update=dict(zip(names, specs[1:]))) if names else plan.params
-    return plan.model_copy(update={"input": specs[0], "params": params})
+    return plan if specs == plan.input_specs else plan.model_copy(update=plan.input_fields(specs))
 
 
 def _apply(plan: Plan, operands: Sequence[Value]) -> Sequence[Value]:

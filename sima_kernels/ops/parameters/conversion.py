@@ -68,8 +68,18 @@ class ScaledConversion(Conversion):
 
     @property
     def input_specs(self) -> tuple[TensorSpec, ...]:
-        run_time = [each for each in self.params.given().values() if isinstance(each, TensorSpec)]
-        return (self.input, *run_time)
+        return (self.input, *self.run_time_parameters.values())
+
+    @property
+    def run_time_parameters(self) -> dict[str, TensorSpec]:
+        given = self.params.given()
+        return {name: value for name, value in given.items() if isinstance(value, TensorSpec)}
+
+    def input_fields(self, specs: Sequence[TensorSpec]) -> dict[str, Any]:
+        fields = super().input_fields(specs)
+        if parameters := dict(zip(self.run_time_parameters, specs[1:])):
+            fields["params"] = self.params.model_copy(update=parameters)
+        return fields
 
     def scaled(
         self, inputs: Sequence[Nest], codes: DType, precision: DType, formula: Callable[..., Expr]
