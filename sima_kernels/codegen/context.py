@@ -5,7 +5,7 @@ from typing import TypeAlias
 from sima_kernels.codegen.builder import Builder, Value, word
 from sima_kernels.codegen.target import Target
 from sima_kernels.planner.arguments import Number, Slot
-from sima_kernels.planner.kernel import Kernel
+from sima_kernels.planner.kernel import Beside, Kernel
 from sima_kernels.planner.schedule import Loop
 
 PARAMETERS = "ptr %bases, ptr %arguments, i64 %first, i64 %end, ptr %scratch"
@@ -43,6 +43,13 @@ class Context:
         return self.b.read(
             "i64", 0, self.b.offset(self.b.offset(ARGUMENTS, 8 * slot.number), moved_by)
         )
+
+    def first_offset(self, operand: int) -> Value:
+        """Where an operand is before any loop has moved it."""
+        offset = self.kernel.operands[operand].offset
+        if isinstance(offset, Beside):
+            return self.b.binary("add", self.first_offset(offset.operand), offset.distance)
+        return self.value(offset)
 
     def stride(self, loop: Loop[Number], operand: int) -> int | Value:
         """An int if it is compiled in."""

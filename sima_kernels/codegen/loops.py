@@ -13,7 +13,7 @@ from sima_kernels.codegen.routines import write_routine
 from sima_kernels.codegen.target import Target
 from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.arguments import Number
-from sima_kernels.planner.kernel import Hint, Kernel
+from sima_kernels.planner.kernel import Beside, Hint, Kernel
 from sima_kernels.planner.routines import RoutineKernel
 from sima_kernels.planner.schedule import Loop, Style
 
@@ -87,20 +87,35 @@ class _Writer:
 
     def _outer_offsets(self, digits: Variable) -> Offsets:
         b, context, table = self.b, self.context, self.kernel.outer_loops
-        totals = [b.variable(context.value(operand.offset)) for operand in self.kernel.operands]
+        starts = [operand.offset for operand in self.kernel.operands]
+        totals = {
+            k: b.variable(context.value(at))
+            for k, at in enumerate(starts)
+            if not isinstance(at, Beside)
+        }
         with b.loop(word(0), context.value(table.length)) as row:
             distance = b.binary("mul", row, 8 * len(table.columns))
             trips, *strides = (context.argument(slot, distance) for slot in table.columns)
             position = self._next_digit(digits, trips)
-            for total, stride in zip(totals, strides):
-                total.set(b.scaled_sum(total.get(), position, stride))
-        return [total.get() for total in totals]
+            for k, total in totals.items():
+                total.set(b.scaled_sum(total.get(), position, strides[k]))
+        return self._with_those_beside({k: total.get() for k, total in totals.items()})
+
+    def _with_those_beside(self, offsets: dict[int, Value]) -> Offsets:
+        for k, operand in enumerate(self.kernel.operands):
+            if isinstance(at := operand.offset, Beside):
+                offsets[k] = self.b.binary("add", offsets[at.operand], at.distance)
+        return [offsets[k] for k in sorted(offsets)]
 
     def _moved(self, offsets: Offsets, loop: Loop[Number], position: Value, trip: Value) -> Offsets:
-        return [
-            self.b.scaled_sum(at, trip if each.by_trip else position, self.context.stride(loop, k))
+        moved = {
+            k: self.b.scaled_sum(
+                at, trip if each.by_trip else position, self.context.stride(loop, k)
+            )
             for k, (at, each) in enumerate(zip(offsets, self.kernel.operands))
-        ]
+            if not isinstance(each.offset, Beside)
+        }
+        return self._with_those_beside(moved)
 
     @contextmanager
     def _parallel(self, offsets: Offsets, strip: _Strip | None) -> Iterator[tuple[Offsets, Value]]:

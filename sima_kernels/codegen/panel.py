@@ -15,6 +15,7 @@ from sima_kernels.codegen.footprints import Footprint, Vector, prefetch
 from sima_kernels.codegen.loads import Loader
 from sima_kernels.codegen.shortcuts import Shortcut
 from sima_kernels.codegen.stores import Storer
+from sima_kernels.ir.expr import ordered_after
 from sima_kernels.ir.fold import Store
 from sima_kernels.ir.primitives import COMPOSITES, Op
 from sima_kernels.planner.kernel import Instruction, Kernel
@@ -29,7 +30,7 @@ _READING = frozenset({Op.LOAD, Op.CONVERT, Op.BITCAST, Op.MUL, Op.LITERAL, Op.AR
 
 def lane_vectors(kernel: Kernel) -> list[tuple[Point, ...]]:
     packed = any(operand.packed for operand in kernel.operands)
-    return vectors(kernel.schedule.lanes, kernel.machine, packed=packed)
+    return vectors(kernel.schedule, kernel.machine, packed=packed)
 
 
 class Panel:
@@ -195,7 +196,7 @@ class Panel:
         # Entries that lie apart never move, so they are brought together once, before the loops.
         is_dense = spacing == type.itemsize
         with nullcontext() if is_dense else self.b.at_entry():
-            start = self.context.value(self.kernel.operands[operand].offset)
+            start = self.context.first_offset(operand)
             offset = self._offset_at(operand, vector.position, None if is_dense else start)
             origin = self.b.offset(self.context.bases[operand], offset)
             windows = tables.load_entries(self.context, operand, origin, extent, spacing)
@@ -260,6 +261,8 @@ class Panel:
             return [self.value(index, vector._replace(lanes=vector.lanes[:1])) for index in indices]
 
         def bits(vector: Vector) -> Value:
+            if self.kernel.schedule.in_step:
+                self._compute_in_step(store.value, [v for v in vectors if v.lanes == vector.lanes])
             value = self.value(store.value, vector)
             return self.b.bitcast(value, f"i{value.bits}")
 
@@ -270,6 +273,12 @@ class Panel:
             storer = self._footprint(Storer, operand, origin, 0)
             storer.on_store = partial(self._look_ahead, operand)
             storer.store(list(group), bits, self.kernel.schedule.zeros)
+
+    def _compute_in_step(self, number: int, vectors: Sequence[Vector]) -> None:
+        if (number, self._narrowed(number, vectors[0])) not in self._values:
+            for each in ordered_after([number], lambda n: self._needs(self.code[n], vectors[0])):
+                for vector in vectors:
+                    self.value(each, self._narrowed(each, vector))
 
     def _look_ahead(self, stored: int, address: Value, size: int) -> None:
         b = self.b

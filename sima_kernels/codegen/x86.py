@@ -106,7 +106,39 @@ def _permute_widely(b: Builder, picks: Value, used: Value, windows: Sequence[Val
         else:
             high = shuffles.part(b, window, 64, 64)
             pieces.append(b.call("llvm.x86.avx512.vpermi2var.qi.512", low, indices, high))
-    return b.select(used, shuffles.join(b, pieces), constant("i8", 0, used.lanes))
+    zeros = constant("i8", 0, 64)
+    masks = [shuffles.part(b, used, 64 * k, 64) for k in range(len(pieces))]
+    if used.is_constant:
+        masks = [_in_a_register(b, mask) for mask in masks]
+    return shuffles.join(b, [b.select(*each, zeros) for each in zip(masks, pieces)])
+
+
+def _in_a_register(b: Builder, value: Value) -> Value:
+    """Hides a constant from LLVM, which would turn a cheap instruction on it into several."""
+    hidden = b.intrinsic("arithmetic.fence", b.bitcast(value, "double"))
+    return b.bitcast(hidden, value.scalar, value.lanes)
+
+
+def _pair_of_bytes(b: Builder, low: Value, high: Value) -> Value:
+    """One shuffle for each 16 lanes."""
+    used = b.constants("i1", [k % 2 == 0 for k in range(64)])
+    both = b.shuffle(low, high, range(2 * low.lanes))
+    pieces = []
+    for first in range(0, low.lanes, 16):
+        picks = [first + k // 4 + (low.lanes if k % 4 == 2 else 0) for k in range(64)]
+        pieces.append(_permute_widely(b, _in_a_register(b, b.constants("i8", picks)), used, [both]))
+    return b.bitcast(shuffles.join(b, pieces), "i32")
+
+
+def _high_halves(b: Builder, value: Value) -> Value:
+    """One shuffle for each 32 lanes."""
+    picks = _in_a_register(b, b.constants("i16", range(1, 64, 2)))
+
+    def two_registers(both: Value) -> Value:
+        low, high = (b.bitcast(shuffles.part(b, both, first, 16), "i16") for first in (0, 16))
+        return b.call("llvm.x86.avx512.vpermi2var.hi.512", low, picks, high)
+
+    return _by_register(b, 128, two_registers, value)
 
 
 def _permute_blocks(
@@ -164,6 +196,8 @@ SHORTCUTS = (
     Shortcut(Op.MINIMUM, "avx512bw", partial(_extreme, 0b0100), _float_vectors),
     Shortcut(Op.TO_INT8, "avx512bw", partial(_saturate, "s"), fills(256)),
     Shortcut(Op.TO_UINT8, "avx512bw", partial(_saturate, "u"), fills(256)),
+    Shortcut(Op.HIGH_HALF, "avx512bw", _high_halves, fills(128)),
+    Shortcut(Op.PAIR_OF_BYTES, "avx512vbmi", _pair_of_bytes, fills(32)),
     Shortcut(Op.SELECT, "avx512bw", _select, fills(1)),
     Shortcut(
         Op.PAIR_DOT, "avx512bw", partial(_pair_dot, "llvm.x86.avx512.pmaddw.d.512", 64), fills(64)

@@ -43,6 +43,7 @@ def _with_batch_axis(nest: Nest, done: dict[Nest, Nest], extent: int) -> Nest:
     if isinstance(batch, Formula):
         batch.element, batch.pattern = _for_each_item(batch.element, has_axis), None
     elif isinstance(batch, Procedure):
+        batch.holds = None
         batch.statements = tuple(
             each._replace(
                 extents=(extent, *each.extents), body=_for_each_item(each.body, [True, *has_axis])

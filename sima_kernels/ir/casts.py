@@ -108,10 +108,16 @@ def pair(low: Expr, high: Expr) -> Expr:
     """Two integers that each fit an int16, as the halves of an int32 for `pair_dot`."""
     halves = [cast(each, INT16, wrap=True) if each.type.signed else each for each in (low, high)]
     first, second = (each.bits().convert(UINT32) for each in halves)
-    return (first | (second << 16)).bitcast(INT32)
+    both = (first | (second << 16)).bitcast(INT32)
+    return composite(Op.PAIR_OF_BYTES, both, low, high) if low.type is high.type is UINT8 else both
 
 
 def pair_dot(a: Expr, b: Expr) -> Expr:
     """`a.low * b.low + a.high * b.high`, which most CPUs have one instruction for."""
     definition = ((a << 16) >> 16) * ((b << 16) >> 16) + (a >> 16) * (b >> 16)
     return composite(Op.PAIR_DOT, definition, a, b)
+
+
+def high_half(value: Expr) -> Expr:
+    """`value >> 16` of an int32, as an int16, of which a register holds twice as many."""
+    return composite(Op.HIGH_HALF, (value >> 16).convert(INT16), value)

@@ -12,6 +12,7 @@ from sima_kernels.ir.index import Index, Position
 from sima_kernels.ir.lengths import length_of
 from sima_kernels.spec.arrays import Array
 from sima_kernels.spec.dtypes import DType, lookup
+from sima_kernels.spec.tensor import TensorSpec
 
 # Slices of fewer elements than this leave most of a vector's lanes to other indices.
 _SHORT_SLICE = 16
@@ -43,6 +44,7 @@ class Use(Enum):
     SAME = "each element once, at the nest's own index, axes of extent 1 aside"
     ONCE = "each element at most once"
     MANY = "one element for each step, so perhaps some of them repeatedly"
+    PLANNED = "as MANY, with neighbouring results at positions that a table gives"
     INDEXED = "as MANY, with neighbouring results at unrelated run-time positions"
     RAW = "as row-major storage"
     STORED = "as ONCE, by loops that would compute it slowly"
@@ -127,6 +129,8 @@ class Procedure(Nest):
     statements: tuple[Statement, ...] = ()
     # Whether they address its row-major storage, and not its elements.
     writes_raw: bool = False
+    # If they only store its one source in some layout, that source's spec.
+    holds: TensorSpec | None = None
 
 
 class Scratch(NamedTuple):

@@ -67,6 +67,8 @@ class Op(Enum):
     )
     TO_INT8 = "an int32 saturated to an int8", 2
     TO_UINT8 = "an int32 saturated to a uint8", 2
+    HIGH_HALF = "the upper 16 bits of an int32, as an int16", 1
+    PAIR_OF_BYTES = "two uint8 as the halves of an int32", 1
     PAIR_DOT = "the dot product of the two int16 halves of a with those of b, as an int32", 1
 
     def __init__(self, meaning: str, cost: int) -> None:
@@ -92,6 +94,8 @@ COMPOSITES = frozenset(
         Op.WHOLE_QUOTIENT,
         Op.TO_INT8,
         Op.TO_UINT8,
+        Op.HIGH_HALF,
+        Op.PAIR_OF_BYTES,
         Op.PAIR_DOT,
     }
 )

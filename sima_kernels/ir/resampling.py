@@ -11,7 +11,8 @@ from sima_kernels.ir.casts import cast, machine_type, pair, pair_dot, widen
 from sima_kernels.ir.expr import Expr, cost, literal, placeholder, select
 from sima_kernels.ir.fold import State, Update, fold
 from sima_kernels.ir.index import Index, Position, replaced
-from sima_kernels.ir.nest import Formula, Nest, Read, Source, Use, constant, mapped
+from sima_kernels.ir.nest import Formula, Nest, Read, Source, Use, constant, mapped, sources_first
+from sima_kernels.ir.primitives import Op
 from sima_kernels.ir.storage import PositionTable
 from sima_kernels.ir.taps import OPENCV_BITS, PILLOW_BITS, Taps
 from sima_kernels.ir.views import view
@@ -53,7 +54,8 @@ def _summed(
     """
     results, width = positions.shape
     steps, shape = width // taps_per_step, replaced(source.shape, axis, results)
-    place = _places(positions)
+    place, along_row = _places(positions), prod(shape[axis + 1 :]) < _SHORT_SLICE
+    use = Use.PLANNED if along_row else Use.MANY
     tables = [constant(np.ascontiguousarray(each.T)) for each in weights]
 
     def at_step(at: Index, step: Position, pixels: Sequence[Read], rest: Sequence[Read]) -> State:
@@ -75,13 +77,15 @@ def _summed(
 
     def reading(taps: int) -> tuple[Source, ...]:
         # The source is listed for each tap, which tells the planner how often it is read.
-        return tuple((each, Use.MANY) for each in [source] * taps + tables)
+        return ((source, use),) * taps + tuple((table, Use.MANY) for table in tables)
 
     sample = term(*(placeholder(each.type) for each, _ in reading(taps_per_step)))
     finished = finish(*(placeholder(total.type) for total in sample))
     step_cost = cost(sample) + len(sample)
-    if width <= 2 or (width <= _MAX_WRITTEN_OUT and prod(shape[axis + 1 :]) < _SHORT_SLICE):
+    if width <= 2 or (width <= _MAX_WRITTEN_OUT and along_row):
         work = steps * step_cost - len(sample) + cost([finished])
+        if along_row:
+            work += steps * Op.PERMUTE.cost
         return Formula(shape, finished.type, reading(width), written_out, cost=work)
     sources = reading(taps_per_step)
     return Formula(shape, finished.type, sources, folded, cost=step_cost, steps=steps)
@@ -144,10 +148,31 @@ def opencv_columns(source: Nest, axis: int, taps: Taps) -> Nest:
         pixels = picked(source, axis, taps.positions[:, 0])
         return mapped(lambda x: x.convert(INT16) << (OPENCV_BITS - _DROPPED_BITS), pixels)
 
+    is_computed = any(nest.cost for nest in sources_first([source]))
+    if is_computed and (taps.weights.sum(1) == 1 << OPENCV_BITS).all():
+        return _opencv_columns_in_int16(source, axis, taps)
+
     def term(left: Expr, right: Expr, weights: Expr) -> State:
         return (opencv_column(left, right, weights),)
 
     return _summed(source, axis, taps.positions, [_paired(taps.weights)], term, taps_per_step=2)
+
+
+def _opencv_columns_in_int16(source: Nest, axis: int, taps: Taps) -> Nest:
+    """The same bits as the nearer pixel plus a share of the way to the other.
+
+    Pixels that come from a colour conversion are in 16-bit lanes already, and stay in them.
+    """
+    far_first = np.argsort(taps.weights, 1, kind="stable")
+    positions, weights = (np.take_along_axis(each, far_first, 1) for each in taps)
+    # The far pixel has at most half the weight, which as a negative number fills an int16.
+    shares = (-weights[:, :1] << (16 - OPENCV_BITS)).astype(np.int16)
+
+    def term(far: Expr, near: Expr, share: Expr) -> State:
+        far, near = (x.convert(INT16) << (OPENCV_BITS - _DROPPED_BITS) for x in (far, near))
+        return (near + opencv_row_term(near - far, share),)
+
+    return _summed(source, axis, positions, [shares], term, taps_per_step=2)
 
 
 def opencv_rows(source: Nest, axis: int, taps: Taps) -> Nest:
@@ -163,7 +188,7 @@ def pillow_pass(source: Nest, axis: int, taps: Taps) -> Nest:
 
     def rounded(total: Expr) -> Expr:
         whole = (total + (1 << (PILLOW_BITS - 1))) >> PILLOW_BITS
-        return whole.at_least(0).at_most(255).convert(UINT8)
+        return cast(whole, UINT8)
 
     def one_tap(pixel: Expr, weight: Expr) -> State:
         return (pixel.convert(INT32) * weight,)

@@ -3,16 +3,19 @@
 from collections.abc import Sequence
 from functools import partial
 
+import numpy as np
+
 from sima_kernels.ir.access import Access, Addressed, Buffer
 from sima_kernels.ir.casts import from_low_bits
 from sima_kernels.ir.expr import Expr, literal
 from sima_kernels.ir.fold import Store
-from sima_kernels.ir.index import CannotFuse, Index, Position, dynamic, resolve
+from sima_kernels.ir.index import Affine, CannotFuse, Index, Position, dynamic, resolve
 from sima_kernels.ir.nest import Location, Statement, Write
 from sima_kernels.ir.primitives import Op
 from sima_kernels.spec.arrays import Array
 from sima_kernels.spec.dtypes import BOOL, INT32, INT64, UINT8, DType, integer
 from sima_kernels.spec.layouts import Padding
+from sima_kernels.spec.strides import dot
 from sima_kernels.spec.tensor import TensorSpec
 
 
@@ -70,15 +73,20 @@ class PositionTable:
         values = positions.astype("int32" if positions.max(initial=0) <= INT32.max else "int64")
         self._buffer = Buffer(values.nbytes, constant=values)
         self._type = integer(8 * values.itemsize, signed=True)
-        steps = set((values[1:] - values[:-1]).tolist()) or {0}
-        # Evenly spaced positions need no table.
-        self._line: tuple[int, int] | None = (
-            (int(values[0]), steps.pop()) if len(steps) == 1 and values.size else None
-        )
+        self._values = values
 
     def __getitem__(self, at: Position) -> Position:
-        if self._line:
-            return at * self._line[1] + self._line[0]
+        """Where the entries that `at` reaches are evenly spaced, no table is read."""
+        offset, strides, scales = resolve(at)
+        if not scales:
+            steps = np.indices([loop.extent for loop in strides], sparse=True)
+            reached = np.asarray(self._values[offset + dot(steps, [*strides.values()])])
+            slopes = [
+                int(self._values[offset + k]) - int(reached.flat[0]) for k in strides.values()
+            ]
+            if (reached == reached.flat[0] + dot(steps, slopes)).all():
+                loops = [Affine(0, {loop: 1}) for loop in strides]
+                return int(reached.flat[0]) + dot(loops, slopes)  # type: ignore[no-any-return]
         entry = load(self._buffer, Location(self._type, at * self._type.itemsize))
         return dynamic(entry.convert(INT64))
 

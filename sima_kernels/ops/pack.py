@@ -38,15 +38,28 @@ class Plan(NaryPlan):
             size = round_up(used, self.params.alignment)
             # A view can have gaps anywhere, so all its bytes are zeroed first.
             gaps = spec.has_gaps
-            first = 0 if gaps else used
-            spare = Padding((size - first,), 1, lambda at: Place(at[0]))
-            statements += storage.zeroing([spare], start + first)
+            kept = 0 if gaps else used
+            spare = Padding((size - kept,), 1, lambda at: Place(at[0]))
+            statements += storage.zeroing([spare], start + kept)
             statements += [] if gaps else storage.padding(spec, start)
             elements = partial(_store, k, spec, start)
             statements.append(Statement(spec.shape, elements, order=1 if gaps else 0))
             start += size
         sources = tuple((part, Use.ONCE) for part in inputs)
-        return [Procedure((start,), UINT8, sources, tuple(statements), writes_raw=True)]
+        first = self.inputs[0]
+        alone = (
+            len(inputs) == 1 and not first.has_gaps and start == first.requirements.storage_bytes
+        )
+        return [
+            Procedure(
+                (start,),
+                UINT8,
+                sources,
+                tuple(statements),
+                writes_raw=True,
+                holds=first if alone else None,
+            )
+        ]
 
 
 def _store(

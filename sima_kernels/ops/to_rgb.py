@@ -4,12 +4,13 @@ from math import prod
 from typing import Literal, NamedTuple
 
 from sima_kernels.errors import invalid
+from sima_kernels.ir.casts import high_half
 from sima_kernels.ir.expr import Expr, cost, placeholder
 from sima_kernels.ir.index import Index, Position, choose, dynamic, resolve, to_expr
 from sima_kernels.ir.nest import Formula, Location, Nest, Read, Use
 from sima_kernels.ir.views import squeezed, view
 from sima_kernels.plan import UnaryPlan
-from sima_kernels.spec.dtypes import INT8, INT32, UINT8
+from sima_kernels.spec.dtypes import INT32, UINT8
 from sima_kernels.spec.frames import FORMATS, Color, Frame, Samples
 from sima_kernels.spec.model import Model
 from sima_kernels.spec.tensor import TensorSpec
@@ -111,12 +112,18 @@ def _shared(position: Position, pixels: int) -> Position:
     return dynamic(to_expr(position) >> (pixels.bit_length() - 1))
 
 
-def _rgb(matrix: _Matrix, y: Expr, u: Expr, v: Expr) -> list[Expr]:
-    luma = (y.at_least(matrix.black) - matrix.black).convert(INT32) * matrix.luma
-    luma += 1 << (_BITS - 1)
-    u, v = ((each ^ 128).bitcast(INT8).convert(INT32) for each in (u, v))  # Each minus 128.
-    chroma = v * matrix.red_v, u * matrix.green_u + v * matrix.green_v, u * matrix.blue_u
-    return [((luma + each) >> _BITS).at_least(0).at_most(255).convert(UINT8) for each in chroma]
+def _rgb(matrix: _Matrix, *samples: Expr) -> list[Expr]:
+    y, u, v = (each.convert(INT32) for each in samples)
+    luma = y.at_least(matrix.black) * matrix.luma
+
+    def channel(*terms: tuple[Expr, int]) -> Expr:
+        # Taking off black and the chroma's 128, and rounding, all go into one constant.
+        constant = (1 << (_BITS - 1)) - matrix.black * matrix.luma - 128 * sum(k for _, k in terms)
+        total = sum((chroma * k for chroma, k in terms), luma + constant)
+        return (high_half(total) >> (_BITS - 16)).at_least(0).at_most(255).convert(UINT8)
+
+    red, blue = channel((v, matrix.red_v)), channel((u, matrix.blue_u))
+    return [red, channel((u, matrix.green_u), (v, matrix.green_v)), blue]
 
 
 def misfit(buffer: TensorSpec, frame: Frame) -> str | None:

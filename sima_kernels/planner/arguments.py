@@ -3,7 +3,7 @@
 The kernel holds the Slot of each number that it needs, so nothing else knows their order.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 
@@ -39,11 +39,17 @@ class Cut(NamedTuple):
 class Arguments:
     def __init__(self) -> None:
         self.values: list[int] = []
+        self._shared: dict[Hashable, Slot] = {}
 
-    def add(self, value: int) -> Slot:
-        """A place for a signed number, or for the 64 bits of an unsigned one."""
-        self.values.append(value - (1 << 64) if value >= 1 << 63 else value)
-        return Slot(len(self.values) - 1)
+    def add(self, value: int, shared_as: Hashable = None) -> Slot:
+        """A place for a signed number, or for the 64 bits of an unsigned one.
+
+        Numbers that are bound to be equal share a place by a key. Those equal by chance must not.
+        """
+        if shared_as is None or shared_as not in self._shared:
+            self.values.append(value - (1 << 64) if value >= 1 << 63 else value)
+            self._shared[shared_as] = Slot(len(self.values) - 1)
+        return self._shared[shared_as]
 
     def add_rows(self, width: int, rows: Sequence[Iterable[int]]) -> Rows:
         """Call this last, so that the number of rows moves no other slot."""

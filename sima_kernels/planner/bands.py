@@ -8,7 +8,7 @@ quotients while its rows are in the nearest cache, and no tensor is stored whole
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import product
-from math import prod
+from math import inf, prod
 from typing import NamedTuple
 
 from sima_kernels.ir.access import Var
@@ -23,8 +23,10 @@ from sima_kernels.planner.machine import Machine
 from sima_kernels.planner.placement import Evaluation, Placement, Readable, row_major_placement
 from sima_kernels.planner.regions import Recorder, Region, region
 
-# Bands that overlap, as the rows under a resize do, may repeat this share of a producer's work.
-MAX_REPEATED = 1.15
+# Bands that overlap, as the rows under a resize do, repeat some of a producer's work. They grow
+# until that is little, unless they would get too large for the cache or too few for the threads.
+LITTLE_REPEATED, MAX_REPEATED = 1.07, 1.3
+FEW_BANDS = 8
 # Boxes of the result, such as those of clipped tiles, may together repeat this share.
 MAX_REPEATED_IN_ALL = 1.5
 # Planning time grows with the boxes of the result times those of its bands.
@@ -70,10 +72,10 @@ def _parts(extent: int, length: int) -> list[_Part]:
 
 
 def _even_length(extent: int, wanted: int) -> int:
-    """A length near `wanted` that fills vectors, and divides the extent if one does."""
-    unit = next(unit for unit in (MAX_LANES, MIN_LANES, 4, 1) if wanted >= 2 * unit or unit == 1)
-    near = range(max(wanted * 2 // 3 // unit, 1) * unit, wanted * 4 // 3 + 1, unit)
-    return min(near, key=lambda length: (extent % length > 0, abs(length - wanted)))
+    """A length near `wanted` that divides the extent if one does, and that fills vectors."""
+    unit = next(unit for unit in (MAX_LANES, MIN_LANES, 1) if wanted >= 2 * unit or unit == 1)
+    near = range(max(wanted * 3 // 4 // unit, 1) * unit, wanted * 4 // 3 + 1, unit)
+    return min(near, key=lambda n: (extent % n > 0, n % 4 > 0, abs(n - wanted)))
 
 
 def _bytes_per_element(nest: Nest) -> int:
@@ -159,20 +161,26 @@ class _Banding:
         machine, lengths = self.machine, [loop.extent for loop in box.loops]
         best = whole = self.trial(box, lengths)
         for k, loop in enumerate(box.loops):
-            # Cutting a second loop, or the innermost, shortens the runs of memory. That is worth it
-            # only to stay in the second cache.
+            # Cutting a loop inside one that stays long shortens the runs of memory. That is worth
+            # it only to stay in the second cache.
             is_innermost = k == len(lengths) - 1 and k > 0
-            is_second = any(1 < length < each.extent for length, each in zip(lengths, box.loops))
-            aim = machine.l2_bytes // 4 if is_innermost or is_second else machine.l1_bytes // 3
+            shortens = is_innermost or any(length > 1 for length in lengths[:k])
+            aim = machine.l2_bytes // 4 if shortens else machine.l1_bytes // 3
             length = max(loop.extent * aim // _band_bytes(best), MAX_LANES if is_innermost else 1)
-            while 2 * length <= loop.extent:
+            uncut, repeated = _band_bytes(best), inf
+            while 2 * length <= loop.extent and repeated > LITTLE_REPEATED:
                 tried = [*lengths[:k], _even_length(loop.extent, length), *lengths[k + 1 :]]
                 found = self.trial(box, tried)
-                if all(_work(found, p) <= MAX_REPEATED * _work(whole, p) for p in self.producers):
-                    lengths, best = tried, found
-                    break
-                if _band_bytes(found) >= _band_bytes(best):
+                if _band_bytes(found) >= uncut:
                     break  # Every band needs all of this loop, as with the axis of a softmax.
+                too_long = (
+                    _band_bytes(found) > machine.l2_bytes // 4 or FEW_BANDS * length > loop.extent
+                )
+                if too_long and repeated <= MAX_REPEATED:
+                    break
+                repeated = max(_work(found, p) / max(_work(whole, p), 1) for p in self.producers)
+                if repeated <= MAX_REPEATED:
+                    lengths, best = tried, found
                 length *= 2
         return lengths
 

@@ -4,8 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import prod
 
+import numpy as np
+
 from sima_kernels.caching import cached_property
 from sima_kernels.ir.access import Access, Addressed, Buffer, Var
+from sima_kernels.ir.evaluate import evaluate, is_known
 from sima_kernels.ir.expr import Expr, cost, walk
 from sima_kernels.ir.lengths import Blocks
 from sima_kernels.ir.nest import Effect
@@ -13,6 +16,7 @@ from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.body import Body, make_body
 from sima_kernels.planner.chains import with_cheaper_chains
 from sima_kernels.planner.machine import Machine
+from sima_kernels.spec.arrays import Array
 from sima_kernels.spec.strides import Dim, merged, reach
 
 
@@ -122,6 +126,21 @@ class Box:
         """Whether a run-time index of these operands, or of any, changes along a loop."""
         chosen = range(len(self.operands)) if operands is None else operands
         return any(dim.strides[each] for k in chosen for each in self._index_operands[k])
+
+    def distance(self, dim: Dim, operand: int) -> float:
+        """How far an operand moves in a step of a loop, counting the indices that are known."""
+        node, last = self.operands[operand], dim.extent - 1
+
+        def at_both_ends(each: Addressed) -> Array:
+            k = self.numbers[each]
+            return np.array([self.offsets[k], self.offsets[k] + last * dim.strides[k]])
+
+        moved = float(dim.strides[operand])
+        for index, scale in zip(node.args, node.access.scales):
+            if is_known([index]):
+                ends = evaluate(index, {}, at_both_ends)
+                moved += scale * int(ends[-1] - ends[0]) / max(last, 1)
+        return abs(moved)
 
     @cached_property
     def choices(self) -> set[int]:

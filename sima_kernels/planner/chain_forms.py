@@ -45,11 +45,17 @@ def cheapest_form(chain: Chain, machine: Machine) -> Form | None:
         return None
     table_effort = _table_effort(chain, machine)
     limit = min(effort, table_effort or effort)
-    for least, guesses in _GUESSES:
+    # A new divisor must compile nothing, so all get the one form that nearly all of them have.
+    for least, guesses in _GUESSES[-1:] if _is_dequant_by_divisor(chain) else _GUESSES:
         for form in guesses(chain, machine) if least < limit else ():
             if chain.effort(form.value) < limit and chain.equals(form.value):
                 return form
     return _tables(chain) if table_effort and table_effort <= effort else None
+
+
+def _is_dequant_by_divisor(chain: Chain) -> bool:
+    steps = [step.op for step in chain.steps(chain.end) if step.op.cost > 1 or step.op is Op.MUL]
+    return chain.byte.op is Op.LOAD and chain.end.type is FLOAT32 and steps == [Op.DIV]
 
 
 def _table_effort(chain: Chain, machine: Machine) -> int | None:
@@ -203,7 +209,7 @@ def _reciprocals(chain: Chain, machine: Machine) -> Iterator[Form]:
                 copies[node] = node if args == node.args else node.with_args(args)
         return Form("multiplies where a chain divides", copies[chain.end])
 
-    if parts:
+    if parts and not _is_dequant_by_divisor(chain):
         yield with_quotients(lambda x, rounded, rest: x * rounded)
     if parts and machine.has_multiply_add:
         yield with_quotients(lambda x, rounded, rest: multiply_add(x, rounded, x * rest))

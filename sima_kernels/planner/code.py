@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from sima_kernels.ir.access import Addressed, Buffer
 from sima_kernels.ir.expr import Check, Checked, Expr, Immediate, encode, ordered_after
 from sima_kernels.ir.primitives import Op
@@ -11,7 +13,8 @@ from sima_kernels.planner.box import Box
 from sima_kernels.planner.kernel import Instruction, Windows
 from sima_kernels.spec.arrays import Array
 from sima_kernels.spec.dtypes import INT64
-from sima_kernels.spec.strides import Dim
+from sima_kernels.spec.memory import ALIGNMENT
+from sima_kernels.spec.strides import Dim, row_major
 
 # An index that counts elements or pixels is scaled by a constant, which addressing does for free.
 MAX_COMPILED_SCALE = 16
@@ -42,14 +45,25 @@ class Tables:
         self.windows: list[Windows] = []
         self._first = len(box.operands)
         self._known: dict[object, int] = {}
+        # For each set of loops, the buffer of its tables and their strides.
+        self._records: dict[tuple[Dim, ...], tuple[Buffer, dict[Dim, int]]] = {}
 
     def add(self, values: Array, along: Sequence[Dim] = ()) -> int:
-        """The operand for an array whose leading axes go with these loops."""
+        """The operand for an array whose leading axes go with these loops.
+
+        Tables along the same loops are interleaved in one buffer, so that one address serves them.
+        """
         key = values.shape, values.tobytes(), tuple(along)
         if key not in self._known:
-            values = values.copy(order="C")
-            buffer = Buffer(values.nbytes, constant=values)
-            self._known[key] = self.append(Table(buffer, dict(zip(along, values.strides))))
+            buffer, strides = self._records.setdefault(tuple(along), (Buffer(), {}))
+            trips = values.shape[: len(along)]
+            entries = np.ascontiguousarray(values).reshape(*trips, -1).view(np.uint8)
+            before = np.zeros((*trips, 0), np.uint8) if buffer.constant is None else buffer.constant
+            spare = np.zeros((*trips, -entries.shape[-1] % ALIGNMENT), np.uint8)
+            buffer.constant = records = np.concatenate([before, entries, spare], -1)
+            buffer.size = records.nbytes
+            strides.update(zip(along, row_major(records.shape)))
+            self._known[key] = self.append(Table(buffer, strides, before.shape[-1]))
         return self._known[key]
 
     def append(self, table: Table) -> int:
@@ -64,6 +78,7 @@ class Code:
         self.constants: list[int | Check] = []
         self._box = box
         self._numbers: dict[Expr, int] = {}
+        self._offsets: dict[tuple[int, int], int] = {}
         for node in ordered_after(body.nodes(), lambda node: replaced.get(node, node).args):
             op, args, immediate, scales = replaced.get(node) or self._unchanged(node)
             operands = [self._numbers[arg] for arg in args]
@@ -91,8 +106,11 @@ class Code:
         return len(self.constants) - 1
 
     def _scaled(self, index: int, scale: int) -> int:
-        if abs(scale) <= MAX_COMPILED_SCALE:
-            factor = Instruction(Op.LITERAL, INT64, (), encode(scale, INT64))
-        else:
-            factor = Instruction(Op.ARGUMENT, INT64, (), self._constant(scale))
-        return self._add(Instruction(Op.MUL, INT64, (index, self._add(factor))))
+        if (index, scale) not in self._offsets:
+            if abs(scale) <= MAX_COMPILED_SCALE:
+                factor = Instruction(Op.LITERAL, INT64, (), encode(scale, INT64))
+            else:
+                factor = Instruction(Op.ARGUMENT, INT64, (), self._constant(scale))
+            product = Instruction(Op.MUL, INT64, (index, self._add(factor)))
+            self._offsets[index, scale] = self._add(product)
+        return self._offsets[index, scale]

@@ -102,7 +102,7 @@ def _arithmetic(job: Job) -> _Instructions:
     schedule, width, each = job.schedule, job.machine.float_lanes, _vector_cost(job)
     if schedule.accumulators:
         return _Instructions(each / min(job.lanes, width), each / width)
-    every = vectors(schedule.lanes, job.machine, packed=bool(job.box.packed))
+    every = vectors(schedule, job.machine, packed=bool(job.box.packed))
     registers = sum(ceil(len(vector) / width) for vector in every)
     waiting = WAITING_SHARE / (registers * prod(loop.step for loop in schedule.unrolled))
     return _Instructions(each * (1 + waiting) * registers / job.lanes, each / width)

@@ -207,7 +207,9 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
     """A lane for each result. Rows that lie along the fold are transposed in registers."""
     main = _main_operand(box)
     asked = [dim for dim in dims if dim.strides == box.asked_lanes]
-    by_columns = any(box.is_adjacent(dim, main) for dim in dims)
+    # Under an index, as in a resize, strides do not say what is near, so the output's order stays.
+    indexed = any(box.index_changes(dim, [main]) for dim in dims)
+    by_columns = not indexed and any(box.is_adjacent(dim, main) for dim in dims)
     if by_columns:
         # A loop that changes an index moves the operand by about that index's scale.
         scale = min(map(abs, box.access(main).scales), default=inf)
@@ -220,7 +222,8 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
     # Four registers for each accumulator hide the wait for its step.
     width = max(min(4 * machine.register_bytes // _widest_state(box), MAX_LANES), MIN_LANES)
     transposes = (
-        any(box.is_adjacent(segment[0], main) for segment in _segments(box))
+        not indexed
+        and any(box.is_adjacent(segment[0], main) for segment in _segments(box))
         and dims[0].strides[main] != 0
         and not box.is_adjacent(dims[0], main)
     )

@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from math import prod
-from typing import NamedTuple
+from math import inf, prod
+from typing import NamedTuple, cast
 
 from sima_kernels.caching import cached_property
 from sima_kernels.ir.access import Buffer
 from sima_kernels.ir.expr import Check
 from sima_kernels.ir.lengths import Blocks
 from sima_kernels.planner import costs
-from sima_kernels.planner.arguments import Arguments, Cut, Number
+from sima_kernels.planner.arguments import Arguments, Cut, Number, Slot
 from sima_kernels.planner.box import Box
 from sima_kernels.planner.code import Code, Table, Tables
-from sima_kernels.planner.kernel import INNER_LOOPS, Kernel, Lookahead, Operand, Strips
+from sima_kernels.planner.kernel import INNER_LOOPS, Beside, Kernel, Lookahead, Operand, Strips
 from sima_kernels.planner.lookahead import Stream
 from sima_kernels.planner.lookups import lookups
 from sima_kernels.planner.machine import Machine
@@ -26,6 +26,8 @@ from sima_kernels.spec.strides import Dim
 
 # Strides up to this are compiled into a panel, so that neighbouring rows can share a load.
 NEAR_BYTES = 256
+# So is a distance up to this between two operands that move together.
+TAP_BYTES = 64
 
 
 class Call(NamedTuple):
@@ -117,8 +119,33 @@ class _Binder:
         whole = [dim_of(loop) for loop in job.schedule.unrolled if loop.trips == 1]
         others = [dim for dim in self.box.dims + self.box.bands if dim not in whole]
         others += [dim for dims in self.box.reduced or () for dim in dims]
+        count, buffers = len(self.box.operands), [table.buffer for table in job.tables.all]
+        self.followed = [*map(self._followed, range(count))]
+        self.followed += [count + buffers.index(buffer) for buffer in buffers]
         # A choice that changes only along unrolled loops is made while compiling.
         self.settled = {k for k in self.box.choices if not any(dim.strides[k] for dim in others)}
+
+    def _followed(self, operand: int) -> int:
+        """The first operand that moves as this one does and lies near it, as a filter's taps do.
+
+        They then share one address, which spares the loop a register for each.
+        """
+        own, offsets = self.box.access(operand), self.box.offsets
+        if own.buffer is None or own.packed:
+            return operand
+        # A filter's weights lie a row apart, and the length of that row seldom changes.
+        near = inf if own.buffer.constant is not None else TAP_BYTES
+        return next(
+            k
+            for k, other in enumerate(node.access for node in self.box.operands)
+            if (other.buffer, other.strides, other.packed) == (own.buffer, own.strides, False)
+            and (k == operand or abs(offsets[k] - offsets[operand]) <= near)
+        )
+
+    def _base(self, buffer: Buffer) -> Slot | None:
+        """All constants lie in one base, and most other buffers have their own."""
+        key = "constants" if buffer.constant is not None else buffer
+        return None if buffer.is_scratch else self.arguments.add(buffer.base or 0, shared_as=key)
 
     def operands(self) -> tuple[Operand, ...]:
         job, add, found = self.job, self.arguments.add, []
@@ -127,15 +154,21 @@ class _Binder:
             if buffer is None:
                 found.append(Operand(node.type, None, offset if k in self.settled else add(offset)))
                 continue
-            base = None if buffer.is_scratch else add(buffer.base or 0)
-            start = add(offset + buffer.offset * (8 if node.access.packed else 1))
+            base, followed = self._base(buffer), self.followed[k]
+            start: Slot | Beside = Beside(followed, offset - self.box.offsets[followed])
+            if followed == k:
+                start = add(offset + buffer.offset * (8 if node.access.packed else 1))
             hint = costs.hint(self.box, job.schedule, job.machine, k)
             found.append(
                 Operand(node.access.type, base, start, node.access.packed, node.access.plane, hint)
             )
-        for buffer, _, offset in job.tables.all:
-            base, start = add(buffer.base or 0), add(buffer.offset + offset)
-            found.append(Operand(UINT8, base, start, by_trip=True))
+        for k, (buffer, _, offset) in enumerate(job.tables.all, len(found)):
+            start = (
+                add(buffer.offset + offset)
+                if self.followed[k] == k
+                else Beside(self.followed[k], offset)
+            )
+            found.append(Operand(UINT8, self._base(buffer), start, by_trip=True))
         return tuple(found)
 
     def strides(self, loop: Loop[int]) -> tuple[int, ...]:
@@ -162,10 +195,13 @@ class _Binder:
                 return stride == 0
             return k in self.settled or (in_panel and self._is_compiled_in(k, stride))
 
-        return tuple(
-            stride if is_fixed(k, stride) else self.arguments.add(stride)
-            for k, stride in enumerate(self.strides(loop))
-        )
+        found: list[Number] = []
+        for k, stride in enumerate(self.strides(loop)):
+            if self.followed[k] != k:
+                found.append(found[self.followed[k]])
+            else:
+                found.append(stride if is_fixed(k, stride) else self.arguments.add(stride))
+        return tuple(found)
 
     def _one_step(self, loops: tuple[Loop[int], ...]) -> tuple[Loop[Number], ...]:
         """Loops of a panel, as the panel sees them."""
@@ -190,13 +226,11 @@ class _Binder:
             )
             for runs, outer in given.segments
         )
-        return Schedule(
-            given.style,
-            self._one_step(given.lanes),
-            self._one_step(given.unrolled),
-            tuple(map(self._counted, given.loops)),
-            segments,
-            given.accumulators,
-            given.transposes,
-            given.zeros,
+        # Everything but the loops is compiled in as it is.
+        return replace(
+            cast(Schedule[Number], given),
+            lanes=self._one_step(given.lanes),
+            unrolled=self._one_step(given.unrolled),
+            loops=tuple(map(self._counted, given.loops)),
+            segments=segments,
         )

@@ -46,12 +46,19 @@ class Hint(Enum):
         return self.name
 
 
+class Beside(NamedTuple):
+    """An offset that is always a fixed distance from an earlier operand's."""
+
+    operand: int
+    distance: int
+
+
 class Operand(NamedTuple):
     """Offsets and strides count bits if `packed`. One with no `base` is scratch or an INDEX."""
 
     type: DType
     base: Slot | None
-    offset: Number
+    offset: Number | Beside
     packed: bool = False
     plane: int = 1
     hint: Hint = Hint.NONE

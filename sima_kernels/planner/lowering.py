@@ -27,7 +27,8 @@ from sima_kernels.ir.nest import (
     mapped,
     sources_first,
 )
-from sima_kernels.planner.bands import in_bands
+from sima_kernels.planner import narrow_tiles
+from sima_kernels.planner.bands import FEW_BANDS, in_bands
 from sima_kernels.planner.box import make_box
 from sima_kernels.planner.estimates import estimate
 from sima_kernels.planner.fusion import Stored, cuts, fuse, stored_sources
@@ -50,7 +51,6 @@ MAX_KERNELS = 28
 MAX_PHASES = 8
 # A band is the least that a thread can take, so long ones must be many enough to share.
 MAX_BAND_NANOSECONDS = 25_000
-MANY_BANDS = 16
 # Another pass is not worth a gain of less than this.
 BRIEF_NANOSECONDS = 1000
 # Estimates are rough, so fusion is undone only for one that is this many times better.
@@ -123,18 +123,22 @@ class Lowering:
         self._counts = {length.count: length.buffer for length in lengths if length}
         for count, buffer in self._counts.items():
             self._placed[count] = own_placement(count)._replace(buffer=buffer)
-        results = []
+        results, wanted = [], {}
         for base, (nest, spec) in enumerate(outputs, len(inputs)):
+            if isinstance(nest, Procedure) and nest.holds and spec.is_row_major and not spec.offset:
+                # The bytes of a tensor in some layout are that tensor, which bands can compute.
+                spec, nest = nest.holds, nest.sources[0][0]
             raw = _writes_raw(nest) and not spec.is_row_major
-            results.append(
-                _copy(nest) if raw or not _is_computed(nest) or nest in self._placed else nest
-            )
+            if narrow_tiles.are_too_narrow(nest, spec):
+                wanted[nest] = narrow_tiles.REASON
+            copied = raw or not _is_computed(nest) or nest in self._placed or nest in wanted
+            results.append(_copy(nest) if copied else nest)
             self._placed[results[-1]] = Placement(Buffer(base=base), spec)
         # The fused nests that turned out to be better stored, and why.
-        self._cuts: dict[Nest, str] = {}
+        self._cuts: dict[Nest, str] = dict(wanted)
         given = dict(self._placed)
         self._lower(results)
-        if self._cuts:
+        if self._cuts != wanted:
             # Known from the start, they can be computed in bands, and change what else is fused.
             self.passes, self._placed = [], given
             self._lower(results)
@@ -205,7 +209,7 @@ class Lowering:
             groups.append(Group(jobs, in_bands=True))
         counts = [group.jobs[0].box.band_count for group in groups]
         times = [sum(job.nanoseconds for job in g.jobs) / n for g, n in zip(groups, counts)]
-        if sum(counts) < MANY_BANDS and max(times) > MAX_BAND_NANOSECONDS:
+        if sum(counts) < FEW_BANDS // 2 and max(times) > MAX_BAND_NANOSECONDS:
             raise CannotFuse("its few bands could not be shared among threads")
         jobs = [job for group in groups for job in group.jobs]
         self._require_few_kernels(jobs, 4 * len(producers))

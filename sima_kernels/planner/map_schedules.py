@@ -25,6 +25,11 @@ from sima_kernels.spec.strides import Dim
 COPY_FROM_BYTES = 1 << 16
 # With at most this many channels, splitting or joining them is a shuffle and not a transpose.
 FEW_CHANNELS = 4
+# More instructions than this for a pixel mean several colour conversions, as under a resize.
+HEAVY_PIXEL = 80
+# From this many taps on, loading their shuffles and weights costs more than using them, so rows
+# share them.
+LONG_FILTER, FILTER_ROWS = 4, 4
 
 
 def is_copy(box: Box, run: Dim) -> bool:
@@ -40,6 +45,12 @@ def is_copy(box: Box, run: Dim) -> bool:
 
 
 def map_panel(box: Box, dims: Sequence[Dim], machine: Machine, zeros: int) -> Schedule[int]:
+    if box.choices and box.cost > HEAVY_PIXEL:
+        # A whole register of bytes would be four of each int32 value, and those would spill.
+        width = max(machine.register_bytes // 2, MIN_LANES)
+        return Schedule(Style.MAP, tuple(fill_lanes(box, dims, width, limit=width)), widest=width)
+    if any(map(box.index_changes, dims[:2])):
+        return _resampling(box, dims, machine)
     if found := _crossing(box, dims, dims[0]):
         return _transposing(box, dims, machine, *found)
     scattered = any(is_scattered(box, dims[0], k) for k in heavy_operands(box))
@@ -51,6 +62,17 @@ def map_panel(box: Box, dims: Sequence[Dim], machine: Machine, zeros: int) -> Sc
             break
         panel.append(stepping(dim, dim.extent))
     return Schedule(Style.MAP, tuple(lanes), tuple(panel[len(lanes) :]))
+
+
+def _resampling(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[int]:
+    """Lanes along a row that is read by an index. A long filter takes several rows at once."""
+    lanes = fill_lanes(box, dims, MIN_LANES)
+    taps = sum(any(box.index_changes(dim, [k]) for dim in dims[:2]) for k in box.in_memory)
+    rows = [d for d in dims[len(lanes) :] if d.extent >= FILTER_ROWS and not box.index_changes(d)]
+    if taps < LONG_FILTER or not rows:
+        return Schedule(Style.MAP, tuple(fill_lanes(box, dims, MAX_LANES)))
+    unrolled = (stepping(rows[0], FILTER_ROWS),)
+    return Schedule(Style.MAP, tuple(lanes), unrolled, widest=machine.float_lanes, in_step=True)
 
 
 def with_transpose(box: Box, dims: Sequence[Dim], lanes: Sequence[Loop[int]]) -> Schedule[int]:

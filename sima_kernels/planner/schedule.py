@@ -111,6 +111,10 @@ class Schedule(Generic[N]):
     zeros: Zeros | None = None
     # Whether the unrolled loops' strides are passed at run time, however short they are.
     rows_apart: bool = False
+    # The most lanes in one vector, if that is to be less than a register of bytes.
+    widest: int | None = None
+    # Whether the unrolled positions take each instruction together, so that none waits.
+    in_step: bool = False
 
     @property
     def panel(self) -> tuple[Loop[N], ...]:
@@ -147,14 +151,12 @@ def cover(length: int, widest: int, narrowest: int = 1) -> list[tuple[int, int]]
     return pieces
 
 
-def vectors(lanes: Sequence[Loop[N]], machine: Machine, *, packed: bool) -> list[tuple[Point, ...]]:
-    """The points of the lanes, cut into vectors of at most a register of bytes."""
-    every = points(lanes)
+def vectors(schedule: Schedule[N], machine: Machine, *, packed: bool) -> list[tuple[Point, ...]]:
+    """The points of the lanes, cut into vectors."""
+    every, widest = points(schedule.lanes), schedule.widest or machine.register_bytes
     # Packed bits need groups of up to 8 elements to fill whole bytes.
     narrowest = 8 if packed else 4
     # Several short rows gain nothing from overlapping vectors until they fill 16 lanes.
-    if len(every) < (16 if len(lanes) > 1 and not packed else narrowest):
+    if len(every) < (16 if len(schedule.lanes) > 1 and not packed else narrowest):
         return [tuple(every + every[-1:] * (power_above(len(every)) - len(every)))]
-    return [
-        tuple(every[k : k + n]) for k, n in cover(len(every), machine.register_bytes, narrowest)
-    ]
+    return [tuple(every[k : k + n]) for k, n in cover(len(every), widest, narrowest)]

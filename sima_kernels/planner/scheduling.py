@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from math import gcd, prod
+from math import gcd, inf, prod
 
 from sima_kernels.ir.evaluate import is_known
 from sima_kernels.ir.index import CannotFuse
 from sima_kernels.planner import fold_schedules, map_schedules
 from sima_kernels.planner.box import Box
 from sima_kernels.planner.indexed_schedules import indexed_panel
-from sima_kernels.planner.lanes import MAX_LANES, MIN_LANES, fill_lanes
+from sima_kernels.planner.lanes import MAX_LANES, MIN_LANES, fill_lanes, heavy_operands
 from sima_kernels.planner.machine import Machine
 from sima_kernels.planner.schedule import Loop, Schedule, Style, dim_of, stepping
 from sima_kernels.spec.strides import Dim
@@ -20,6 +20,8 @@ SMALL_BOX = 1024
 _LEAST_COST = 4
 # A choice among more options than this would unroll into too much code.
 MAX_CHOICES = 8
+# Quantizing floats reads four times what it writes, and still does best in the output's order.
+SHRINKING = 5
 # Slices as long as a bounding box are taken one by one, so that their number compiles nothing.
 BOX_LANES = 4
 
@@ -53,7 +55,7 @@ def whole_bytes(box: Box) -> list[Box]:
 def schedule(box: Box, machine: Machine, zeros: int = 0) -> Schedule[int]:
     """How to run a box whose output has `zeros` padding elements after each innermost run."""
     if sparse := fold_schedules.sparse_panel(box):
-        return replace(sparse, loops=_loops_around(box, sparse))
+        return replace(sparse, loops=_loops_around(box, sparse, machine))
     choices = [dim for dim in box.dims if any(dim.strides[k] for k in box.choices)]
     if box.packed or prod(dim.extent for dim in choices) > MAX_CHOICES:
         choices = []
@@ -64,7 +66,7 @@ def schedule(box: Box, machine: Machine, zeros: int = 0) -> Schedule[int]:
         chosen = replace(chosen, unrolled=unrolled)
     if chosen.style in (Style.ACROSS, Style.ROW):
         chosen = fold_schedules.with_segments(box, chosen)
-    return replace(chosen, loops=_loops_around(box, chosen))
+    return replace(chosen, loops=_loops_around(box, chosen, machine))
 
 
 def _lane_dims(box: Box, dims: list[Dim]) -> list[Dim]:
@@ -109,9 +111,24 @@ def _panel(box: Box, dims: list[Dim], machine: Machine, zeros: int) -> Schedule[
     return map_schedules.map_panel(box, dims, machine, zeros) if dims else Schedule(style)
 
 
-def _loops_around(box: Box, chosen: Schedule[int]) -> tuple[Loop[int], ...]:
+def _loops_around(box: Box, chosen: Schedule[int], machine: Machine) -> tuple[Loop[int], ...]:
     """The panel's own loops go innermost, unless it has no lanes and the output's order stays."""
     inside = {dim_of(loop): loop for loop in chosen.panel}
-    order = [*inside, *(dim for dim in box.dims if dim not in inside)] if chosen.lanes else box.dims
-    loops = (inside.get(dim) or stepping(dim, 1) for dim in order)
+    outside = [dim for dim in box.dims if dim not in inside]
+    main = next((k for k in heavy_operands(box) if k), 0)
+    if len(outside) > 1 and box.bytes_moved > machine.l2_bytes and _shrinks(box, main):
+        outside.sort(key=lambda dim: box.distance(dim, main) or inf)
+    loops = (
+        inside.get(dim) or stepping(dim, 1)
+        for dim in ([*inside, *outside] if chosen.lanes else box.dims)
+    )
     return tuple(loop for loop in loops if loop.trips > 1)
+
+
+def _shrinks(box: Box, source: int) -> bool:
+    """Whether the source spans so much more memory than the output that it should set the order.
+
+    Tile by tile, a 4K frame would be read in pieces too short for the prefetcher.
+    """
+    span = max((box.distance(dim, source) * dim.extent for dim in box.dims), default=0)
+    return not box.folds and span > SHRINKING * box.bytes_of(0)

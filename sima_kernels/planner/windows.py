@@ -5,8 +5,9 @@ the shuffles that pick them out. Resizing a row is then a load and a shuffle for
 Indices that are known only at run time are left to `picks`, or are loaded lane by lane.
 """
 
-from collections.abc import Sequence
-from math import prod
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from math import inf, prod
 from typing import NamedTuple
 
 import numpy as np
@@ -14,17 +15,22 @@ import numpy as np
 from sima_kernels.ir.access import Addressed
 from sima_kernels.ir.evaluate import evaluate, is_known
 from sima_kernels.ir.expr import Expr, Immediate, ordered_after, walk
-from sima_kernels.ir.primitives import Op
+from sima_kernels.ir.primitives import COMPOSITES, Op
 from sima_kernels.planner.box import Box
 from sima_kernels.planner.code import Replacement, Tables
 from sima_kernels.planner.kernel import Windows
 from sima_kernels.planner.machine import Machine
 from sima_kernels.planner.schedule import Schedule, dim_of, vectors
 from sima_kernels.spec.arrays import Array
+from sima_kernels.spec.dtypes import INT32
 from sima_kernels.spec.strides import Dim
 
 # Larger tables of shuffles would cost more to read than the lanes they save.
 MAX_TABLE_BYTES = 1 << 19
+# Effort counts shuffles. Loading one lane by itself takes its index, its value and an insertion.
+_LANE_EFFORT = 1.5
+# Loading this many bytes from an odd address takes as long as a shuffle.
+_LOADED_PER_SHUFFLE = 32
 # An offset that stands for a byte that is 0.
 _NOWHERE = np.iinfo(np.int64).max
 
@@ -43,6 +49,8 @@ def _loaded_bytes(node: Expr) -> list[_Byte | None] | None:
     if isinstance(node, Addressed):
         plain = node.op is Op.LOAD and node.access.plane == 1 and not node.access.packed
         return [_Byte(node, k) for k in range(size)] if plain else None
+    if node.op is Op.PAIR_OF_BYTES:
+        return _loaded_bytes(node.args[0])
     if node.op not in (Op.BITCAST, Op.CONVERT, Op.SHL, Op.OR):
         return None
     first, source, last = _loaded_bytes(node.args[0]), node.args[0].type, node.args[-1]
@@ -61,116 +69,149 @@ def _loaded_bytes(node: Expr) -> list[_Byte | None] | None:
     return [a or b for a, b in zip(first, second)]
 
 
+class _Value(NamedTuple):
+    """A node that only gathers bytes, by indices that are known and change from lane to lane."""
+
+    node: Expr
+    found: list[_Byte | None]
+    # The loops along which those indices change from trip to trip, outermost first.
+    along: tuple[Dim, ...]
+
+    @property
+    def loads(self) -> list[Addressed]:
+        return list(dict.fromkeys(byte.load for byte in self.found if byte))
+
+
+class _Cover(NamedTuple):
+    """Windows of `size` bytes: for each trip, round and piece, a start and each value's picks."""
+
+    effort: float
+    size: int
+    starts: Array
+    picks: list[Array]
+
+
 class _Planner:
     def __init__(self, box: Box, schedule: Schedule[int], machine: Machine, tables: Tables) -> None:
         self.box, self.schedule, self.machine, self.tables = box, schedule, machine, tables
-        self.lane_dims = [dim_of(loop) for loop in schedule.lanes]
-        self.vectors = vectors(schedule.lanes, machine, packed=bool(box.packed))
+        self.steps = {dim_of(loop): loop.step for loop in schedule.lanes}
+        self.vectors = vectors(schedule, machine, packed=bool(box.packed))
         self.piece = machine.shuffle_bytes(1)
 
-    def changes(self, indices: Sequence[Expr], dims: Sequence[Dim]) -> list[Dim]:
+    def changes(self, indices: Sequence[Expr], dims: Iterable[Dim]) -> list[Dim]:
         operands = self.box.operands_under(indices)
         return [dim for dim in dims if any(dim.strides[k] for k in operands)]
 
     def split(self, load: Addressed) -> tuple[dict[Expr, int], dict[Expr, int]]:
         """A load's indices with their scales: those that all lanes share, and the others."""
         pairs = dict(zip(load.args, load.access.scales))
-        varying = {index: k for index, k in pairs.items() if self.changes([index], self.lane_dims)}
+        varying = {index: k for index, k in pairs.items() if self.changes([index], self.steps)}
         return {index: k for index, k in pairs.items() if index not in varying}, varying
 
-    def replacement(self, node: Expr) -> Replacement | None:
-        box, found = self.box, _loaded_bytes(node)
-        loads = list(dict.fromkeys(byte.load for byte in found or () if byte))
-        if not found or not loads:
-            return None
-        origins = [(n.access.buffer, n.access.strides, self.split(n)[0]) for n in loads]
-        indices = [index for load in loads for index in self.split(load)[1]]
-        if not indices or any(each != origins[0] for each in origins) or not is_known(indices):
+    def row_of(self, load: Addressed) -> Hashable:
+        """Equal for loads that differ only by distances that are known when planning."""
+        return load.access.buffer, load.access.strides, frozenset(self.split(load)[0].items())
+
+    def value(self, node: Expr) -> _Value | None:
+        box, value = self.box, _Value(node, _loaded_bytes(node) or [], ())
+        indices = [index for load in value.loads for index in self.split(load)[1]]
+        if not indices or len(set(map(self.row_of, value.loads))) > 1 or not is_known(indices):
             return None
         stepped = [dim_of(loop) for loop in self.schedule.unrolled if loop.trips > 1]
         reduced = [dim for dims in box.reduced or () for dim in dims]
-        if self.changes(indices, [*stepped, *reduced, *box.bands]):
+        if self.changes(indices, [*stepped, *reduced]):
             return None
-        # The tables have an entry for each trip of the loops along which the indices change.
-        steps = {dim_of(loop): loop.step for loop in self.schedule.lanes}
-        along = [d for d in self.changes(indices, box.dims) if d.extent > steps.get(d, 1)][::-1]
-        lanes = sum(map(len, self.vectors))
-        if prod(d.extent // steps.get(d, 1) for d in along) * lanes * len(found) > MAX_TABLE_BYTES:
+        moving = self.changes(indices, box.dims + box.bands)
+        along = [d for d in moving if d.extent > self.steps.get(d, 1)]
+        trips = prod(dim.extent // self.steps.get(dim, 1) for dim in along)
+        if trips * sum(map(len, self.vectors)) * len(value.found) > MAX_TABLE_BYTES:
             return None
-        source = box.numbers[loads[0]]
-        covered = self.cheapest_cover(*self.offsets(found, source, along, steps))
-        if covered is None:
-            return None
-        size, starts, picks = covered
-        used = tuple(byte is not None for byte in found)
-        tables = self.tables.add(starts, along), self.tables.add(picks, along)
-        self.tables.windows.append(Windows(source, *tables, size, starts.shape[-2], used))
-        shared = origins[0][2]
-        number = len(self.tables.windows) - 1
-        return Replacement(Op.PERMUTE, tuple(shared), number, tuple(shared.values()))
+        return value._replace(along=tuple(reversed(along)))
 
-    def offsets(
-        self,
-        found: Sequence[_Byte | None],
-        source: int,
-        along: Sequence[Dim],
-        steps: dict[Dim, int],
-    ) -> tuple[Array, Array]:
-        """The offset of each byte of each piece at each trip, and where `source` then is."""
-        box = self.box
-        trips = [np.arange(0, dim.extent, steps.get(dim, 1)) for dim in along]
-        firsts = [np.minimum(at, dim.extent - steps.get(dim, 1)) for at, dim in zip(trips, along)]
-        corners = [each[..., None] for each in np.ix_(*firsts)]
-        shape = tuple(map(len, trips))
-
-        def affine(operand: int, lanes: Array) -> Array:
-            at_trip = sum(at * dim.strides[operand] for at, dim in zip(corners, along))
-            in_panel = lanes @ [dim.strides[operand] for dim in self.lane_dims]
-            return np.asarray(box.offsets[operand] + at_trip + in_panel)
-
-        def address(load: Addressed, lanes: Array) -> Array:
-            total = affine(box.numbers[load], lanes)
-            for index, scale in self.split(load)[1].items():
-                total = total + scale * evaluate(index, {}, lambda n: affine(box.numbers[n], lanes))
-            return total
-
-        pieces = []
-        for vector in self.vectors:
-            lanes = np.array(vector)
-            spots = np.full((*shape, len(vector), len(found)), _NOWHERE)
-            for k, byte in enumerate(found):
-                if byte:
-                    spots[..., k] = address(byte.load, lanes) + byte.number
-            spots = spots.reshape(*shape, -1)
-            spare = np.full((*shape, -spots.shape[-1] % self.piece), _NOWHERE)
-            pieces.append(np.concatenate([spots, spare], -1).reshape(*shape, -1, self.piece))
-        origin = affine(source, np.zeros((1, len(self.lane_dims)), np.int64))
-        return np.concatenate(pieces, -2), origin
-
-    def cheapest_cover(self, offsets: Array, origin: Array) -> tuple[int, Array, Array] | None:
-        """The size of the windows, their starts and their picks, if they beat loading each lane."""
-        real = offsets[offsets != _NOWHERE]
+    def replacements(self, values: Sequence[_Value]) -> dict[Expr, Replacement]:
+        """For values of one row, which share their windows if that takes less effort."""
+        first, along = values[0].loads[0], values[0].along
+        source, shared = self.box.numbers[first], self.split(first)[0]
+        origin = self.affine(source, np.zeros((1, len(self.steps)), np.int64), along)
+        offsets = [self.offsets(value) for value in values]
         # Only bytes between two that are read are sure to lie inside the buffer.
-        low, end = int(real.min()), int(real.max()) + 1
-        loads = len(self.vectors[0]) * len(self.vectors) / offsets.shape[-2]
-        best, least = None, float(loads)
-        for size in self.machine.window_sizes:
-            if size > end - low or end - low >= 1 << 31:
+        real = np.concatenate([each[each != _NOWHERE] for each in offsets])
+        bounds = int(real.min()), int(real.max()) + 1
+        covers = [self.cheapest_cover([each], *bounds) for each in offsets]
+        joint = self.cheapest_cover(offsets, *bounds) if len(values) > 1 else None
+        if joint and joint.effort < sum(each.effort if each else inf for each in covers):
+            covers = [joint._replace(picks=[picks]) for picks in joint.picks]
+        found = {}
+        for value, cover in zip(values, covers):
+            if (
+                cover is None
+                or np.abs(starts := cover.starts - origin[..., None]).max() > INT32.max
+            ):
                 continue
-            # Each window is a load, and a shuffle that slows as it gets wider.
-            effort = 1 + size / self.piece / 2
+            tables = (
+                self.tables.add(each, along) for each in (starts.astype("i4"), cover.picks[0])
+            )
+            used = tuple(byte is not None for byte in value.found)
+            windows = Windows(
+                source, next(tables), next(tables), cover.size, starts.shape[-2], used
+            )
+            number = len(self.tables.windows)
+            self.tables.windows.append(windows)
+            found[value.node] = Replacement(Op.PERMUTE, (*shared,), number, (*shared.values(),))
+        return found
+
+    def affine(self, operand: int, lanes: Array, along: Sequence[Dim]) -> Array:
+        """An operand's offset without its indices, at each trip of the loops and at each lane."""
+        steps = [self.steps.get(dim, 1) for dim in along]
+        firsts = [np.minimum(np.arange(0, d.extent, n), d.extent - n) for d, n in zip(along, steps)]
+        at_trip = sum(at[..., None] * d.strides[operand] for at, d in zip(np.ix_(*firsts), along))
+        in_panel = lanes @ [dim.strides[operand] for dim in self.steps]
+        return np.asarray(self.box.offsets[operand] + at_trip + in_panel)
+
+    def offsets(self, value: _Value) -> Array:
+        """The offset of each byte of each piece of a value, at each trip."""
+        lanes = np.array([lane for vector in self.vectors for lane in vector])
+
+        def affine(node: Addressed) -> Array:
+            return self.affine(self.box.numbers[node], lanes, value.along)
+
+        def address(load: Addressed) -> Array:
+            moves = (k * evaluate(index, {}, affine) for index, k in self.split(load)[1].items())
+            return sum(moves, affine(load))
+
+        addresses = {load: address(load) for load in value.loads}
+        *trips, count = addresses[value.loads[0]].shape
+        spots = np.full((*trips, count, len(value.found)), _NOWHERE)
+        for k, byte in enumerate(value.found):
+            if byte:
+                spots[..., k] = addresses[byte.load] + byte.number
+        pieces = []
+        for vector in np.split(spots, np.cumsum([*map(len, self.vectors)])[:-1], -2):
+            flat = vector.reshape(*trips, -1)
+            spare = np.full((*trips, -flat.shape[-1] % self.piece), _NOWHERE)
+            pieces.append(np.concatenate([flat, spare], -1).reshape(*trips, -1, self.piece))
+        return np.concatenate(pieces, -2)
+
+    def cheapest_cover(self, values: Sequence[Array], low: int, end: int) -> _Cover | None:
+        """Windows within `low` to `end` that hold these offsets, if they beat loading each lane."""
+        offsets, best = np.concatenate(values, -1), None
+        least = len(values) * _LANE_EFFORT * sum(map(len, self.vectors)) / offsets.shape[-2]
+        for size in (size for size in self.machine.window_sizes if size <= end - low):
+            # Each register of a window is a load, and slows the shuffles that pick from it.
+            effort = size / _LOADED_PER_SHUFFLE + len(values) * (1 + size / self.piece) / 2
             left = offsets
             starts: list[Array] = []
             picks: list[Array] = []
-            while (left != _NOWHERE).any() and effort * (len(starts) + 1) < least:
+            while (left != _NOWHERE).any() and effort * (len(starts) + 1) <= least:
                 start = np.minimum(left.min(-1, keepdims=True), end - size)
                 inside = left < start + size
-                starts.append(start[..., 0] - origin)
-                picks.append(np.where(inside, left - start, -1))
+                starts.append(start[..., 0])
+                picks.append(np.where(inside, left - start, -1).astype("i1"))
                 left = np.where(inside, _NOWHERE, left)
-            if (left == _NOWHERE).all() and np.abs(starts).max() < 1 << 31:
+            if (left == _NOWHERE).all():
                 least = effort * len(starts)
-                best = size, np.stack(starts, -2).astype("i4"), np.stack(picks, -3).astype("i1")
+                each = np.split(np.stack(picks, -3), len(values), -1)
+                best = _Cover(least, size, np.stack(starts, -2), each)
         return best
 
 
@@ -183,16 +224,18 @@ def permutes(
 ) -> dict[Expr, Replacement]:
     """`replaced`, and the widest values that are better shuffled out of windows."""
     planner = _Planner(box, schedule, machine, tables)
-    found = dict(replaced)
+    if not any(map(box.index_changes, planner.steps)):
+        return replaced
     # An index may be computed on other lanes than the panel's, for which there is no table.
     in_indices = set(walk(index for node in box.operands for index in node.args))
+    rows: dict[Hashable, list[_Value]] = defaultdict(list)
 
     def needs(node: Expr) -> Sequence[Expr]:
-        eligible = node not in found and node not in in_indices
-        if eligible and (replacement := planner.replacement(node)):
-            found[node] = replacement
-        return found.get(node, node).args
+        if node in replaced or node in in_indices or not (value := planner.value(node)):
+            # A composite's definition is made of its operands, and may never be used.
+            return node.args[1:] if node.op in COMPOSITES else replaced.get(node, node).args
+        rows[planner.row_of(value.loads[0]), value.along, node.type.itemsize].append(value)
+        return ()
 
-    if any(map(box.index_changes, planner.lane_dims)):
-        ordered_after(box.body.work(), needs)
-    return found
+    ordered_after(box.body.work(), needs)
+    return replaced | {k: v for row in rows.values() for k, v in planner.replacements(row).items()}
