@@ -134,7 +134,7 @@ class Procedure(Nest):
 
 
 class Scratch(NamedTuple):
-    """An array of a thread's own."""
+    """An array that a routine has to itself while it does a row."""
 
     type: DType
     length: int

@@ -52,7 +52,9 @@ class RoutineJob:
             self._arrays[name] = _Memory(operand.type, buffer, spec.offset, pitch)
         self.bytes_moved = sum(each.pitch for each in self._arrays.values()) * self.rows
         for name, (type, length) in nest.scratch.items():
-            self._arrays[name] = _Memory(type, Buffer(length * type.itemsize, is_scratch=True))
+            # A single row needs it only once, and not for every thread.
+            buffer = Buffer(length * type.itemsize, is_scratch=self.rows > 1)
+            self._arrays[name] = _Memory(type, buffer)
         self.buffers = [each.buffer for each in self._arrays.values()]
         # If the number of rows varies, it is along the first axis, and the executor cuts the tasks.
         varying = length_of(nest.shape[:-1])

@@ -37,7 +37,8 @@ class Compiled:
         specs = [_out_spec(out, value) for out, value in zip(outs, graph.outputs.values())]
         self.pipeline = graph.pipeline(specs, keep_all=keep_all)
         self.tree, self.varying = graph.tree, self.pipeline.varying_outputs
-        self.nbytes = self.pipeline.workspace_bytes + self.pipeline.program.constants.nbytes
+        program = self.pipeline.program
+        self.nbytes = program.memory_bytes(threads=1) + program.constants.nbytes
         self._count = len(graph.inputs)
         fresh = self.pipeline.output_specs[len(outs) :]
         self._allocators = [buffers.allocator(spec, aligned=False) for spec in fresh]

@@ -54,9 +54,8 @@ class Selector:
 
         with code.until(lambda: seen >= count):
             with code.while_(lambda: (seen + lanes <= count) & (held <= self._room)):
-                above = keys.vector(seen, lanes) > bar
-                with code.when(above.any()):
-                    with code.true_lanes(above) as lane:
+                with code.when(self._has_key_above(seen, bar)):
+                    with code.true_lanes(keys.vector(seen, lanes) > bar) as lane:
                         collect(seen + lane)
                     # Once k keys reach the floor, a later one that only equals it cannot win.
                     bar.set(select(held >= k, bar.at_least(floor), bar))
@@ -70,6 +69,12 @@ class Selector:
             with code.when(seen < count):
                 held.set(k)
                 bar.set(entries.keys[k - 1].to(keys.type))
+
+    def _has_key_above(self, first: Number, bar: Number) -> Number:
+        """Of one step's keys. Maxima come first, since NEON is slow to gather a wide mask."""
+        step, register = self._keys.after(first), self.code.lanes(self._keys.type)
+        parts = (step.vector(start, register) for start in range(0, self._lanes, register))
+        return (reduce(Number.at_least, parts) > bar).any()
 
     def _floor(self, count: Number, k: Number) -> Number:
         """A value that at least k keys reach, and seldom many more.
