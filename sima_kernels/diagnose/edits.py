@@ -14,6 +14,7 @@ from sima_kernels.diagnose.case import Case, other_sign
 from sima_kernels.diagnose.lineage import (
     Site,
     assemble,
+    input_sites,
     read_sites,
     run_time_parameters,
     with_inputs,
@@ -43,6 +44,16 @@ def relayout(suspect: str, site: Site, layout: Layout) -> Edit:
     details = "".join(f" {key}={value}" for key, value in fields.items())
     description = f"{site.tensor!r} is stored as {layout.model_dump()['kind']}{details}"
     return Edit(suspect, description, partial(_with_specs, sites=[site], update={"layout": layout}))
+
+
+def header_edits(part: Case) -> Iterator[Edit]:
+    """The bytes that a dump has too many may come before the tensor."""
+    for site in input_sites(part.pipeline):
+        surplus = part.dumps[site.tensor].size - site.spec.requirements.storage_bytes
+        if surplus > 0 and site.spec == part.pipeline.inputs[site.tensor]:
+            start = site.spec.offset + surplus
+            move = partial(_with_specs, sites=[site], update={"offset_bytes": start})
+            yield Edit("header", f"{site.tensor!r} starts at byte {start:,}", move)
 
 
 def arithmetic_edits(part: Pipeline) -> Iterator[Edit]:

@@ -81,6 +81,9 @@ class Search:
             rounding = edits.rounding_edits(self._part.pipeline)
             if any(self._round([[edit]]) for edit in rounding):
                 return
+        headers = [[edit] for edit in edits.header_edits(self._part)]
+        if self._round(headers):
+            return
         by_site = self._layout_edits()
         layouts = [[edit] for site in by_site[:4] for edit in site]
         together = [site[0] for site in by_site]
@@ -95,7 +98,7 @@ class Search:
         if self._round(pairs):
             return
         signs = [[edit] for edit in arithmetic[:1] if edit.suspect == "signedness"]
-        if not any(self._fit_after(first) for first in [*placements, *signs]):
+        if not any(self._fit_after(first) for first in [*placements, *headers, *signs]):
             self._follow_zero_point()
 
     def _fit_after(self, first: Sequence[Edit]) -> bool:

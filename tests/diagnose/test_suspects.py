@@ -302,3 +302,13 @@ def test_parameters_that_are_inputs():
     assert names(sk.compare(dequant_plan(square, axis=1, **given), inputs, off)) == [
         ("wrong_axis",)
     ]
+
+
+@pytest.mark.parametrize("zero_point", [0, 5])
+def test_a_header(zero_point):
+    values = np.random.default_rng(0).integers(-128, 128, (20, 20, 24), np.int8)
+    plan = sk.ops.dequant.Plan(input=sk.TensorSpec.of(values), params={"scale": 0.5})
+    dump, golden = b"h" * 64 + values.tobytes(), (values.astype(np.float32) - zero_point) / 2
+    result = sk.compare(plan, dump, golden)
+    assert "header" in result.suspects[0].names
+    assert np.array_equal(result.corrected.run(dump), golden)
