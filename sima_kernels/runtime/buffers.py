@@ -176,12 +176,21 @@ def _accept_buffer(port: Port, value: Any, writes: bool) -> Accepted:
             raise _refuse(port, f"is big-endian ({view.format}); storage is little-endian")
         if "O" in view.format:
             raise _refuse(port, "holds Python objects, not tensor bytes")
+        if view.shape and view.ndim > 1:
+            _refuse_values_as_storage(port, view.shape, _item_type(view))
         _check_size(port, view.nbytes)
         if not view.nbytes:  # It may have no address.
             return _storage(port, np.empty(0, np.uint8))
-        # The executor cannot see a memoryview's format, so one of wider items is checked each time.
-        typed = isinstance(value, memoryview) and view.itemsize > 1
+        # The executor sees no format or shape, so a memoryview with either is checked each time.
+        typed = isinstance(value, memoryview) and (view.itemsize > 1 or view.ndim > 1)
         return _storage(port, flat_bytes(value) if typed else value)
+
+
+def _item_type(view: memoryview) -> np.dtype[Any]:
+    try:
+        return np.dtype(view.format)
+    except (TypeError, ValueError):  # A structure.
+        return np.dtype((np.void, view.itemsize))
 
 
 def _storage(port: Port, argument: Any) -> Accepted:

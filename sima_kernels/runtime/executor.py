@@ -258,6 +258,7 @@ def _signature(accepted: Accepted, memory: structs.Memory) -> structs.Signature:
     else:
         with memoryview(argument) as view:
             signature.length, signature.item_size = view.nbytes, view.itemsize
+            signature.rank = view.ndim
     return signature
 
 

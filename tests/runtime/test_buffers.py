@@ -334,3 +334,16 @@ def test_an_out_that_overlaps_the_input_is_right_or_refused(shift):
         assert_same_bits(memory, before)
     else:
         assert_same_bits(out, before[500:1503].astype(np.float32) * 2)
+
+
+@pytest.mark.parametrize("as_buffer", [memoryview, np.ctypeslib.as_ctypes])
+def test_a_buffer_that_is_shaped_like_the_tensor_is_not_raw_storage(as_buffer):
+    values = np.arange(24, dtype=np.int8).reshape(2, 3, 4)
+    plain = dequant_plan(spec(values.shape, "int8"), scale=1).compile()
+    layout = sk.Blocked(axes="HWC", order="CHW")
+    planar = dequant_plan(sk.TensorSpec(values.shape, "int8", layout=layout), scale=1).compile()
+    assert_same_bits(plain(as_buffer(values)), values.astype(np.float32))
+    for execute, given in ((planar, values), (plain, values.view(np.uint8))):
+        execute(as_buffer(given.reshape(-1)))  # A flat one is accepted, and remembered.
+        with pytest.raises(sk.KernelError, match="shaped like the values"):
+            execute(as_buffer(given))

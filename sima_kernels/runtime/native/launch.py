@@ -38,6 +38,7 @@ from sima_kernels.runtime.structs import (
 PASS_BYTES = ctypes.sizeof(Pass)
 JOB_WORDS = ctypes.sizeof(Job) // 8
 VIEW_WORDS = ctypes.sizeof(PyBuffer) // 8
+WITH_SHAPE = 8  # PyBUF_ND
 
 array_at, view_at = array_of(PyArrayObject), array_of(PyBuffer)
 binding_at, program_at, signature_at = array_of(Binding), array_of(Program), array_of(Signature)
@@ -61,8 +62,10 @@ def data_of(argument: PyArrayObject, known: Signature, view: PyBuffer, writes: i
     if argument.type != known.type:
         return 0
     if known.dtype == 0:
-        if get_buffer(argument, view, writes) != 0:  # PyBUF_WRITABLE is 1.
+        if get_buffer(argument, view, WITH_SHAPE + writes) != 0:  # PyBUF_WRITABLE is 1.
             clear_error()
+            return 0
+        if view.rank != known.rank:
             return 0
         return view.data if view.length == known.length and view.item_size == known.item_size else 0
     if argument.dtype != known.dtype or argument.rank != known.rank:
