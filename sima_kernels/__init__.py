@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from sima_kernels import ops, trace
+from sima_kernels.detection.decoder import BoxDecoder
 from sima_kernels.errors import KernelError
 from sima_kernels.functions.conversions import cast, dequantize, dynamic_quantize, quantize
 from sima_kernels.functions.elementwise import clip, sigmoid, where
@@ -52,6 +53,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Blocked",
+    "BoxDecoder",
     "Contiguous",
     "CumLogaddexp",
     "CumMax",

@@ -1,0 +1,1 @@
+"""From a detector's heads to boxes. `docs/detection.md` is the guide."""
