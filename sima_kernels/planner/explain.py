@@ -7,7 +7,7 @@ from sima_kernels.ir.lengths import Blocks
 from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.box import most_trips
 from sima_kernels.planner.job import Job
-from sima_kernels.planner.lowering import Intermediate
+from sima_kernels.planner.passes import Intermediate
 from sima_kernels.planner.program import Program
 from sima_kernels.planner.schedule import Loop, Style, dim_of
 

@@ -10,7 +10,7 @@ from sima_kernels.ir.expr import Check
 from sima_kernels.ir.nest import Nest
 from sima_kernels.planner import workspace
 from sima_kernels.planner.laziness import take_early
-from sima_kernels.planner.lowering import Lowering
+from sima_kernels.planner.lowering import lower
 from sima_kernels.planner.machine import Machine
 from sima_kernels.planner.sharing import SharedPass, share
 from sima_kernels.spec.arrays import Array
@@ -33,7 +33,7 @@ class Program:
         self.inputs = tuple(spec for _, spec in inputs)
         self.outputs = tuple(spec for _, spec in outputs)
         take_early([nest for nest, _ in outputs])
-        self.passes = Lowering(inputs, outputs, machine).passes
+        self.passes = lower(inputs, outputs, machine)
         self.jobs = [job for each in self.passes for job in each.jobs]
         self.routines = [job for each in self.passes for job in each.routines]
         constants = (value for job in self.jobs for value in job.code.constants)

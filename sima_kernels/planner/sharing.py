@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sima_kernels.ir.expr import Check
 from sima_kernels.planner.job import Call
-from sima_kernels.planner.lowering import Group, Pass
+from sima_kernels.planner.passes import Group, Pass
 
 # A thread must have this much to do before handing it over pays.
 THREAD_NANOSECONDS = 3500

@@ -1,0 +1,103 @@
+"""Which stored nests are computed in bands, and with which producers. `bands.py` cuts the bands."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from typing import NamedTuple
+
+from sima_kernels.ir.index import CannotFuse
+from sima_kernels.ir.lengths import length_of
+from sima_kernels.ir.nest import Formula, Nest
+from sima_kernels.planner.bands import FEW_BANDS, in_bands
+from sima_kernels.planner.drafts import BRIEF_NANOSECONDS, Drafter, require_few_kernels, time_of
+from sima_kernels.planner.estimates import estimate
+from sima_kernels.planner.fusion import Stored, stored_sources
+from sima_kernels.planner.job import Job
+from sima_kernels.planner.lookahead import lookahead
+from sima_kernels.planner.passes import Group
+from sima_kernels.planner.scheduling import schedule, whole_bytes
+
+# Finding bands takes time for each phase, and a softmax inside a decoder needs fewer than this.
+MAX_PHASES = 8
+# A band is the least that a thread can take, so long ones must be many enough to share.
+MAX_BAND_NANOSECONDS = 25_000
+# Estimates know no caches, in which bands gain. A sum down columns, one column a band, still loses.
+CLEAR_GAIN_OVER_BANDS = 1.5
+# The kernels that each producer may add to those that `require_few_kernels` allows.
+KERNELS_PER_PHASE = 4
+
+
+class Banded(NamedTuple):
+    """The producers of a nest, each before those it reads, and a group for each kind of band."""
+
+    producers: list[Stored]
+    groups: list[Group]
+
+
+def choose_bands(
+    stored: list[Stored], computed: list[Stored], counts: Collection[Nest], drafter: Drafter
+) -> dict[Stored, Banded]:
+    """Those of `computed` that gain from bands. `counts` are the run-time lengths."""
+    waiting = [each for each in computed if isinstance(each.nests[0], Formula)]
+    if len(waiting) < 2:
+        return {}
+    by_nest = {nest: each for each in stored for nest in each.nests}
+    readers: dict[Stored, set[Stored]] = {each: set() for each in stored}
+    for each in computed:
+        for source in stored_sources(each, by_nest):
+            readers[source].add(each)
+
+    def private_producers(root: Stored, candidates: list[Stored]) -> list[Stored]:
+        """The candidates that only `root` needs, each before those it reads."""
+        found = [root]
+        for each in reversed(candidates):
+            internal = all(drafter.placed[nest].buffer.base is None for nest in each.nests)
+            length = length_of(each.nests[0].shape)
+            alike = length is length_of(root.nests[0].shape) and each.nests[0] not in counts
+            if internal and alike and readers[each] and readers[each] <= set(found):
+                found.append(each)
+            if len(found) == MAX_PHASES:
+                break
+        return found[1:]
+
+    chosen = {}
+    while waiting:
+        root = waiting.pop()
+        private = private_producers(root, waiting)
+        # A single value, such as the whole tensor's maximum, may belong before the bands.
+        spread = [each for each in private if each.nests[0].elements > 1]
+        attempts = [private]
+        if spread != private:
+            attempts.append(private_producers(root, spread[::-1]))
+        for producers in filter(None, attempts):
+            with suppress(CannotFuse):
+                chosen[root] = Banded(producers, _groups(root, producers, drafter))
+                waiting = [each for each in waiting if each not in producers]
+                break
+    return chosen
+
+
+def _groups(root: Stored, producers: list[Stored], drafter: Drafter) -> list[Group]:
+    """Raises `CannotFuse` where whole tensors are better than bands."""
+    machine, groups = drafter.machine, []
+    for found in in_bands(root, producers, drafter.placed, machine):
+        parts = [part for box in found for part in whole_bytes(box)]
+        streams = lookahead(parts, machine)
+        jobs = [
+            Job(part, schedule(part, machine), machine, streams.get(k, ()))
+            for k, part in enumerate(parts)
+        ]
+        groups.append(Group(jobs, in_bands=True))
+    counts = [group.jobs[0].box.band_count for group in groups]
+    times = [sum(job.nanoseconds for job in g.jobs) / n for g, n in zip(groups, counts)]
+    if sum(counts) < FEW_BANDS // 2 and max(times) > MAX_BAND_NANOSECONDS:
+        raise CannotFuse("its few bands could not be shared among threads")
+    jobs = [job for group in groups for job in group.jobs]
+    require_few_kernels(jobs, KERNELS_PER_PHASE * len(producers))
+    banded = estimate(jobs)
+    if banded.wasted > max(BRIEF_NANOSECONDS, banded.total * (1 - 1 / CLEAR_GAIN_OVER_BANDS)):
+        phases = [(each.nests, drafter.draft(each.nests)) for each in (root, *producers)]
+        if CLEAR_GAIN_OVER_BANDS * sum(time_of(whole) for _, whole in phases) < banded.total:
+            raise CannotFuse("its bands would leave vectors partly empty")
+        if any(drafter.best_cut(nests, whole) for nests, whole in phases):
+            raise CannotFuse("a phase is better cut in two")
+    return groups
