@@ -1,7 +1,9 @@
 """A panel's accumulators: their start, their steps and the stores that follow. A map has none."""
 
 from collections.abc import Sequence
+from math import gcd
 
+from sima_kernels.caching import cached_property
 from sima_kernels.codegen import shuffles
 from sima_kernels.codegen.arithmetic import scalar_type
 from sima_kernels.codegen.builder import Value, Variable, constant
@@ -98,13 +100,34 @@ class _Across:
 class _Along(_Across):
     """Each result has a vector of accumulators along the reduced loop, merged at the end."""
 
+    @cached_property
+    def _rows_in_register(self) -> int:
+        """How many results keep their accumulators side by side, as short rows of bytes can."""
+        kernel, count = self.context.kernel, self.schedule.accumulators
+        runs = [run for segment in self.schedule.segments for run in segment.runs]
+        are_bytes = all(kernel.code[number].type.itemsize == 1 for number in self.body.state)
+        if not are_bytes or any(run.inside[0].step != count or run.skipped for run in runs):
+            return 1
+        return gcd(len(points(self.schedule.lanes)), kernel.machine.register_bytes // count or 1)
+
     def _accumulated(self) -> list[Vector]:
-        lanes = _line(self.schedule.accumulators)
-        return [Vector(lanes, row) for row in points(self.schedule.lanes)]
+        rows, count = points(self.schedule.lanes), self.schedule.accumulators
+        if (together := self._rows_in_register) == 1:
+            return [Vector(_line(count), row) for row in rows]
+        groups = (rows[first : first + together] for first in range(0, len(rows), together))
+        return [
+            Vector(tuple((k, *row) for row in some for k in range(count)), ()) for some in groups
+        ]
 
     def step(self, update: Update[int], run: Run[Number], offsets: Offsets, slot: Value) -> None:
         count, length = self.schedule.accumulators, run.inside[0].step
         panel = Panel(self.context, offsets, run.inside + self.schedule.lanes, ())
+        if self._rows_in_register > 1:
+            for vector, variables in self._variables(slot).items():
+                state = self._next(panel, update, vector, [each.get() for each in variables])
+                for variable, value in zip(variables, state):
+                    variable.set(value)
+            return
         # A segment shorter than the accumulators goes in their last lanes.
         along = [0] * (count - length) + list(range(length))
         rows = list(self._variables(slot).items())

@@ -98,11 +98,14 @@ def _accumulators(box: Box, dims: Sequence[Dim], machine: Machine, small: bool) 
     # A row must fill a register to repay merging it, or four if that is slow. So the maximum of 80
     # bytes goes along its row, and their argmax does not.
     enough = max(MIN_LANES, machine.register_bytes // size) * (4 if slow else 1)
+    # Blocks of 16 channels are first folded into each other, and so count as one row of bytes.
+    row = box.steps if _widest_state(box) == 1 and not slow else longest.extent
     nearest = all(abs(longest.strides[main]) <= abs(dim.strides[main] or inf) for dim in dims)
     if (
         small
         or not possible
-        or longest.extent < (MIN_LANES if few else enough)
+        or longest.extent < MIN_LANES
+        or row < (MIN_LANES if few else enough)
         or not (few or nearest)
     ):
         return 0

@@ -193,6 +193,8 @@ class _Binder:
                 return not moves or (in_panel and stride == 0)
             if apart:
                 return stride == 0
+            if self.box.blocks and stride == 0:  # A row's address is then worked out only once.
+                return True
             return k in self.settled or (in_panel and self._is_compiled_in(k, stride))
 
         found: list[Number] = []
