@@ -9,6 +9,7 @@ import numpy as np
 import sima_kernels as sk
 from fuzz import operations
 from fuzz.buffers import check_index_error, check_run, stored
+from fuzz.selections import Selection
 from tests.images import drawing
 from tests.reference import assert_same_bits, dtypes, images
 from tests.reference.guard import SIDES, guarded
@@ -196,6 +197,21 @@ def vmap(draw):
             assert_same_bits(result, np.stack(expected, out_axis))
 
 
+def selection(draw):
+    """The rows that a mask keeps of a traced value, and more steps on those."""
+    while True:
+        shape = draw.shape(max_rank=3)
+        if draw.chance(0.7):  # Enough rows for whole blocks.
+            shape = (draw.randint(32, 90), *(min(extent, 20) for extent in shape[:2]))
+        program = Program(draw, operations.TRACED, draw.randint(1, 4), shape)
+        if program.values[-1].ndim:
+            break
+    rows = Selection(draw, program)
+    for _ in range(draw.randint(0, 5)):
+        rows.try_a_step()
+    rows.check()
+
+
 def camera(draw):
     """A frame of any format, fitted or cropped, and quantized into any layout."""
     rng = draw.numpy()
@@ -233,5 +249,5 @@ def camera(draw):
 
 KINDS = {
     kind.__name__: kind
-    for kind in (conversion, plan, bad_index, pipeline, graph, results, vmap, camera)
+    for kind in (conversion, plan, bad_index, pipeline, graph, results, vmap, selection, camera)
 }

@@ -20,6 +20,7 @@ from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING, Self
 
 from sima_kernels.ir.access import Buffer
+from sima_kernels.limits import MAX_CAPACITY, require_within
 
 if TYPE_CHECKING:
     from sima_kernels.ir.nest import Nest
@@ -36,6 +37,7 @@ class Length(int):
     derived: dict[Hashable, int]
 
     def __new__(cls, capacity: int, count: "Nest") -> Self:
+        require_within(capacity, MAX_CAPACITY, "rows in a value of varying length")
         length = super().__new__(cls, capacity)
         length.count, length.buffer, length.derived = count, Buffer(COUNT_BYTES), {}
         return length

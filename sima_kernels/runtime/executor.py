@@ -335,16 +335,25 @@ class VaryingExecutor(Executor):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self.varying = self.plan.varying_outputs
-        self.allocate_counts = buffers.allocator(self._written[-1].spec, aligned=False)
+        self._varying, self._counts = self.plan.varying_outputs, self._written[-1].spec.shape
 
     def run(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Array]:
-        wholes = list(outputs)
-        for k in self.varying:
-            wholes[k] = lengths.whole_of(wholes[k])
-        *results, counts = super().run(inputs, [*wholes, self.allocate_counts()])
-        return lengths.cut(results, self.varying, counts)
+        wholes, counts = lengths.wholes_of(outputs), np.empty(self._counts, np.int64)
+        binding = self._binding
+        status = self._launch(binding.struct, *inputs, *wholes, counts)
+        if status or not binding.returns_out:
+            *wholes, _ = self._recover(status, inputs, [*wholes, counts])
+        return lengths.cut(wholes, self._varying, counts)
 
 
 class VaryingPipelineExecutor(VaryingExecutor, PipelineExecutor):
-    pass
+    def __call__(self, /, *inputs: Any, out: Any = None, **named: Any) -> dict[str, Array]:
+        if named or len(inputs) != len(self._input_names) or (inputs and type(inputs[0]) is dict):
+            inputs = buffers.arrange(self._input_names, inputs, named)
+        if type(out) is dict and (*out,) == self._output_names:
+            outputs = [*out.values()]
+        else:
+            outputs = (
+                [new() for new in self._allocators] if out is None else self._some_outputs(out)
+            )
+        return dict(zip(self._output_names, self.run(inputs, outputs)))

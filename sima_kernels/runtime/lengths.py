@@ -1,6 +1,6 @@
 """Results of varying length: the leading rows of a buffer that has the full capacity."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 from weakref import ref
 
@@ -23,19 +23,17 @@ def _forget(origin: _Origin, origins: dict[int, _Origin] = _origins) -> None:
     origins.pop(origin.key, None)
 
 
-def cut(outputs: Sequence[Array], varying: Sequence[int], counts: Array) -> list[Array]:
-    """The outputs, with those at the positions in `varying` cut to their counts."""
-    results, rows = list(outputs), counts.tolist()
+def cut(outputs: list[Array], varying: Sequence[int], counts: Array) -> list[Array]:
+    """`outputs`, in which those at the positions in `varying` are cut to their counts."""
+    rows = counts.tolist()
     for k in varying:
-        whole = results[k]
-        results[k] = result = whole[: rows[k]]
-        origin = _Origin(result, _forget)
-        origin.key, origin.whole = id(result), whole
-        _origins[origin.key] = origin
-    return results
+        whole = outputs[k]
+        outputs[k] = result = whole[: rows[k]]
+        _origins[key := id(result)] = origin = _Origin(result, _forget)
+        origin.key, origin.whole = key, whole
+    return outputs
 
 
-def whole_of(out: Any) -> Any:
-    """The buffer of which `out` is the leading rows if it is a result, and otherwise `out`."""
-    origin = _origins.get(id(out))
-    return out if origin is None else origin.whole
+def wholes_of(outs: Iterable[Any]) -> list[Any]:
+    """`outs`, with the whole buffer in place of each earlier result."""
+    return [origin.whole if (origin := _origins.get(id(out))) else out for out in outs]

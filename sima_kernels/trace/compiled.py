@@ -1,9 +1,9 @@
 """A graph that is compiled and ready to call."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from numpy import empty, int64
+from numpy import empty, int64, ndarray
 
 from sima_kernels.caching import Cache
 from sima_kernels.errors import KernelError, translated
@@ -78,15 +78,17 @@ class Compiled:
             return out if is_alike and not launch(*inputs, *fixed, *out) else None
 
         def cut(inputs: Sequence[Any], out: Any) -> Any:
-            results = [allocate() for allocate in allocators] or [lengths.whole_of(out)]
+            results = [allocate() for allocate in allocators] or lengths.wholes_of(
+                [out] if tree is RESULT else _in_order(out, tree)
+            )
             counts = empty(len(results), int64)
-            if launch(*inputs, *fixed, *results, counts):
+            if not results or launch(*inputs, *fixed, *results, counts):
                 return None
             results = lengths.cut(results, self.varying, counts)
             return results[0] if tree is RESULT else shaped(tree, results)
 
         if self.varying:
-            return cut if allocators or tree is RESULT else None
+            return cut
         if tree is RESULT:
             return fresh if allocators else into
         if allocators:
@@ -107,11 +109,17 @@ def shaped(tree: Any, results: Sequence[Any]) -> Any:
 
 def with_full_capacity(out: Any) -> Any:
     """`out`, with each earlier result of varying length replaced by the buffer that it lies in."""
-    if type(out) is tuple:
-        return tuple(map(with_full_capacity, out))
-    if isinstance(out, tuple | list | dict):
-        return map_leaves(lambda leaf, path: lengths.whole_of(leaf), out)
-    return lengths.whole_of(out)
+    if type(out) is tuple and all(type(each) is ndarray for each in out):
+        return tuple(lengths.wholes_of(out))
+    return map_leaves(lambda leaf, path: lengths.wholes_of([leaf])[0], out)
+
+
+def _in_order(out: Any, tree: Any) -> Iterable[Any]:
+    """The items of an `out` that is one tuple or dict like the results', and otherwise none."""
+    if type(out) is type(tree) is tuple and tree == (RESULT,) * len(out):
+        return out
+    is_alike = type(out) is type(tree) is dict and (*out,) == (*tree,)
+    return out.values() if is_alike and all(each is RESULT for each in tree.values()) else ()
 
 
 def _paths(tree: Any) -> list[str]:
