@@ -1,4 +1,4 @@
-"""Find each anchor's best score, select with NumPy, and dequantize only the boxes that pass."""
+"""Keep the anchors whose best score passes, in one call whose results vary in length."""
 
 import numpy as np
 
@@ -10,24 +10,15 @@ BOX_SCALE, BOX_ZERO_POINT = 2.6, -125
 
 
 @sk.jit
-def best_classes(score_codes):
-    scores = sk.dequantize(score_codes, SCORE_SCALE, SCORE_ZERO_POINT)
-    return sk.max(scores, axis=-1), sk.argmax(scores, axis=-1)
-
-
-def _decode_boxes(box_codes, anchors):
-    return sk.dequantize(sk.take(box_codes, anchors, axis=0), BOX_SCALE, BOX_ZERO_POINT)
-
-
-# The number of anchors differs from frame to frame; a shapeless function is traced only once.
-decode_boxes = sk.jit(_decode_boxes, shapeless=True)
-
-
 def detect(score_codes, box_codes, threshold=0.5):
-    """The boxes, scores and classes of the anchors whose best score is above `threshold`."""
-    scores, classes = best_classes(score_codes)
-    anchors = np.flatnonzero(scores > threshold)
-    return decode_boxes(box_codes, anchors), scores[anchors], classes[anchors]
+    """The boxes, scores and classes of the anchors whose best score is above `threshold`.
+
+    The threshold is compared with the codes, and all else is computed only for what passes.
+    """
+    scores = sk.dequantize(score_codes, SCORE_SCALE, SCORE_ZERO_POINT)
+    boxes = sk.dequantize(box_codes, BOX_SCALE, BOX_ZERO_POINT)
+    passed = scores.max(-1) > threshold
+    return boxes[passed], scores.max(-1)[passed], scores.argmax(-1)[passed]
 
 
 def made_up_outputs(objects):

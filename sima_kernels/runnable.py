@@ -100,6 +100,8 @@ class Runnable(Model):
         inputs, outputs = (
             {port.field: port.spec.summary() for port in side} for side in self.ports()
         )
+        for field in (list(outputs)[k] for k in self.varying_outputs):
+            outputs[field] += ", of which the first rows are written"
         passes = explain.describe(self.program, thread_count(threads))
         return {"op": self.op, "inputs": inputs, "outputs": outputs, **passes}
 

@@ -98,7 +98,7 @@ def segmentation_job():
 
 
 def detector_job(objects=50):
-    """It selects with NumPy, so it is no plan: its name needs `via=function fresh=1`."""
+    """Its results vary in length, so its name needs `via=function fresh=1`."""
     score_codes, box_codes = detector.made_up_outputs(objects)
     sources = [*_dense([score_codes]), storage("pad16", box_codes.shape, "int8")]
 

@@ -10,7 +10,7 @@ from sima_kernels.cli.pairing import Cut, cuts
 from sima_kernels.cli.readers import open_inputs, open_sources
 from sima_kernels.cli.writers import output_file, require_apart
 from sima_kernels.diagnose import Comparison, compare
-from sima_kernels.diagnose.lineage import as_pipeline
+from sima_kernels.diagnose.lineage import as_pipeline, require_fixed_lengths
 from sima_kernels.errors import KernelError
 from sima_kernels.pipeline import Pipeline
 from sima_kernels.plan import Plan
@@ -40,6 +40,7 @@ def compare_files(
 ) -> Comparison:
     """Report on the first frame that differs, or else on the last."""
     pipeline = as_pipeline(spec)
+    require_fixed_lengths(pipeline, "compare")
     with ExitStack() as stack:
         dumps = open_inputs(arguments, pipeline.inputs, stack)
         goldens = open_sources(against, pipeline.outputs, stack, "--against")

@@ -10,7 +10,7 @@ from sima_kernels.cli import terminal
 from sima_kernels.cli.frames import Frames, input_frames
 from sima_kernels.cli.readers import open_inputs
 from sima_kernels.cli.writers import Writer, require_apart, writing
-from sima_kernels.diagnose.lineage import as_pipeline
+from sima_kernels.diagnose.lineage import as_pipeline, require_fixed_lengths
 from sima_kernels.pipeline import Pipeline
 from sima_kernels.plan import Plan
 from sima_kernels.runtime.buffers import result_of
@@ -34,6 +34,8 @@ def run_files(
     threads: int | None,
 ) -> None:
     pipeline = as_pipeline(spec)
+    if pipeline.varying_outputs:
+        require_fixed_lengths(pipeline, "a file of equal frames")
     with ExitStack() as stack:
         sources = open_inputs(arguments, pipeline.inputs, stack)
         require_apart(output, [spec_path, *(source.path for source in sources.values())])

@@ -9,7 +9,7 @@ from typing import Any
 
 from sima_kernels.diagnose.case import Case, make_case
 from sima_kernels.diagnose.edits import Edit
-from sima_kernels.diagnose.lineage import as_pipeline
+from sima_kernels.diagnose.lineage import as_pipeline, require_fixed_lengths
 from sima_kernels.diagnose.measure import HALF_STEP, measure, with_notes
 from sima_kernels.diagnose.report import Comparison, Suspect
 from sima_kernels.diagnose.search import Search, applied
@@ -40,7 +40,9 @@ def compare(
         if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
             raise invalid(name, f"{shorten(value)} must be a finite number, 0 or more")
 
-    case = make_case(as_pipeline(spec), inputs, against)
+    pipeline = as_pipeline(spec)
+    require_fixed_lengths(pipeline, "compare")
+    case = make_case(pipeline, inputs, against)
     runnable = case.resized()
     parts = {name: runnable.only(name) for name in case.goldens}
     outputs = {name: with_notes(part, measure(part, tolerance)) for name, part in parts.items()}

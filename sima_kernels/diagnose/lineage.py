@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sima_kernels.errors import KernelError
 from sima_kernels.ops.parameters import ScaledConversion
 from sima_kernels.pipeline import Pipeline, Step, is_same_tensor
 from sima_kernels.plan import Plan
@@ -27,6 +28,15 @@ def as_pipeline(spec: Plan | Pipeline) -> Pipeline:
     writes = _numbered("output", len(spec.output_specs))
     step = Step(plan=spec, reads=reads, writes=writes)
     return assemble(dict(zip(reads, spec.input_specs)), [step], writes)
+
+
+def require_fixed_lengths(pipeline: Pipeline, user: str) -> None:
+    """For whatever takes a tensor's size from its spec, which would include unwritten rows."""
+    for number, step in enumerate(pipeline.steps):
+        if step.plan.varying_outputs:
+            problem = f"{step.plan.op} gives a value whose length varies, which {user} cannot take"
+            advice = "call the pipeline from Python or C, or leave out the steps from this one on"
+            raise KernelError("unsupported", f"steps[{number}]", f"{problem}; {advice}")
 
 
 def assemble(

@@ -9,6 +9,7 @@ import numpy as np
 
 from sima_kernels.errors import KernelError, translated
 from sima_kernels.float_mode import in_default_mode
+from sima_kernels.ir.lengths import varying_axis
 from sima_kernels.limits import MAX_OPERANDS, require_within
 from sima_kernels.pipeline import Pipeline, Step
 from sima_kernels.spec.tensor import TensorSpec
@@ -65,10 +66,16 @@ class Graph(NamedTuple):
             outputs = list(self.outputs)
             if keep_all:
                 outputs += [
-                    name for step in steps for name in step.written if name not in self.outputs
+                    name
+                    for value, name in names.items()
+                    if value.node and name not in self.outputs and _is_returnable(value)
                 ]
             inputs = {name: value.spec for name, value in self.inputs.items()}
             return Pipeline(inputs=inputs, steps=steps, outputs=outputs)
+
+
+def _is_returnable(value: Value) -> bool:
+    return not value.varying_shape or not (varying_axis(value.shape) or value.spec.packed)
 
 
 def _fresh(name: str, taken: set[str]) -> str:

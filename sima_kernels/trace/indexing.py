@@ -10,6 +10,7 @@ from sima_kernels import ops
 from sima_kernels.errors import KernelError, invalid
 from sima_kernels.ir.index import replaced
 from sima_kernels.ir.lengths import varying_axis
+from sima_kernels.ir.tracer import Tracer
 from sima_kernels.plan import Plan
 from sima_kernels.spec.tensor import TensorSpec
 from sima_kernels.trace.extents import VaryingExtent, refuse_extent
@@ -84,6 +85,9 @@ def _basic_index(key: Any, rank: int) -> list[int | slice | None]:
     for entry in entries:
         for part in (entry.start, entry.stop, entry.step) if isinstance(entry, slice) else [entry]:
             refuse_extent(part)
+            if isinstance(part, Tracer):
+                advice = "select with a mask, such as x[np.arange(len(x)) < k]"
+                raise KernelError("trace", "", f"a slice's bounds cannot be traced; {advice}")
         if isinstance(entry, bool) or not (
             entry is ... or isinstance(entry, int | np.integer | slice | None)
         ):

@@ -56,6 +56,14 @@ def short_axes(palette, rows, index):
     return sk.take(palette, index, 0), sk.take(rows, index[:19], 1)
 
 
+def selections(x, q):
+    """Whole blocks and a remainder, one row, and none; folds, joins and slices of them."""
+    rows = x[sk.sigmoid(sk.dequantize(q, 0.05)).max(-1) > 0.996]
+    one, none = x[x[:, 0] == x[1, 0]], x[q[:, 0] > 127]
+    joined = np.concatenate([none, rows[:-3], one])
+    return sk.softmax(rows), rows.sum(0), joined, one, none, np.flatnonzero(joined > 9)
+
+
 def camera(buffer):
     frame = sk.Frame(22, 150, "nv12", "bt709", pitch=160)
     picture = sk.Fit((22, 150), (16, 67), "letterbox").image(sk.to_rgb(buffer, frame))
@@ -125,6 +133,7 @@ CASES = {
     ),
     "nms": lambda: traced(detections, spec((700, 4), "float32"), spec((700,), "int8")),
     "sorts": lambda: traced(lambda x: (np.argsort(x, None), np.sort(x.astype("f8"), 0)), REALS),
+    "selections": lambda: traced(selections, spec((200, 5), "float32"), spec((200, 21), "int8")),
     "camera": lambda: traced(camera, spec((33 * 160,), "uint8")),
     "resizes": lambda: traced(resizes, spec((20, 90, 3), "uint8")),
     "crops": lambda: traced(

@@ -75,7 +75,7 @@ def sizes(specs):
 
 
 def run_exported(command, name, plan, inputs):
-    arguments = [name, *sizes(plan.input_specs), "--", *sizes(plan.output_specs)]
+    arguments = [name, *sizes(plan.input_specs), "--", *sizes(plan.program.outputs)]
     return subprocess.run(
         [*command, *map(str, arguments)], input=b"".join(inputs), capture_output=True
     )
@@ -92,9 +92,11 @@ def inputs_for(plan, extremes):
 
 def run_here(plan, inputs):
     outs = [bytearray([UNTOUCHED]) * size for size in sizes(plan.output_specs)]
-    plan.run(
+    results = plan.run(
         *inputs, out=dict(zip(plan.outputs, outs)) if isinstance(plan, sk.Pipeline) else outs[0]
     )
+    if plan.varying_outputs:
+        outs.append(np.array([len(rows) for rows in results.values()], np.int64))
     return [np.frombuffer(out, np.uint8) for out in outs]
 
 
@@ -118,11 +120,11 @@ def test_objects_need_only_libc_and_give_the_hosts_bytes(target, tmp_path):
             inputs = list(inputs_for(plan, extremes))
             done = run_exported(command, name, plan, inputs)
             assert done.returncode == 0, name
-            ends = np.cumsum(sizes(plan.output_specs))
+            ends = np.cumsum(sizes(plan.program.outputs))
             outputs = np.split(np.frombuffer(done.stdout, np.uint8), ends)
             for at, expected in enumerate(run_here(plan, inputs)):
                 try:
-                    assert_same_storage(plan.output_specs[at], outputs[at], expected)
+                    assert_same_storage(plan.program.outputs[at], outputs[at], expected)
                 except AssertionError as fault:
                     faults.append(f"{name}, output {at}: {fault}")
     assert not faults, "\n".join(faults)
