@@ -95,7 +95,7 @@ def nms_of_arrays(
     if out is None:
         whole = stage.kept[:room].copy()
     else:
-        whole = _with_room(lengths.whole_of(out), room)
+        whole = _with_room(lengths.wholes_of([out])[0], room)
         whole[:room] = stage.kept[:room]
     (result,) = lengths.cut([whole], (0,), stage.counts)
     idle.append(stage)

@@ -47,6 +47,7 @@ class Use(Enum):
     PLANNED = "as MANY, with neighbouring results at positions that a table gives"
     INDEXED = "as MANY, with neighbouring results at unrelated run-time positions"
     RAW = "as row-major storage"
+    FEW = "at the rows that a take keeps, which are expected to be a small share"
     STORED = "as ONCE, by loops that would compute it slowly"
 
 

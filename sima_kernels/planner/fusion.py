@@ -18,6 +18,8 @@ GATHER_COST = 16
 SPARE_COST = 6
 # What one more kernel call costs, in the same units times elements.
 CALL_COST = 4000
+# The share of a source that is read with `Use.FEW`. A capacity says nothing about the usual count.
+FEW_SHARE = 1 / 32
 # These bound a kernel's size, and the depth of the Python calls that build it.
 MAX_PATHS = 16
 MAX_DEPTH = 48
@@ -209,6 +211,8 @@ class _Fusion:
             reads = path.reads * max(nest.steps or 1, 1)
             if use in (Use.SAME, Use.ONCE):
                 reads = min(reads, path.reads * source.elements / max(nest.elements, 1))
+            elif use is Use.FEW:
+                reads = min(reads, source.elements * FEW_SHARE)
             onward = _Path(
                 reads,
                 GATHER_COST if use is Use.INDEXED else path.load_cost,
@@ -260,7 +264,9 @@ def cuts(roots: Sequence[Nest], fused: Sequence[Nest]) -> list[Nest]:
             found |= {nest, *(source for source, _ in tensors)}
     # A reader of a run-time length may need just a few rows of a nest that has all of its own.
     length = length_of(roots[0].shape)
-    found = {nest for nest in found - broadcasts if length_of(nest.shape) is length}
+    folds = [nest for nest in (*roots, *fused) if nest.steps is not None]
+    factors = {source for nest in folds for source, use in nest.sources if use is Use.MANY}
+    found = {n for n in found - broadcasts if length_of(n.shape) is length or n in factors}
     return [nest for nest in reversed(fused) if nest in found and nest.elements > 1][:MAX_CUTS]
 
 

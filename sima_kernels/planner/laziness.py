@@ -12,6 +12,7 @@ from math import prod
 from typing import NamedTuple, TypeVar
 
 from sima_kernels.ir import varying
+from sima_kernels.ir.access import Addressed
 from sima_kernels.ir.casts import argument
 from sima_kernels.ir.expr import (
     Expr,
@@ -23,7 +24,6 @@ from sima_kernels.ir.expr import (
     walk,
 )
 from sima_kernels.ir.index import (
-    Affine,
     CannotFuse,
     Index,
     Position,
@@ -73,7 +73,7 @@ class _Selection(NamedTuple):
     """
 
     cells: Nest
-    positions: Mapping[int, Affine]
+    positions: Mapping[int, Position]
 
     def shape_of(self, nest: Nest) -> tuple[int, ...]:
         return *self.cells.shape, *self.kept(nest.shape)
@@ -86,7 +86,7 @@ class _Selection(NamedTuple):
         atoms = [atom for at in self.positions.values() for atom in resolve(at).scales]
         copies, rest = rewritten(atoms, {_CELL: cell}.get), iter(kept)
 
-        def at_cell(position: Affine) -> Position:
+        def at_cell(position: Position) -> Position:
             offset, _, scales = resolve(position)
             return offset + sum(dynamic(copies[atom]) * scale for atom, scale in scales.items())
 
@@ -111,22 +111,29 @@ def _form(position: Position) -> Hashable:
     return tuple(numbers)
 
 
+def _inputs(position: Position) -> set[Expr]:
+    """The cell and the loaded values that a position depends on."""
+    return {node for node in walk(resolve(position).scales) if node.op is Op.STATE}
+
+
+def _follows_loops(position: Position) -> bool:
+    nodes = walk([to_expr(position)])
+    return any(node.access.strides for node in nodes if isinstance(node, Addressed))
+
+
 def _inner_selection(reads: Sequence[Index], cells: Nest) -> _Selection | None:
     """What is needed of a source that is read at these indices, if it is whole slices."""
     positions = {}
     for axis, along in enumerate(zip(*reads)):
-        found = [resolve(at) for at in along]
-        leaves = [{n for n in walk(each.scales) if n.op is Op.STATE} for each in found]
-        if not any(_CELL in each for each in leaves):
+        if not any(_CELL in _inputs(position) for position in along):
             continue
         # The cell alone must decide the position, and in one way.
-        moves = any(each.strides for each in found) or any(
-            node.op is Op.INDEX and node.detail.strides  # type: ignore[attr-defined]
-            for node in walk(index for each in found for index in each.scales)
-        )
-        if moves or any(each != {_CELL} for each in leaves) or len({*map(_form, along)}) > 1:
+        if any(_inputs(position) != {_CELL} or _follows_loops(position) for position in along):
             return None
-        positions[axis] = Affine(found[0].offset, {**found[0].scales})  # type: ignore[dict-item]
+        if len({*map(_form, along)}) > 1:
+            return None
+        offset, _, scales = resolve(along[0])
+        positions[axis] = offset + sum(dynamic(atom) * scale for atom, scale in scales.items())
     return _Selection(cells, positions) if positions else None
 
 
@@ -166,7 +173,9 @@ def _at_cells(
 
 
 def _loaded(nest: Nest, selection: _Selection) -> Nest:
-    use = indexed_use(nest.shape, max(selection.positions))
+    use = (
+        Use.FEW if isinstance(nest, Formula) else indexed_use(nest.shape, max(selection.positions))
+    )
     return _at_cells(nest, selection, [(nest, use)], lambda row, at, read: read(at))
 
 
@@ -174,8 +183,8 @@ def _folds(nest: Nest) -> bool:
     return any(each.steps is not None for each in _formulas_under(nest))
 
 
-def _formulas_under(nest: Nest) -> list[Nest]:
-    def sources(each: Nest) -> list[Nest]:
+def _formulas_under(nest: Nest) -> list[Formula]:
+    def sources(each: Formula) -> list[Formula]:
         return [source for source, _ in each.sources if isinstance(source, Formula)]
 
     return ordered_after([nest], sources) if isinstance(nest, Formula) else []
@@ -198,24 +207,27 @@ class _Laziness:
         if not isinstance(nest, Formula) or nest in self._stored or depth > MAX_DEPTH:
             return _loaded(nest, selection)
         joins = nest.pattern
-        chooses = isinstance(joins, Joined) and joins.axis in selection.positions
-        if chooses and len(selection.cells.shape) == 1:
-            assert isinstance(joins, Joined)
-            if _folds(nest) or not joins.can_select:
+        if isinstance(joins, Joined) and joins.axis in selection.positions:
+            # Otherwise every part is computed for every cell, which is quicker only for cheap ones.
+            is_dear = _folds(nest) or not joins.can_select
+            if is_dear and len(selection.cells.shape) == 1 and not length_of(nest.shape):
                 return self._part_by_part(nest, joins, selection, depth)
         try:
-            inner = [_inner_selection(at, selection.cells) for at in _reads(nest, selection)]
+            reads = _reads(nest, selection)
         except CannotFuse:
             return _loaded(nest, selection)
 
+        inner = [_inner_selection(indices, selection.cells) for indices in reads]
         sources: list[Source] = []
         for k, ((source, use), part) in enumerate(zip(nest.sources, inner)):
             if part and length_of(part.cells.shape) and length_of(part.kept(source.shape)):
                 inner[k] = part = None  # Only one axis may vary.
-            if part is None:
-                sources.append((source, use if use is Use.INDEXED else Use.MANY))
-            else:
+            if part:
                 sources.append((self.selected(source, part, depth), use))
+            elif any(_CELL in _inputs(position) for at in reads[k] for position in at):
+                sources.append((source, Use.FEW))
+            else:
+                sources.append((source, use if use is Use.INDEXED else Use.MANY))
 
         def element(row: Index, at: Index, *reads: Read) -> Expr:
             def within(part: _Selection | None, read: Read) -> Read:
@@ -244,7 +256,6 @@ class _Laziness:
             if start < end:
                 rows, cells = self._cells_between(selection, joins.axis, start, end)
                 moved = selection.positions[joins.axis] - start
-                assert isinstance(moved, Affine)
                 inner = _Selection(cells, {**selection.positions, joins.axis: moved})
                 values = self.selected(part, inner, depth)
                 statements.append(Statement(values.shape, partial(put, len(statements))))
@@ -277,7 +288,7 @@ def _is_worth_it(nest: Nest) -> bool:
         return bool(below)
     # Fusion alone computes maps only where they are taken.
     is_few = index.elements <= MAX_SHARE * source.shape[nest.pattern.axis]
-    return is_few and any(each.steps is not None or each.pattern for each in below)  # type: ignore[attr-defined]
+    return is_few and any(each.steps is not None or each.pattern for each in below)
 
 
 def take_early(outputs: Sequence[Nest]) -> None:

@@ -14,6 +14,7 @@ from enum import Enum
 from itertools import product
 from typing import Generic, NamedTuple, TypeVar
 
+from sima_kernels.ir.lengths import Blocks
 from sima_kernels.planner.arguments import Cut
 from sima_kernels.planner.machine import Machine
 from sima_kernels.spec.strides import Dim
@@ -65,7 +66,9 @@ def part_of(dim: Dim, step: int, first: int, trips: int) -> Loop[int]:
 
 def dim_of(loop: Loop[int]) -> Dim:
     """The reverse of `stepping`."""
-    return Dim(loop.last + loop.step, loop.strides)
+    return Dim(
+        loop.trips if isinstance(loop.trips, Blocks) else loop.last + loop.step, loop.strides
+    )
 
 
 class Run(NamedTuple, Generic[N]):

@@ -119,7 +119,9 @@ class _Planner:
             return None
         stepped = [dim_of(loop) for loop in self.schedule.unrolled if loop.trips > 1]
         reduced = [dim for dims in box.reduced or () for dim in dims]
-        if self.changes(indices, [*stepped, *reduced]):
+        # A window that was planned for the capacity could reach beyond a run-time length.
+        counted = box.bands[-1:] if box.blocks else []
+        if self.changes(indices, [*stepped, *reduced, *counted]):
             return None
         moving = self.changes(indices, box.dims + box.bands)
         along = [d for d in moving if d.extent > self.steps.get(d, 1)]

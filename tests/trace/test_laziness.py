@@ -102,6 +102,20 @@ def test_a_fixed_number_of_rows_is_taken_before_a_fold_with_channels_first():
         jitted(x, index + 1)
 
 
+def test_anchors_that_share_a_cell_store_no_whole_head():
+    def function(*heads):
+        rows = np.concatenate([sk.sigmoid(sk.dequantize(q, 0.1)).reshape(-1, 20) for q in heads])
+        passed = rows[:, 4] * rows[:, 5:].max(1) > 0.001
+        return rows[passed, :4], rows[passed, 5:].argmax(1)
+
+    heads = heads_with(30)[3:]
+    for result, expected in zip(sk.jit(function)(*heads), function(*heads), strict=True):
+        assert len(result)
+        assert_same_bits(result, expected)
+    stored = [each["tensor"] for each in intermediates(sk.jit(function).plan(*heads))]
+    assert all("up to" in tensor for tensor in stored if tensor.startswith("float"))
+
+
 def test_rows_that_mix_are_still_right():
     def function(x, mask):
         mixed = sk.softmax(x, 0), x[1:] - x[:-1], sk.cumsum(x, 0), x.T.reshape(x.shape)
