@@ -19,7 +19,7 @@ from .job import Contender, Peer, as_list
 from .storage import Packed, is_native
 
 LIBRARIES = ("numpy", "torch", "jax", "onnxruntime", "mlx", "opencv")
-LIBRARIES += ("pillow", "cykooz", "libyuv", "powerboxes", "lsnms")
+LIBRARIES += ("pillow", "cykooz", "libyuv", "powerboxes", "lsnms", "edgefirst")
 
 
 def thread_count():

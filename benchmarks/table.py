@@ -142,6 +142,19 @@ SELECTION = [
     ),
     "nms count=30000 classes=80 limit=300 via=function fresh=1",
 ]
+DETECTION = [
+    *(
+        f"{case} confidence={confidence} via=jit fresh=1"
+        for case in ("heads", "heads layout=cblock", "stock_output", "stock_output dtype=float32")
+        for confidence in (0.25, 0.001)
+    ),
+    "heads confidence=0 via=jit fresh=1",
+    "heads side=320 classes=1 confidence=0.25 via=jit fresh=1",
+    "heads side=1280 classes=15 confidence=0.25 via=jit fresh=1",
+    "class_map shape=128x128x21 size=720x1280",
+    "class_map shape=64x128x19 size=1080x1920",
+    "class_map shape=256x256x2 size=1080x1920",
+]
 EXAMPLES = [
     "camera",
     "camera via=jit",
@@ -158,6 +171,7 @@ CASES = [
     *(f"{name} via=function" for name in FOLDS + MOVEMENT),
     *FRAMES,
     *SELECTION,
+    *DETECTION,
     *EXAMPLES,
 ]
 

@@ -11,7 +11,7 @@ import re
 from functools import partial
 
 from ..storage import zeros
-from . import applications, conversions, folds, frames, movement, selection, stages
+from . import applications, conversions, detection, folds, frames, movement, selection, stages
 
 GROUPS = {
     "conversions and model stages": {
@@ -43,6 +43,11 @@ GROUPS = {
         "top_k": selection.top_k,
         "argsort": selection.argsort,
         "nms": selection.nms,
+    },
+    "detection": {
+        "heads": detection.heads,
+        "stock_output": detection.stock_output,
+        "class_map": detection.class_map,
     },
     "other": {
         "dot": folds.dot,

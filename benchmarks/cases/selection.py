@@ -117,11 +117,11 @@ def _greedy(boxes, scores, iou):
     return np.array(kept)
 
 
-def _onnx_nms(boxes, scores, iou, limit):
+def onnx_nms_session(iou, limit):
     import onnxruntime as ort
     from onnx import TensorProto, helper, numpy_helper
 
-    feeds = {"boxes": boxes[None], "scores": scores[None, None]}
+    feeds = ["boxes", "scores"]
     constants = {"limit": np.int64([limit]), "iou": np.float32([iou])}
     graph = helper.make_graph(
         [helper.make_node("NonMaxSuppression", [*feeds, *constants], ["kept"])],
@@ -131,7 +131,12 @@ def _onnx_nms(boxes, scores, iou, limit):
         [numpy_helper.from_array(value, name) for name, value in constants.items()],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
-    return partial(ort.InferenceSession(model.SerializeToString()).run, ["kept"], feeds)
+    return ort.InferenceSession(model.SerializeToString())
+
+
+def _onnx_nms(boxes, scores, iou, limit):
+    feeds = {"boxes": boxes[None], "scores": scores[None, None]}
+    return partial(onnx_nms_session(iou, limit).run, ["kept"], feeds)
 
 
 def nms(count, scene="crowded", classes=1, limit=None):
