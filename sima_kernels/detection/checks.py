@@ -24,7 +24,7 @@ _BOX_CHANNELS = {
 # A box and its objectness come before the classes of each of YOLOv5's anchors.
 _YOLOV5_BEFORE_CLASSES = 5
 _WITH_EXTRAS = ("yolov8", "yolo26")
-_WITH_SOFTMAX = ("ssd", "detr")
+WITH_SOFTMAX = ("ssd", "detr")
 
 
 def check(heads: Heads, decoder: "BoxDecoder") -> None:
@@ -160,7 +160,7 @@ def _check_ranges(heads: Heads, decoder: "BoxDecoder") -> None:
     for name, head in _named(role, getattr(heads, role)):
         for codes in code_ranges(value_of(head)):
             if decoder.scores == "logits":
-                fits = codes.may_hold_logits(of_softmax=decoder.family in _WITH_SOFTMAX)
+                fits = codes.may_hold_logits(of_softmax=decoder.family in WITH_SOFTMAX)
             else:
                 fits = codes.may_hold_probabilities
             if not fits:

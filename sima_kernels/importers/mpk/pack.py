@@ -4,7 +4,7 @@ import os
 import shlex
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from pydantic import TypeAdapter
@@ -13,12 +13,14 @@ from sima_kernels.errors import KernelError, invalid, translated, unknown
 from sima_kernels.importers import json_spec
 from sima_kernels.importers.mpk.archive import read_manifest
 from sima_kernels.importers.mpk.boundary import InputPadding, taking_views, with_padded_outputs
+from sima_kernels.importers.mpk.detector import Detector, build_detector
 from sima_kernels.importers.mpk.lowering import Lowering
 from sima_kernels.importers.mpk.manifest import Manifest, Node, Plugin
 from sima_kernels.importers.mpk.tiling import rests_on_inferred_order
 from sima_kernels.importers.paths import checked_path
 from sima_kernels.pipeline import Pipeline
 from sima_kernels.plan import Plan
+from sima_kernels.spec.frames import Frame
 from sima_kernels.spec.mla import ChannelTiles
 
 
@@ -52,6 +54,29 @@ class ModelPack:
     def post(self) -> Pipeline:
         """From the MLA's output buffers to the model's outputs."""
         return self._stage(len(self._stages) - 1)
+
+    def detector(
+        self,
+        frame: Frame,
+        family: str,
+        *,
+        mode: str | None = None,
+        channel_order: str | None = None,
+        mean: float | Sequence[float] | None = None,
+        std: float | Sequence[float] | None = None,
+        heads: Mapping[str, str | Sequence[str]] | None = None,
+        **decoder_options: object,
+    ) -> Detector:
+        """The pipelines from a camera's buffer to the MLA, and from the MLA to detections.
+
+        The model gets `(pixel / 255 - mean) / std`. That, the `Fit`'s `mode` and `channel_order`
+        are by default the family's usual ones. `heads` names the outputs for each of the decoder's
+        roles, where their own names do not tell. Other options go to `BoxDecoder`.
+        """
+        picture = {"mode": mode, "channel_order": channel_order, "mean": mean, "std": std}
+        return build_detector(
+            self.pre, self.post, self.input_ranges, frame, family, picture, heads, decoder_options
+        )
 
     def _stage(self, number: int) -> Pipeline:
         if number in self.partial_stages and not self._allows_partial:

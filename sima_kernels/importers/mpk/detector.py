@@ -1,0 +1,163 @@
+"""A model pack as a detector: a camera's buffer to the MLA, and the MLA's buffers to boxes."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sima_kernels.detection.decoder import BoxDecoder
+from sima_kernels.errors import KernelError, invalid, translated, unknown
+from sima_kernels.functions.fit import Fit
+from sima_kernels.importers.mpk.picture import USUAL, Recipe, picture_pipeline
+from sima_kernels.importers.mpk.roles import Roles, given_roles, kind_of_scores, roles_by_name
+from sima_kernels.pipeline import Pipeline, Step
+from sima_kernels.spec.frames import Frame
+from sima_kernels.trace.graph import trace
+
+
+@dataclass(frozen=True)
+class Detector:
+    """The two pipelines around the MLA, and the geometry and the decoder that they are made of."""
+
+    pre: Pipeline
+    """From the frame's bytes to the MLA's input buffers."""
+    post: Pipeline
+    """From the MLA's output buffers to detections in the frame's pixels."""
+    fit: Fit
+    decoder: BoxDecoder
+
+
+def build_detector(
+    pre: Pipeline,
+    post: Pipeline,
+    input_ranges: Mapping[str, tuple[float, float] | None],
+    frame: Frame,
+    family: str,
+    picture_options: Mapping[str, object],
+    heads: object,
+    decoder_options: Mapping[str, object],
+) -> Detector:
+    """Extend a pack's own `pre` and `post`. A picture option of None is the family's usual one."""
+    if not isinstance(frame, Frame):
+        raise invalid("frame", f"expected a Frame, got {type(frame).__name__}")
+    if not isinstance(family, str) or family.lower() not in USUAL:
+        raise unknown("family", family, USUAL, "family")
+    family = family.lower()
+    image, size = _image_input(pre)
+    recipe = _recipe(family, picture_options, input_ranges[image])
+
+    outputs = list(post.outputs)
+    roles = roles_by_name(outputs) if heads is None else given_roles(heads, outputs)
+    decoder = _decoder(family, size, post, roles, decoder_options)
+    with translated():
+        fit = Fit(source=(frame.height, frame.width), target=size, mode=recipe.mode)
+        picture = picture_pipeline(frame, fit, recipe)
+        decoding = _decoding_pipeline(post, roles, decoder, fit)
+        return Detector(
+            pre=_chained(picture, list(picture.outputs), pre),
+            post=_chained(post, [name for names in roles.values() for name in names], decoding),
+            fit=fit,
+            decoder=decoder,
+        )
+
+
+def _image_input(pre: Pipeline) -> tuple[str, tuple[int, int]]:
+    """The name, height and width of the model's one input."""
+    match [(name, spec.dtype, spec.shape) for name, spec in pre.inputs.items()]:
+        case [(name, "float32", (1, height, width, 3))]:
+            return name, (height, width)
+    found = ", ".join(f"{name!r}, {spec.dtype} {spec.shape}" for name, spec in pre.inputs.items())
+    rule = "a detector takes one float32 (1, height, width, 3) image"
+    raise KernelError("unsupported", "", f"{rule}, but this pack takes {found}")
+
+
+def _recipe(
+    family: str, options: Mapping[str, object], calibrated: tuple[float, float] | None
+) -> Recipe:
+    given = {name: value for name, value in options.items() if value is not None}
+    with translated():
+        recipe = Recipe.model_validate(USUAL[family] | given)
+    if calibrated and not given.keys() & {"mean", "std"}:
+        recipe.check_range(calibrated, family)
+    return recipe
+
+
+def _decoder(
+    family: str, size: tuple[int, int], post: Pipeline, roles: Roles, options: Mapping[str, object]
+) -> BoxDecoder:
+    if "size" in options:
+        raise invalid("size", f"comes from the pack, whose input is {size}; leave it out")
+    scoring = "boxes" if family == "yolov5" else "scores"  # Its heads hold both.
+    for role in ("boxes", scoring):
+        if role not in roles:
+            problem = f"none of {list(post.outputs)} has the role {role!r}, which {family} needs"
+            raise invalid("heads", problem)
+    scores = kind_of_scores(post, roles[scoring], family, options.get("scores"))
+    with translated():
+        return BoxDecoder.model_validate(
+            {**options, "family": family, "size": size, "scores": scores}
+        )
+
+
+def _decoding_pipeline(post: Pipeline, roles: Roles, decoder: BoxDecoder, fit: Fit) -> Pipeline:
+    """From the outputs of `post` that have a role, in the order of `roles`, to detections."""
+
+    def decode(heads: dict[str, Any]) -> Any:
+        if objectness := heads.pop("objectness", None):
+            heads["boxes"] = [np.concatenate(pair, -1) for pair in zip(heads["boxes"], objectness)]
+        return decoder(**heads, fit=fit)
+
+    if "objectness" in roles:
+        _check_objectness(post, roles, decoder.family)
+    specs = {role: [post.outputs[name] for name in names] for role, names in roles.items()}
+    try:
+        return trace(decode, [specs], {}, specs_are_inputs=True).pipeline()
+    except KernelError as error:
+        raise _naming_the_head(error, roles) from None
+
+
+def _check_objectness(post: Pipeline, roles: Roles, family: str) -> None:
+    if family != "yolox":
+        raise invalid("heads.objectness", f"is only for yolox, not {family}")
+    wanted = [(*post.outputs[name].shape[:-1], 1) for name in roles["boxes"]]
+    found = [post.outputs[name].shape for name in roles["objectness"]]
+    if found != wanted:
+        problem = f"{roles['objectness']} have the shapes {found}, but the boxes need {wanted}"
+        raise invalid("heads.objectness", problem)
+
+
+def _naming_the_head(error: KernelError, roles: Roles) -> KernelError:
+    """The decoder knows a head as `boxes[1]`, and the user by its name in the pack."""
+    place = re.fullmatch(r"(?P<role>\w+)(?:\[(?P<level>\d+)\])?", error.field)
+    if not place or place["role"] not in roles:
+        return error
+    names = roles[place["role"]]
+    named = [names[int(place["level"])]] if place["level"] else names
+    return KernelError(error.code, f"heads.{error.field} ({', '.join(named)})", error.message)
+
+
+def _chained(first: Pipeline, links: Sequence[str], second: Pipeline) -> Pipeline:
+    """One pipeline, in which the inputs of `second` are the outputs `links` of `first`.
+
+    Unlike tracing both, this keeps the ends as they are: their names, layouts and buffer rules.
+    """
+    taken = {*first.inputs, *second.outputs}
+
+    def unique(name: str) -> str:
+        while name in taken:
+            name += "~"
+        taken.add(name)
+        return name
+
+    early = {name: name if name in first.inputs else unique(name) for name in first.specs}
+    late = {name: early[link] for name, link in zip(second.inputs, links)}
+    for step in second.steps:
+        late |= {name: name if name in second.outputs else unique(name) for name in step.written}
+    steps = [
+        Step(step.plan, [names[x] for x in step.reads], [names[x] for x in step.written])
+        for pipeline, names in ((first, early), (second, late))
+        for step in pipeline.steps
+    ]
+    return Pipeline(first.inputs, steps, [late[name] for name in second.outputs])
