@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
 
-.PHONY: demo test test-cpu bench sweep lint schemas
+.PHONY: demo test test-cpu bench sweep lint schemas snapshots
 
 demo: $(VENV)/has-base
 	$(BIN)/python examples/demo.py
@@ -33,6 +33,10 @@ lint: $(VENV)/has-lint $(VENV)/has-onnx $(VENV)/has-pictures
 
 schemas: $(VENV)/has-base
 	$(BIN)/python -m sima_kernels.schema schemas
+
+# The recorded schedules of typical plans. Read their diff before you commit it.
+snapshots: $(VENV)/has-test
+	$(BIN)/python -m tests.planner.snapshots
 
 $(VENV)/has-base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

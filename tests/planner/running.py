@@ -1,9 +1,14 @@
-"""Running a plan between guard pages, on one thread and on several."""
+"""Running a plan between guard pages on one thread and on several, or as exported code."""
 
+import ctypes
+from dataclasses import replace
+
+import llvmlite.binding as llvm
 import numpy as np
 
 from fuzz.buffers import UNTOUCHED, check_output, compile_guarded
 from sima_kernels import Pipeline
+from sima_kernels.codegen.host import native
 from tests.harness import GARBAGE
 from tests.reference.guard import guarded
 from tests.reference.layouts import to_storage
@@ -20,3 +25,18 @@ def check(plan, inputs, expected):
         compile_guarded(plan, threads, side)(*(guarded(raw, side).data for raw in stored), out=out)
         for each in zip(plan.output_specs, results, expected, strict=True):
             check_output(*each)
+
+
+def run_source(program, source, *inputs):
+    """The one result of IR that defines `run`. This machine must have all that the IR needs."""
+    target = replace(native())
+    engine = llvm.create_mcjit_compiler(target.optimized(source), target.llvm_machine)
+    engine.finalize_object()
+    (result,) = program.outputs
+    out, workspace = np.empty(result.shape, result.dtype), np.empty(program.memory_bytes(1), "u1")
+    pointers = [np.array([each.ctypes.data for each in side]) for side in (inputs, [out])]
+    function = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 3)(
+        engine.get_function_address("run")
+    )
+    assert function(*(each.ctypes.data for each in (*pointers, workspace))) == 0
+    return out

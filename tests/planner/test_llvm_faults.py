@@ -1,15 +1,25 @@
-"""Programs that meet the two faults in LLVM that the generator avoids."""
+"""Programs that meet the faults in LLVM that the generator avoids."""
 
 import numpy as np
 
+from sima_kernels.codegen.host import native
+from sima_kernels.codegen.standalone import program_source
 from tests.functions.samples import sample
-from tests.trace.support import assert_jit_changes_nothing
+from tests.planner.running import run_source
+from tests.reference import assert_same_bits
+from tests.trace.support import pipeline_of
 
 
 def test_masked_vpternlog_gets_the_right_truth_table():
-    """On AVX-512 only: https://github.com/llvm/llvm-project/issues/157929"""
+    """https://github.com/llvm/llvm-project/issues/157929
+
+    It takes AVX-512, and constants that LLVM can see, as it can in exported code.
+    """
 
     def function(x, y, mask):
         return np.where(mask < 0, (x & 0x7FFF) | (y & ~0x7FFF), x)
 
-    assert_jit_changes_nothing(function, *(sample(4096, "int32", seed) for seed in range(3)))
+    inputs = [sample(4096, "int32", seed) for seed in range(3)]
+    program = pipeline_of(function, *inputs).program_for(native().machine)
+    source = program_source(program, "run", native())
+    assert_same_bits(run_source(program, source, *inputs), function(*inputs))

@@ -1,11 +1,9 @@
 """Every row of the shortcut tables is taken on a named CPU, and changes no bit."""
 
-import ctypes
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Literal
 
-import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
@@ -21,6 +19,7 @@ from sima_kernels.ir.primitives import Op
 from sima_kernels.plan import NaryPlan
 from tests.harness import spec
 from tests.planner.plans import traced
+from tests.planner.running import run_source
 from tests.reference import assert_same_bits
 
 COUNT = 4096
@@ -139,21 +138,6 @@ def with_and_without(op, feature):
     return program, *(program_source(program, "run", each) for each in (target, portable))
 
 
-def run(program, source, *inputs):
-    """On this machine, which has all that the source needs."""
-    target = replace(native())
-    engine = llvm.create_mcjit_compiler(target.optimized(source), target.llvm_machine)
-    engine.finalize_object()
-    (result,) = program.outputs
-    out, workspace = np.empty(result.shape, result.dtype), np.empty(program.memory_bytes(1), "u1")
-    pointers = [np.array([each.ctypes.data for each in side]) for side in (inputs, [out])]
-    function = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 3)(
-        engine.get_function_address("run")
-    )
-    assert function(*(each.ctypes.data for each in (*pointers, workspace))) == 0
-    return out
-
-
 def any_values(dtype, seed):
     """Any bits. Among floats, half are ordinary, and every special value meets every other."""
     rng = np.random.default_rng(seed)
@@ -187,7 +171,7 @@ def test_a_shortcut_is_taken(op, feature):
 def test_a_shortcut_changes_no_bit(op, feature):
     program, short, portable = with_and_without(op, feature)
     inputs = [any_values(each.dtype, seed) for seed, each in enumerate(program.inputs)]
-    assert_same_bits(run(program, short, *inputs), run(program, portable, *inputs))
+    assert_same_bits(run_source(program, short, *inputs), run_source(program, portable, *inputs))
 
 
 def hard_multiply_adds():
@@ -231,4 +215,4 @@ def test_multiply_add_rounds_once_with_the_instruction_and_without():
     feature = "neon" if native().is_arm else "fma"
     program, short, portable = with_and_without(Op.MULTIPLY_ADD, feature)
     for source in (short, portable) if runs_here(feature) else (portable,):
-        assert_same_bits(run(program, source, *inputs), expected)
+        assert_same_bits(run_source(program, source, *inputs), expected)
