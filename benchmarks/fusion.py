@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 import sima_kernels as sk
+from sima_kernels.limits import MAX_IMAGE_SIDE
 
 from .timing import seconds
 
@@ -155,6 +156,8 @@ def resize(rng, x):
         return None
     factor, method = rng.choice([0.4, 0.75, 1.5]), rng.choice(["linear", "nearest", "area"])
     size = [math.ceil(extent * factor) for extent in x.shape[:2]]
+    if max(size) > MAX_IMAGE_SIDE:
+        return None
     return Half(
         f"resize {method} {factor}", partial(sk.resize, size=size, method=method, axes=(0, 1))
     )

@@ -16,7 +16,7 @@ from sima_kernels.planner.body import Body
 from sima_kernels.planner.chain import Chain
 from sima_kernels.planner.chain_forms import cheapest_form
 from sima_kernels.planner.machine import Machine
-from sima_kernels.spec.dtypes import INT8, UINT8
+from sima_kernels.spec.dtypes import FLOAT32, FLOAT64, INT8, UINT8
 
 # With fewer elements in each channel, a proof takes longer than it could save.
 MIN_ELEMENTS = 4096
@@ -70,11 +70,17 @@ def _longest_chains(roots: list[Expr], most_channels: int) -> list[Chain]:
             # A scan puts other values in place of its terms, so no chain may begin at its state.
             if node.type in (UINT8, INT8) and node.op not in (Op.STATE, Op.DESTINATION):
                 inputs[node] = _Inputs(node)
+    # A float sum widens its terms, and a table of float32 is much quicker than one of float64.
+    ends = [end.args[0] if _widens_float(end) else end for end in ends]
     return [
         Chain(end, found.byte, tuple(sorted(found.loops)))
         for end in dict.fromkeys(ends)
         if (found := inputs[end]) and found.byte not in (None, end)
     ]
+
+
+def _widens_float(node: Expr) -> bool:
+    return node.op is Op.CONVERT and node.type is FLOAT64 and node.args[0].type is FLOAT32
 
 
 def _inputs_of(node: Expr, args: Iterable[_Inputs | None], most_channels: int) -> _Inputs | None:

@@ -21,6 +21,8 @@ RUN_COST = 2
 INDEXED_RUN_COST = 6
 # A long chain of arithmetic on one register waits this share of its time. Several take turns.
 WAITING_SHARE = 0.4
+# Independent scalar instructions, as a gather has, run this many times as fast as vector ones.
+SCALAR_SPEED = 2
 # Starting a kernel for one more band.
 CALL_NANOSECONDS = 10
 
@@ -52,6 +54,8 @@ def _time(job: Job, instructions_per_step: float) -> float:
     box, machine = job.box, job.machine
     steps = 0 if job.schedule.style is Style.COPY else box.points * box.steps * box.band_count
     computing = steps * instructions_per_step / machine.instructions_per_nanosecond
+    if job.lanes == 1 and not box.folds:
+        computing /= SCALAR_SPEED
     moving = box.bytes_moved / machine.bytes_per_nanosecond
     return max(computing, moving) + CALL_NANOSECONDS * box.band_count
 
@@ -71,41 +75,50 @@ def _lanes(job: Job) -> tuple[Loop[int], ...]:
     return _folded(job) if job.schedule.accumulators else job.schedule.lanes
 
 
-def _vector_cost(job: Job) -> float:
-    """The instructions of one step, but for those whose result is the same in all lanes."""
-    box, lanes = job.box, _lanes(job)
+def _arithmetic(job: Job) -> _Instructions:
+    steps = [
+        _computing(job, [*update.state, *(store.value for store in update.stores)])
+        for update in job.box.body.updates
+    ]
+    step = max(steps, default=_Instructions(0, 0))
+    last = _computing(job, [store.value for store in job.box.body.stores])
+    return _Instructions._make(each + once / job.box.steps for each, once in zip(step, last))
+
+
+def _computing(job: Job, roots: Sequence[Expr]) -> _Instructions:
+    """A value is computed once for all the points of a panel at which it is the same."""
+    box, schedule, machine, lanes = job.box, job.schedule, job.machine, _lanes(job)
+    panel = {*lanes, *schedule.unrolled}
+    lengths = [job.lanes]
+    if not schedule.accumulators and schedule.lanes:
+        lengths = [*map(len, vectors(schedule, machine, packed=bool(box.packed)))]
 
     def operands(node: Expr) -> Sequence[Expr]:
         if node.op is Op.LOAD and job.tables.windows:  # Its indices were worked out when planning.
             return ()
         return node.args[1:] if node.op in COMPOSITES else node.args
 
-    def cost_of(roots: Iterable[Expr]) -> int:
-        varying: set[Expr] = set()
-        for node in ordered_after(roots, operands):
-            k = box.numbers.get(node)
-            moves = k is not None and any(
-                loop.strides[k] or box.index_changes(dim_of(loop), [k]) for loop in lanes
-            )
-            if moves or not lanes or node.op is Op.STATE or varying.intersection(operands(node)):
-                varying.add(node)
-        return sum(node.op.cost for node in varying)
+    def own_loops(node: Expr) -> set[Loop[int]]:
+        if (k := box.numbers.get(node)) is None:
+            return panel if node.op is Op.STATE else set()
+        return {loop for loop in panel if loop.strides[k] or box.index_changes(dim_of(loop), [k])}
 
-    steps = [
-        cost_of([*update.state, *(store.value for store in update.stores)])
-        for update in box.body.updates
-    ]
-    return max(steps, default=0) + cost_of(store.value for store in box.body.stores) / box.steps
-
-
-def _arithmetic(job: Job) -> _Instructions:
-    schedule, width, each = job.schedule, job.machine.float_lanes, _vector_cost(job)
-    if schedule.accumulators:
-        return _Instructions(each / min(job.lanes, width), each / width)
-    every = vectors(schedule, job.machine, packed=bool(job.box.packed))
-    registers = sum(ceil(len(vector) / width) for vector in every)
-    waiting = WAITING_SHARE / (registers * prod(loop.step for loop in schedule.unrolled))
-    return _Instructions(each * (1 + waiting) * registers / job.lanes, each / width)
+    actual = ideal = 0.0
+    changes: dict[Expr, set[Loop[int]]] = {}
+    for node in ordered_after(roots, operands):
+        changes[node] = own_loops(node).union(*(changes[each] for each in operands(node)))
+        if lanes and changes[node].isdisjoint(lanes):
+            continue
+        sharing = prod(loop.step for loop in schedule.unrolled if loop not in changes[node])
+        cost, size = node.op.cost, max(each.type.itemsize for each in (node, *operands(node)))
+        if node.op is Op.LOOKUP:  # It takes a register of codes for each byte of the results.
+            cost, size = cost * size, 1
+        width = machine.register_bytes / size
+        actual += cost * sum(ceil(n / width) for n in lengths) / job.lanes / sharing
+        ideal += cost / width / sharing
+    registers = job.lanes / machine.float_lanes * prod(loop.step for loop in schedule.unrolled)
+    waiting = 0 if schedule.accumulators else WAITING_SHARE / ceil(registers)
+    return _Instructions(actual * (1 + waiting), ideal)
 
 
 def _windows(job: Job) -> _Instructions:
@@ -135,14 +148,13 @@ def _per_element(job: Job, k: int, lanes: Sequence[Loop[int]], panel: Sequence[L
     """Elements that lie close together make one run, which moves a register at a time."""
     box, pitch = job.box, job.box.pitch(k)
     near = max(SCATTERED_PITCHES * pitch, NEAR_ROW_BYTES)
-    runs, span, each = 1, pitch, RUN_COST
+    runs, span, each = 1, pitch, float(RUN_COST)
     for loop in sorted(panel, key=lambda loop: abs(loop.strides[k])):
         stride = abs(loop.strides[k])
         if box.index_changes(dim_of(loop), [k]):
             runs *= loop.step
             if loop in lanes:
-                # A tile's addresses do not fit the registers, and go through the stack again.
-                each = INDEXED_RUN_COST * (2 if job.schedule.transposes else 1)
+                each = _indexed_run_cost(job, k)
         elif stride > max(span, near):
             runs *= loop.step
         else:
@@ -153,3 +165,11 @@ def _per_element(job: Job, k: int, lanes: Sequence[Loop[int]], panel: Sequence[L
     crosses = span > pitch and any(stride > near for stride in across)
     shuffles = RUN_COST * SHUFFLE_ROUNDS * span / register if crosses else 0
     return runs * (each * ceil(span / register) + shuffles) / prod(loop.step for loop in panel)
+
+
+def _indexed_run_cost(job: Job, k: int) -> float:
+    if job.schedule.transposes:
+        # A tile's addresses do not fit the registers, and go through the stack again.
+        return 2 * INDEXED_RUN_COST
+    rows = (loop for loop in job.schedule.unrolled if not job.box.index_changes(dim_of(loop), [k]))
+    return RUN_COST + (INDEXED_RUN_COST - RUN_COST) / prod(loop.step for loop in rows)

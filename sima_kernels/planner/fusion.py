@@ -262,11 +262,12 @@ def cuts(roots: Sequence[Nest], fused: Sequence[Nest]) -> list[Nest]:
         tensors = [(source, use) for source, use in nest.sources if source.elements > 1]
         if any(use is not Use.SAME or source in broadcasts for source, use in tensors):
             found |= {nest, *(source for source, _ in tensors)}
-    # A reader of a run-time length may need just a few rows of a nest that has all of its own.
-    length = length_of(roots[0].shape)
-    folds = [nest for nest in (*roots, *fused) if nest.steps is not None]
-    factors = {source for nest in folds for source, use in nest.sources if use is Use.MANY}
-    found = {n for n in found - broadcasts if length_of(n.shape) is length or n in factors}
+    found -= broadcasts
+    if length_of(roots[0].shape):
+        # Estimates go by the capacity, and a call may have few rows. But even one row of a product
+        # reads all of a factor.
+        folds = [nest for nest in (*roots, *fused) if nest.steps is not None]
+        found &= {source for nest in folds for source, use in nest.sources if use is Use.MANY}
     return [nest for nest in reversed(fused) if nest in found and nest.elements > 1][:MAX_CUTS]
 
 

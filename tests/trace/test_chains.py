@@ -102,7 +102,7 @@ def test_each_form_is_chosen_and_has_numpys_bits(chain, forms, machine):
 
 
 def test_many_channels_share_one_line(machine):
-    x, scales = every_code(19, "int8"), np.linspace(0.0113, 0.0931, 19, dtype=np.float32)
+    x, scales = every_code(32, "int8"), np.linspace(0.0113, 0.0931, 32, dtype=np.float32)
 
     def requantized(x):
         return to_codes(real(x) * scales, 0.04171, 3)
