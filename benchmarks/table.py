@@ -151,6 +151,12 @@ DETECTION = [
     "heads confidence=0 via=jit fresh=1",
     "heads side=320 classes=1 confidence=0.25 via=jit fresh=1",
     "heads side=1280 classes=15 confidence=0.25 via=jit fresh=1",
+    *(
+        f"whole_frame shape={shape} format={format} confidence=0.25 via=function"
+        for shape in ("1080x1920", "900x1600")
+        for format in ("nv12", "bgr")
+    ),
+    "whole_frame shape=1080x1920 format=nv12 confidence=0.001 via=function",
     "class_map shape=128x128x21 size=720x1280",
     "class_map shape=64x128x19 size=1080x1920",
     "class_map shape=256x256x2 size=1080x1920",

@@ -37,7 +37,7 @@ HEADS = (
 )
 
 
-def manifest():
+def manifest(heads=HEADS):
     """The content of the pack's `*_mpk.json`."""
     plugins = []
 
@@ -92,21 +92,21 @@ def manifest():
         input_shapes=[IMAGE.shape],
         output_shapes=[[1, IMAGE.size]],
     )
-    total = sum(head.size for head in HEADS)
+    total = sum(head.size for head in heads)
     packed = step("MLA_0", None, tiled, {"MLA_0": total})
-    carriers = [[1, head.size] for head in HEADS]
+    carriers = [[1, head.size] for head in heads]
     parts = step(
         "unpack",
         "unpack_transform",
         packed,
-        {f"unpack_{index}": head.size for index, head in enumerate(HEADS)},
-        tensor_types=["int8"] * len(HEADS),
+        {f"unpack_{index}": head.size for index, head in enumerate(heads)},
+        tensor_types=["int8"] * len(heads),
         tensor_shapes=carriers,
         input_shapes=[[1, total]],
         output_shapes=carriers,
     )
     results = []
-    for index, (head, part) in enumerate(zip(HEADS, parts)):
+    for index, (head, part) in enumerate(zip(heads, parts)):
         codes = step(
             f"detessellate_{index}",
             "detessellation_transform",

@@ -11,7 +11,17 @@ import re
 from functools import partial
 
 from ..storage import zeros
-from . import applications, conversions, detection, folds, frames, movement, selection, stages
+from . import (
+    applications,
+    conversions,
+    detection,
+    folds,
+    frames,
+    movement,
+    selection,
+    stages,
+    whole_frame,
+)
 
 GROUPS = {
     "conversions and model stages": {
@@ -48,6 +58,7 @@ GROUPS = {
         "heads": detection.heads,
         "stock_output": detection.stock_output,
         "class_map": detection.class_map,
+        "whole_frame": whole_frame.job,
     },
     "other": {
         "dot": folds.dot,

@@ -45,7 +45,7 @@ def _sigmoid(x):
     return 1 / (1 + np.exp(-x))
 
 
-def _scene(side, classes):
+def scene(side, classes):
     """For each level, the codes of its DFL bins and of its class logits."""
     rng = np.random.default_rng(0)
     grids = [side // stride for stride in STRIDES]
@@ -67,7 +67,7 @@ def _scene(side, classes):
     )
 
 
-def _numpy_candidates(boxes, scores, confidence):
+def numpy_candidates(boxes, scores, confidence):
     """A call that compares codes, and decodes only the cells that pass, with tables."""
     weights = np.stack([np.arange(BINS), np.ones(BINS)], 1).astype(np.float32)
     signs = np.float32([-1, -1, 1, 1])
@@ -93,7 +93,7 @@ def _numpy_candidates(boxes, scores, confidence):
     return lambda: [np.concatenate(each) for each in zip(*[level(*each) for each in levels])]
 
 
-def _with_onnx_nms(candidates):
+def with_onnx_nms(candidates):
     session = onnx_nms_session(IOU, LIMIT)
 
     def call():
@@ -162,7 +162,7 @@ def _edgefirst_role(type, levels, channels, whole, each):
 
 
 def _detection_job(sources, heads, candidates, edgefirst, function, read_bytes):
-    expected = _with_onnx_nms(candidates)()
+    expected = with_onnx_nms(candidates)()
     expected[2] = expected[2].astype(np.int32)
 
     def numpy(with_nms, job):
@@ -170,7 +170,7 @@ def _detection_job(sources, heads, candidates, edgefirst, function, read_bytes):
         return Contender(call, call)
 
     rivals = [
-        Peer("numpy", partial(numpy, _with_onnx_nms), "with onnxruntime's NMS"),
+        Peer("numpy", partial(numpy, with_onnx_nms), "with onnxruntime's NMS"),
         Peer("numpy", partial(numpy, _with_opencv_nms), "with opencv's NMS"),
         Peer("edgefirst", lambda job: edgefirst(expected)),
     ]
@@ -181,7 +181,7 @@ def _detection_job(sources, heads, candidates, edgefirst, function, read_bytes):
 def heads(confidence, layout="dense", side=640, classes=80):
     """YOLOv8's six int8 heads. `layout` is dense, or cblock for the MLA's tiles of one row."""
     confidence = float(confidence)
-    boxes, scores = _scene(side, classes)
+    boxes, scores = scene(side, classes)
     every = [*boxes, *scores]
     shapes = [head.values.shape for head in every]
     sources = [storage(f"{layout}1x{shape[2]}x{shape[3]}", shape, "int8") for shape in shapes]
@@ -201,7 +201,7 @@ def heads(confidence, layout="dense", side=640, classes=80):
         _edgefirst_role("scores", scores, "num_classes", {"score_format": "per_class"}, sigmoid),
     ]
     edgefirst = partial(_edgefirst, outputs, every, side, confidence)
-    candidates = _numpy_candidates(boxes, scores, confidence)
+    candidates = numpy_candidates(boxes, scores, confidence)
     class_bytes = sum(head.values.nbytes for head in scores)
     return _detection_job(sources, every, candidates, edgefirst, detect, class_bytes)
 
@@ -209,8 +209,8 @@ def heads(confidence, layout="dense", side=640, classes=80):
 def stock_output(confidence, dtype="int8", side=640, classes=80):
     """The (1, 4 + classes, cells) output of a stock export, whose boxes run from 0 to 1."""
     confidence = float(confidence)
-    boxes, scores = _scene(side, classes)
-    corners = _numpy_candidates(boxes, scores, 0)()[0] / side
+    boxes, scores = scene(side, classes)
+    corners = numpy_candidates(boxes, scores, 0)()[0] / side
     chances = [_sigmoid(head.real(head.values)).reshape(-1, classes) for head in scores]
     centres, sizes = (corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]
     real = np.hstack([centres, sizes, np.concatenate(chances)]).T[None].copy()

@@ -35,7 +35,7 @@ def _dense(*arrays):
     return [Strided(array.shape, array.dtype.name) for array in arrays]
 
 
-def _camera(shape, format):
+def camera(shape, format):
     """A Frame, and its buffer as OpenCV takes it."""
     frame = sk.Frame(*shape, format, "bt601" if format in images.YUV_FORMATS else None)
     pixel = images.PIXEL_BYTES[format]
@@ -64,7 +64,7 @@ def frame_job(shape, format, size=(640, 640), target="compact32x128x3", normalis
 
     The peers paint their border once, and look the codes up unless an xor gives them.
     """
-    frame, buffer = _camera(shape, format)
+    frame, buffer = camera(shape, format)
     fit = sk.Fit(shape, size, "letterbox", fill=FILL)
     tiles = storage(target, (*size, 3), "int8")
     *statistics, multiplier, zero_point = NORMALISATIONS[normalise]
@@ -142,7 +142,7 @@ def _bytes_under(x, rows, results):
 
 
 def to_rgb(shape, format):
-    frame, buffer = _camera(shape, format)
+    frame, buffer = camera(shape, format)
 
     def opencv(cv2, buffer, out):
         return partial(cv2.cvtColor, buffer, _conversion_code(cv2, format), out)

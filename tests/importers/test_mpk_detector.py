@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import sima_kernels as sk
+from tests.export.test_objects import TARGETS, link, run_exported, run_here
 from tests.harness import refused
 from tests.importers.detecting import (
     LOGITS,
@@ -119,6 +120,19 @@ def test_pipelines_take_out_and_survive_json(tmp_path):
         earlier, found = found, post(buffers, out=found)
         assert np.shares_memory(found["boxes"], earlier["boxes"])
         assert_same_detections(found, detector.post.run(buffers))
+
+
+@pytest.mark.parametrize("target", ["baseline", "cortex-a65"])
+def test_exported_pipelines_give_pythons_bits(tmp_path, target):
+    pack = load(tmp_path)
+    detector = pack.detector(NV12, "yolov8")
+    plans = {"pre": detector.pre, "post": detector.post}
+    command = link(plans, TARGETS[target], tmp_path)
+    for name, buffer in (("pre", camera_buffer(NV12)), ("post", mla_output(pack)["MLA_0"])):
+        done = run_exported(command, name, plans[name], [buffer.tobytes()])
+        expected = run_here(plans[name], [buffer.tobytes()])
+        assert (done.returncode, done.stdout) == (0, b"".join(expected))
+    assert expected[-1].view(np.int64).min() > 1  # The numbers of detections.
 
 
 def test_a_frames_buffer_must_have_its_shape_unless_it_is_padded(tmp_path):
