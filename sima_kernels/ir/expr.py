@@ -5,7 +5,8 @@ on every CPU.
 """
 
 import struct
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from operator import attrgetter
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from sima_kernels.ir.primitives import COMPARISONS, COMPOSITES, Op
@@ -209,22 +210,28 @@ def placeholder(type: DType) -> Expr:
 
 def ordered_after(roots: Iterable[_Node], needs: Callable[[_Node], Iterable[_Node]]) -> list[_Node]:
     """A graph's nodes, each after those it needs. Iterative, because fused chains are deep."""
-    order, seen = [], set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        node, ready = stack.pop()
-        if ready:
+    order: list[_Node] = []
+    seen: set[_Node] = set()
+    # The nodes that have been entered, each with the siblings that are still to come after it.
+    path: list[tuple[_Node, Iterator[_Node]]] = []
+    waiting = iter(roots)
+    while True:
+        for node in waiting:
+            if node not in seen:
+                seen.add(node)
+                path.append((node, waiting))
+                waiting = iter(needs(node))
+                break
+        else:
+            if not path:
+                return order
+            node, waiting = path.pop()
             order.append(node)
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            stack.extend((need, False) for need in reversed(list(needs(node))))
-    return order
 
 
 def walk(roots: Iterable[Expr]) -> list[Expr]:
     """Every node under `roots`, operands first."""
-    return ordered_after(roots, lambda node: node.args)
+    return ordered_after(roots, attrgetter("args"))
 
 
 def rewritten(roots: Iterable[Expr], rule: Callable[[Expr], Expr | None]) -> dict[Expr, Expr]:

@@ -1,6 +1,6 @@
 """A chain: a value that depends on one byte and on constants, and its results for every code."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 
 import numpy as np
@@ -27,6 +27,7 @@ class Chain:
     end: Expr
     byte: Expr
     loops: tuple[Var, ...]
+    _steps: dict[Expr, list[Expr]] = field(default_factory=dict, init=False)
 
     @property
     def _extents(self) -> list[int]:
@@ -53,11 +54,13 @@ class Chain:
                 return ()
             return node.args[1:] if node.op in COMPOSITES else node.args
 
-        varying = {self.byte: None}
-        for node in ordered_after([value], needs):
-            if any(arg in varying for arg in needs(node)):
-                varying[node] = None
-        return list(varying)[1:]
+        if value not in self._steps:
+            varying = {self.byte: None}
+            for node in ordered_after([value], needs):
+                if not varying.keys().isdisjoint(needs(node)):
+                    varying[node] = None
+            self._steps[value] = list(varying)[1:]
+        return self._steps[value]
 
     def effort(self, value: Expr) -> int:
         """Vector instructions for a register full of bytes, which is four registers of floats."""

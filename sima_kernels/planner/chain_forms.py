@@ -74,16 +74,15 @@ def _tables(chain: Chain) -> Form:
 
 def _thresholds(chain: Chain) -> Iterator[Form]:
     """A condition that holds on one run of codes, which may wrap around from 255 to 0."""
-    results, type = chain.results, chain.end.type
-    if type not in (BOOL, UINT8) or results.view(np.uint8).max() > 1:
+    type = chain.end.type
+    if type not in (BOOL, UINT8) or chain.results.view(np.uint8).max() > 1:
         return
-    holds = results.astype(bool)
+    holds = chain.results.astype(bool)
     first, count = (holds & ~np.roll(holds, 1, axis=1)).argmax(1), holds.sum(1)
     distance = chain.code(UINT8) - chain.constant(first, UINT8)
     # Counting the codes that pass would not fit a byte when all do.
-    passes = (distance <= chain.constant(count - 1, UINT8)) & chain.constant(count, UINT16).differs(
-        0
-    )
+    any_pass = chain.constant(count, UINT16).differs(0)
+    passes = (distance <= chain.constant(count - 1, UINT8)) & any_pass
     yield Form("compares the codes", passes.convert(type))
 
 

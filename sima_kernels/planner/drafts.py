@@ -21,12 +21,12 @@ from sima_kernels.planner.job import Job
 from sima_kernels.planner.machine import Machine
 from sima_kernels.planner.padding import schedule_all
 from sima_kernels.planner.placement import Evaluation, Placement, own_placement
+from sima_kernels.planner.schedule import N, Schedule
 
 # Enough for two nested tilings clipped on every axis. More means that they do not nest.
 MAX_BOXES = 160
 LAST_RESORT_BOXES = 4096
-# Past this many kernels for one nest, storing an operand saves seconds of compiling. Each segment
-# of a fold counts as two more.
+# Past this many kernels for one nest, storing an operand saves seconds of compiling.
 MAX_KERNELS = 28
 # Another pass is not worth a gain of less than this.
 BRIEF_NANOSECONDS = 1000
@@ -143,10 +143,19 @@ class Drafter(NamedTuple):
 
 def require_few_kernels(jobs: Iterable[Job], expected: int) -> None:
     """`expected` are those that no other way of computing the nest would save."""
-    kernels = {job.kernel for job in jobs if not job.box.is_remainder}
-    effort = sum(1 + 2 * len(kernel.schedule.segments) for kernel in kernels)
+    counted = [job for job in jobs if not job.box.is_remainder]
+    # Most nests have too few jobs to matter, and making their kernels to compare them takes time.
+    if sum(_effort(job.schedule) for job in counted) <= MAX_KERNELS + expected:
+        return
+    kernels = {job.kernel for job in counted}
+    effort = sum(_effort(kernel.schedule) for kernel in kernels)
     if len(kernels) > 1 and effort > MAX_KERNELS + expected:
         raise CannotFuse(f"it would take {len(kernels)} kernels, which are slow to compile")
+
+
+def _effort(schedule: Schedule[N]) -> int:
+    """Of compiling, where a kernel without a fold takes 1."""
+    return 1 + 2 * len(schedule.segments)
 
 
 def time_of(jobs: Sequence[Job] | None) -> float:

@@ -117,6 +117,6 @@ def address_of(kernel: Kernel | RoutineKernel) -> int:
         definition, declarations = kernel_source(kernel, name, host())
         return "\n".join([f"define {definition}", *sorted(declarations)])
 
-    if kernel not in _addresses:
-        _addresses[kernel] = load(repr(kernel), source)
-    return _addresses[kernel]
+    if (address := _addresses.get(kernel)) is None:
+        address = _addresses[kernel] = load(repr(kernel), source)
+    return address
