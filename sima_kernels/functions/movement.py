@@ -40,14 +40,14 @@ def pad(x: Any, widths: Any, *, mode: str = "constant", value: Any = 0, out: Any
 
 def gather(x: Any, index: Any, axis: int, *, out: Any = None) -> Any:
     """As `torch.gather`. An index out of range is an error."""
-    return run(_GATHER, (x, index), out, (axis,))
+    return run(_GATHER, (x, index), out, (axis,), type(axis) is int)
 
 
 def take(x: Any, index: Any, axis: int, *, out: Any = None) -> Any:
     """As `numpy.take`: the axes of `index` replace `axis`."""
     if type(index) in (list, tuple) and not index:
         index = np.zeros(0, np.int64)
-    return run(_TAKE, (x, index), out, (axis,))
+    return run(_TAKE, (x, index), out, (axis,), type(axis) is int)
 
 
 def scatter(x: Any, index: Any, updates: Any, axis: int, *, out: Any = None) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 from numpy import int64, ndarray, zeros
 
 from sima_kernels.functions.eager import run, single_op, tensor
-from sima_kernels.functions.staged_nms import nms_of_arrays
+from sima_kernels.functions.staged_nms import nms_as_they_are, nms_of_arrays
 from sima_kernels.ir.tracer import Tracer
 
 _TOP_K, _NMS = single_op("top_k", "k", "axis"), single_op("nms", "iou", "limit")
@@ -17,7 +17,7 @@ def top_k(x: Any, k: int, axis: int = -1, *, out: Any = None) -> Any:
     The largest is first. As in `max`, that is NaN, and 0 is above -0. Among equals the lower index
     is first.
     """
-    return run(_TOP_K, (x,), out, (k, axis))
+    return run(_TOP_K, (x,), out, (k, axis), type(k) is type(axis) is int)
 
 
 def nms(
@@ -34,6 +34,8 @@ def nms(
     Each row of `boxes` is x1, y1, x2, y2. A box falls if its IoU with a kept box of the same class
     is above `iou`. Equal scores go to the lower index, and a NaN score is never kept.
     """
+    if out is None and (kept := nms_as_they_are(boxes, scores, classes, iou, limit)) is not None:
+        return kept
     if not type(boxes) is type(scores) is ndarray or type(classes) not in (ndarray, type(None)):
         boxes, scores = _rows(boxes, "boxes", 4), _rows(scores, "scores")
         classes = None if classes is None else _rows(classes, "classes")

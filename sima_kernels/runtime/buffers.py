@@ -287,3 +287,8 @@ def allocator(spec: TensorSpec, *, aligned: bool) -> Callable[[], Array]:
     if size == prod(shape) * dtype.itemsize and (spec.is_row_major or spec.strides is None):
         return partial(new, shape, dtype)
     return lambda: np.ndarray(shape, dtype, new(size, byte), offset, strides)
+
+
+def is_plain(allocate: Callable[[], Array]) -> bool:
+    """Whether an allocator is only `np.empty`, which the native executor can stand in for."""
+    return isinstance(allocate, partial) and allocate.func is np.empty

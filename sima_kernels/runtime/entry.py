@@ -5,15 +5,18 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
 from sima_kernels.errors import KernelError
-from sima_kernels.runtime import kernels, structs
+from sima_kernels.runtime import kernels, numpy_api, structs
 from sima_kernels.runtime.threads import signals_blocked, usable_cpus
 
-_DESCRIPTION, _SERVE_SUFFIX = "executor", "_serve"
+_DESCRIPTION = "executor"
+# What follows the executor's symbol in that of each entry point.
+_SUFFIXES = {"launch": ""} | {
+    name: f"_{name}" for name in ("call", "call_staged", "leading_rows", "serve")
+}
 
 # A child of fork must not inherit a build half done. Taken before `kernels.llvm_lock`.
 _building = threading.RLock()
@@ -24,29 +27,32 @@ os.register_at_fork(
 )
 
 
-class EntryPoints(NamedTuple):
-    launch: int
-    serve: int
-
-
 @cache
-def entry_points() -> EntryPoints:
+def entry_points() -> dict[str, int]:
     if not structs.match_real_objects():
         problem = f"this Python with NumPy {np.__version__} lays out its objects in an unknown way"
         raise KernelError("unsupported", "", f"{problem}; use a 64-bit CPython with NumPy 1 or 2")
     with _building:
-        launch = kernels.find(_DESCRIPTION) or _compile()
-    return EntryPoints(launch, kernels.find(_DESCRIPTION, _SERVE_SUFFIX))
+        if not _is_compiled():
+            _compile()
+    return {name: kernels.find(_DESCRIPTION, suffix) for name, suffix in _SUFFIXES.items()}
 
 
-def _compile() -> int:
+def _is_compiled() -> bool:
+    """If so, it is now linked."""
+    with kernels.llvm_lock:
+        numpy_api.declare()
+        return bool(kernels.find(_DESCRIPTION))
+
+
+def _compile() -> None:
     from sima_kernels.runtime.native import build
 
     kernels.require_executable_memory()
     modules = build.function_modules(usable_cpus())
-    return kernels.load(
+    kernels.load(
         _DESCRIPTION,
-        lambda name: build.linked(modules, {"launch": name, "serve": name + _SERVE_SUFFIX}),
+        lambda name: build.linked(modules, {each: name + end for each, end in _SUFFIXES.items()}),
     )
 
 
@@ -56,7 +62,7 @@ def compiled_meanwhile() -> Iterator[None]:
 
     That saves time, and keeps Ctrl-C from numba, which cannot recover from half an import.
     """
-    if entry_points.cache_info().currsize or kernels.find(_DESCRIPTION):
+    if entry_points.cache_info().currsize or _is_compiled():
         yield
         return
     finished = threading.Event()

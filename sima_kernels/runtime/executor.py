@@ -84,7 +84,7 @@ class Executor:
             scratch_bytes=program.scratch_pitch(self.threads),
         )
         self._program = self._memory.address_of_structs([native_program])
-        self._launch = pool.launcher()
+        self._launch: Callable[..., int] = pool.builtin("launch")
         self._bindings = Cache(max_entries=_MAX_BINDINGS)
         matches_nothing = structs.Binding(program=self._program, count=-1)
         self._binding = _Binding(_as_array(matches_nothing), True, self._memory)
@@ -127,12 +127,19 @@ class Executor:
             return outputs
         return self._recover(status, inputs, outputs)
 
-    def bound(self) -> Callable[..., int]:
-        """`f(*inputs, *outputs)`, which runs and gives 0 if they look like the last call's."""
+    def bound(
+        self, entry: str = "launch", *leading: Any, allocates: bool = False
+    ) -> Callable[..., Any]:
+        """A native entry point with its leading arguments, for buffers like the last call's.
+
+        By default that is `f(*inputs, *outputs)`, which runs and gives 0 if they look alike.
+        """
         binding = self._binding
-        launch = partial(self._launch, binding.struct)
-        launch.keeps_alive = self, binding  # type: ignore[attr-defined]
-        return launch
+        struct = structs.Binding.from_buffer_copy(binding.struct.data)
+        struct.allocates = allocates
+        function = partial(pool.builtin(entry), _as_array(struct), *leading)
+        function.keeps_alive = self, binding  # type: ignore[attr-defined]
+        return function
 
     def _recover(
         self, status: int, inputs: Sequence[Any], outputs: Sequence[Any]

@@ -1,10 +1,11 @@
-"""The process's worker threads, and the builtin through which Python enters the executor."""
+"""The process's worker threads, and the builtins through which Python enters the executor."""
 
 import ctypes
 import os
 import threading
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 from sima_kernels.limits import MAX_THREADS
 from sima_kernels.runtime.entry import entry_points
@@ -45,9 +46,9 @@ os.register_at_fork(after_in_child=_reset)
 
 
 @cache
-def launcher() -> Callable[..., int]:
-    """The native `launch` as a builtin, which costs less to call than any wrapper."""
-    definition = PyMethodDef(name=b"launch", code=entry_points().launch, flags=_METH_FASTCALL)
+def builtin(name: str) -> Callable[..., Any]:
+    """An entry point as a builtin, which costs less to call than any wrapper."""
+    definition = PyMethodDef(name=name.encode(), code=entry_points()[name], flags=_METH_FASTCALL)
     _immortal(definition)
     create = _c_function(
         "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
@@ -59,7 +60,7 @@ def start_workers(threads: int) -> None:
     """Have workers for a call on `threads` threads, or as many as the system allows."""
     if _pool.asked_workers + 1 >= threads:
         return
-    serve, address = entry_points().serve, ctypes.c_void_p
+    serve, address = entry_points()["serve"], ctypes.c_void_p
     start = _c_function("PyThread_start_new_thread", ctypes.c_long, address, address)
     with _starting, signals_blocked():
         for number in range(_pool.workers + 1, threads):

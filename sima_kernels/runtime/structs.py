@@ -101,7 +101,13 @@ class Signature(ctypes.Structure):
 class Binding(ctypes.Structure):
     """A program, and a signature for each of its inputs and then each of its outputs."""
 
-    _fields_ = (("program", Address), ("signatures", Address), ("count", c_int64))
+    _fields_ = (
+        ("program", Address),
+        ("signatures", Address),
+        ("count", c_int64),
+        # Whether `call` makes the outputs, which are then dense arrays.
+        ("allocates", c_int64),
+    )
 
 
 class Slot(ctypes.Structure):
@@ -158,7 +164,7 @@ class PyArrayObject(ctypes.Structure):
     )
 
 
-WRITEABLE = 0x400  # NPY_ARRAY_WRITEABLE, among an array's flags
+C_CONTIGUOUS, WRITEABLE = 0x1, 0x400  # Among an array's flags
 
 
 class PyBuffer(ctypes.Structure):

@@ -14,7 +14,7 @@ from sima_kernels.trace.keys import is_static
 from sima_kernels.trace.nodes import Value
 from sima_kernels.trace.trees import flatten, map_leaves
 
-Shortcut = Callable[[Sequence[Any], Any], Any]
+Shortcut = Callable[[tuple[Any, ...], Any], Any]
 
 # The calls of the functions and of vmap. A jitted function has its own cache, which ends with it.
 shared_cache = Cache()
@@ -62,9 +62,6 @@ class Compiled:
         """
         launch, tree, allocators = self._executor.bound(), self.tree, self._allocators
 
-        def into(inputs: Sequence[Any], out: Any) -> Any:
-            return None if launch(*inputs, *fixed, out) else out
-
         def fresh(inputs: Sequence[Any], out: None) -> Any:
             result = allocators[0]()
             return None if launch(*inputs, *fixed, result) else result
@@ -72,10 +69,6 @@ class Compiled:
         def several(inputs: Sequence[Any], out: None) -> Any:
             results = [allocate() for allocate in allocators]
             return None if launch(*inputs, *fixed, *results) else shaped(tree, results)
-
-        def into_several(inputs: Sequence[Any], out: Any) -> Any:
-            is_alike = type(out) is tuple and len(out) == len(tree)
-            return out if is_alike and not launch(*inputs, *fixed, *out) else None
 
         def cut(inputs: Sequence[Any], out: Any) -> Any:
             results = [allocate() for allocate in allocators] or lengths.wholes_of(
@@ -89,12 +82,12 @@ class Compiled:
 
         if self.varying:
             return cut
-        if tree is RESULT:
-            return fresh if allocators else into
-        if allocators:
-            return several
-        is_flat_tuple = type(tree) is tuple and len(tree) == tree.count(RESULT)
-        return into_several if is_flat_tuple else None
+        is_flat = tree is RESULT or (type(tree) is tuple and len(tree) == tree.count(RESULT))
+        if is_flat and all(map(buffers.is_plain, allocators)):
+            return self._executor.bound("call", tuple(fixed), tree, allocates=bool(allocators))
+        if not allocators:
+            return None
+        return fresh if tree is RESULT else several
 
 
 def shaped(tree: Any, results: Sequence[Any]) -> Any:

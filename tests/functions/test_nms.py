@@ -1,6 +1,8 @@
 """Non-maximum suppression."""
 
+import pickle
 import platform
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -9,6 +11,7 @@ import pytest
 
 import sima_kernels as sk
 from sima_kernels.planner.program import Program
+from sima_kernels.runtime import lengths
 from tests.harness import refused, run_python
 from tests.reference import assert_same_bits, dtypes, selection
 from tests.reference.guard import SIDES, guarded
@@ -163,6 +166,44 @@ def test_out():
     for wrong in (room[:199], room.astype(np.int32), [0] * 300, np.broadcast_to(room, 300)):
         with refused(field="out"):
             sk.nms(*arrays, iou=0.5, out=wrong)
+
+
+@pytest.mark.filterwarnings("error")
+def test_float64_beyond_float32_becomes_infinite_without_a_warning():
+    boxes, scores = np.float64([[0, 0, 1, 1], [0, 0, 1, 1], [5, 5, 6, 1e300]]), [1, 1e300, -1e300]
+    for nms in (sk.nms, sk.jit(sk.nms)):
+        assert nms(boxes, np.float64(scores), iou=0.5).tolist() == [1, 2]
+
+
+def test_a_repeated_call_notices_arrays_of_another_form():
+    boxes, scores, classes = scene(40)
+    expected = sk.nms(boxes, scores, classes, iou=0.5)
+    for arrays in (
+        (np.asfortranarray(boxes), scores, classes),
+        (boxes, scores.repeat(2)[::2], classes),
+        (boxes, scores, classes.astype(np.int8)),
+        pickle.loads(pickle.dumps((boxes, scores, classes))),
+    ):
+        assert_same_bits(sk.nms(*arrays, iou=0.5), expected)
+    for arrays in (
+        (boxes[:, :3].copy(), scores, classes),
+        (boxes, scores[:-1], classes),
+        (boxes, scores, classes.view(f"f{classes.itemsize}")),
+    ):
+        with refused():
+            sk.nms(*arrays, iou=0.5)
+    many = scene(20_000, side=5000)
+    assert_same_bits(sk.nms(*many, iou=0.5), sk.jit(sk.nms)(*many, iou=0.5))
+
+
+def test_a_result_holds_its_memory_and_nothing_else_does():
+    arrays = scene(40)
+    for _ in range(2):
+        result = sk.nms(*arrays, iou=0.5)
+        (whole,) = map(weakref.ref, lengths.wholes_of([result]))
+        assert whole().shape == (40,)
+        del result
+        assert whole() is None
 
 
 def test_calls_from_several_threads():

@@ -242,7 +242,7 @@ WAKE_UPS = """
 
     x, order = np.ones((8400, 64), np.float32), np.arange(8400)
     execute = sk.jit(lambda x, m: sk.softmax(x[m])).plan(x, order < 0).compile(threads=2)
-    shared = structs.Pool.from_address(pool.launcher().__self__.ctypes.data)
+    shared = structs.Pool.from_address(pool.builtin("launch").__self__.ctypes.data)
     for count in (40, 8400):
         execute(x, order < count)
         print(shared.last_end > 0)

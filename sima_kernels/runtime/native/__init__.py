@@ -1,4 +1,4 @@
-"""The part of the executor that numba compiles: `launch.py` and `workers.py`.
+"""The part of the executor that numba compiles: `calls.py`, `launch.py` and `workers.py`.
 
 Its object code is cached like a kernel's, so a warm start imports neither those files nor numba.
 """

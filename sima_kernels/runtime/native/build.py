@@ -28,7 +28,7 @@ gc.disable()
 sys.modules["sima_kernels"] = package = types.ModuleType("sima_kernels")
 package.__path__ = [package_folder]
 sys.modules["scipy"] = None
-from sima_kernels.runtime.native import compiler, launch
+from sima_kernels.runtime.native import calls, compiler
 print(json.dumps(compiler.modules(int(share), int(shares))), flush=True)
 os._exit(0)
 """
@@ -56,7 +56,7 @@ def function_modules(cpus: int) -> list[str]:
             helpers = [stack.enter_context(_start_helper(k, shares)) for k in range(shares)]
             outputs = [helper.communicate()[0] for helper in helpers]
             return [module for output in outputs for module in json.loads(output)]
-    from sima_kernels.runtime.native import compiler, launch  # noqa: F401
+    from sima_kernels.runtime.native import calls, compiler  # noqa: F401
 
     return compiler.modules(0, 1)
 

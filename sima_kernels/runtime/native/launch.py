@@ -127,22 +127,17 @@ def run_program(pool: Pool, program: Program, bases: int, count: int) -> int:
 
 
 @native
-def launch(pool_array: PyArrayObject, objects: int, object_count: int) -> int:
-    """`launch(binding, *inputs, *outputs)`, with CPython's METH_FASTCALL signature.
-
-    The pool and the binding come as the data of arrays. The result is a status, as a Python int.
-    """
-    pool = pool_at(pool_array.data, 0)
-    binding = binding_at(array_at(words_at(objects)[0], 0).data, 0)
-    program, count = program_at(binding.program, 0), object_count - 1
+def run_bound(pool_array: PyArrayObject, binding: Binding, arguments: int, count: int) -> int:
+    """Run a program on Python objects if they look as its binding says, and give the status."""
+    pool, program = pool_at(pool_array.data, 0), program_at(binding.program, 0)
     if count != binding.count or pool.asked_workers + 1 < program.threads:
-        return new_int(UNBOUND)
+        return UNBOUND
 
     bases, views = stack_words(count + 2), stack_words(count * VIEW_WORDS)
     lows, highs = words_at(stack_words(count)), words_at(stack_words(count))
     status = seen = 0
     while seen < count and status != UNBOUND:
-        known, argument = signature_at(binding.signatures, seen), words_at(objects)[seen + 1]
+        known, argument = signature_at(binding.signatures, seen), words_at(arguments)[seen]
         writes = seen >= program.input_count
         data = data_of(array_at(argument, 0), known, view_at(views, seen), writes)
         words_at(bases)[seen] = data + known.shift
@@ -165,4 +160,14 @@ def launch(pool_array: PyArrayObject, objects: int, object_count: int) -> int:
         view = view_at(views, seen)
         if view.owner:
             release_buffer(view)
-    return new_int(status)
+    return status
+
+
+@native
+def launch(pool_array: PyArrayObject, objects: int, object_count: int) -> int:
+    """`launch(binding, *inputs, *outputs)`, with CPython's METH_FASTCALL signature.
+
+    The pool and the binding come as the data of arrays. The result is a status, as a Python int.
+    """
+    binding = binding_at(array_at(words_at(objects)[0], 0).data, 0)
+    return new_int(run_bound(pool_array, binding, objects + 8, object_count - 1))
