@@ -26,7 +26,7 @@ def _line(count: int) -> tuple[tuple[int, ...], ...]:
 
 class _Across:
     """Each lane is one result. In the style ROW many panels have accumulators at the same time,
-    and `slot` says whose turn it is."""
+    and `turn` says which panel this is."""
 
     def __init__(self, context: Context) -> None:
         self.context, self.b, self.body = context, context.b, context.kernel.body
@@ -36,18 +36,18 @@ class _Across:
             for lanes in lane_vectors(context.kernel)
             for position in points(schedule.unrolled)
         ]
-        slots = ROW_LANES // len(points(schedule.panel)) if schedule.style is Style.ROW else 1
+        turns = ROW_LANES // len(points(schedule.panel)) if schedule.style is Style.ROW else 1
         types = [scalar_type(context.kernel.code[number].type) for number in self.body.state]
         self._arrays = {
-            vector: [self.b.stack(type, vector.width, slots) for type in types]
+            vector: [self.b.stack(type, vector.width, turns) for type in types]
             for vector in self._accumulated()
         }
 
     def _accumulated(self) -> list[Vector]:
         return self.vectors
 
-    def _variables(self, slot: Value) -> dict[Vector, list[Variable]]:
-        return {at: [array.at(slot) for array in arrays] for at, arrays in self._arrays.items()}
+    def _variables(self, turn: Value) -> dict[Vector, list[Variable]]:
+        return {at: [array.at(turn) for array in arrays] for at, arrays in self._arrays.items()}
 
     def _apply(self, results: Sequence[int], given: dict[int, Value]) -> State:
         """Instructions that depend only on the given values."""
@@ -58,19 +58,19 @@ class _Across:
             panel.bind(number, vector, value)
         return [panel.value(number, vector) for number in results]
 
-    def start(self, offsets: Offsets, slot: Value) -> None:
+    def start(self, offsets: Offsets, turn: Value) -> None:
         panel = Panel(self.context, offsets, self.schedule.lanes, self.schedule.unrolled)
         one_lane = self.vectors[0]._replace(lanes=self.vectors[0].lanes[:1])
-        for variables in self._variables(slot).values():
+        for variables in self._variables(turn).values():
             for variable, number in zip(variables, self.body.start):
                 variable.set(panel.value(number, one_lane))
 
-    def step(self, update: Update[int], run: Run[Number], offsets: Offsets, slot: Value) -> None:
+    def step(self, update: Update[int], run: Run[Number], offsets: Offsets, turn: Value) -> None:
         panel = Panel(
             self.context, offsets, self.schedule.lanes, self.schedule.unrolled + run.inside
         )
         visited = []
-        for vector, variables in self._variables(slot).items():
+        for vector, variables in self._variables(turn).items():
             state = [variable.get() for variable in variables]
             for point in points(run.inside):
                 visited.append(vector._replace(position=vector.position + point))
@@ -85,12 +85,12 @@ class _Across:
             panel.bind(number, vector, value)
         return [panel.value(number, vector) for number in update.state]
 
-    def _results(self, slot: Value) -> dict[Vector, State]:
-        return {at: [each.get() for each in held] for at, held in self._variables(slot).items()}
+    def _results(self, turn: Value) -> dict[Vector, State]:
+        return {at: [each.get() for each in held] for at, held in self._variables(turn).items()}
 
-    def finish(self, offsets: Offsets, slot: Value) -> None:
+    def finish(self, offsets: Offsets, turn: Value) -> None:
         panel = Panel(self.context, offsets, self.schedule.lanes, self.schedule.unrolled)
-        for vector, state in self._results(slot).items():
+        for vector, state in self._results(turn).items():
             for number, value in zip(self.body.state, state):
                 panel.bind(number, vector, value)
         for store in self.body.stores:
@@ -119,18 +119,18 @@ class _Along(_Across):
             Vector(tuple((k, *row) for row in some for k in range(count)), ()) for some in groups
         ]
 
-    def step(self, update: Update[int], run: Run[Number], offsets: Offsets, slot: Value) -> None:
+    def step(self, update: Update[int], run: Run[Number], offsets: Offsets, turn: Value) -> None:
         count, length = self.schedule.accumulators, run.inside[0].step
         panel = Panel(self.context, offsets, run.inside + self.schedule.lanes, ())
         if self._rows_in_register > 1:
-            for vector, variables in self._variables(slot).items():
+            for vector, variables in self._variables(turn).items():
                 state = self._next(panel, update, vector, [each.get() for each in variables])
                 for variable, value in zip(variables, state):
                     variable.set(value)
             return
         # A segment shorter than the accumulators goes in their last lanes.
         along = [0] * (count - length) + list(range(length))
-        rows = list(self._variables(slot).items())
+        rows = list(self._variables(turn).items())
         # Rows in one vector take each instruction together, so that none waits for the last.
         together = max(self.context.kernel.machine.register_bytes // len(along), 1)
         for first in range(0, len(rows), together):
@@ -168,10 +168,10 @@ class _Along(_Across):
         reached = ordered_after(update.state, lambda n: code[n].args if n in stateful else ())
         return [n for n in reached if n not in stateful and code[n].op is not Op.LITERAL]
 
-    def _results(self, slot: Value) -> dict[Vector, State]:
+    def _results(self, turn: Value) -> dict[Vector, State]:
         """Merge the halves of each result's lanes, packing two vectors into one while there are."""
         b, body = self.b, self.body
-        states, half = list(super()._results(slot).values()), self.schedule.accumulators // 2
+        states, half = list(super()._results(turn).values()), self.schedule.accumulators // 2
         while half:
             alone: list[Sequence[Value | None]] = [[None] * len(body.state)]
             pairs = list(zip(states[::2], [*states[1::2], *alone]))
@@ -195,8 +195,8 @@ class _Scan(_Across):
     def _accumulated(self) -> list[Vector]:
         return [Vector(_line(self.schedule.accumulators), ())]
 
-    def step(self, update: Update[int], run: Run[Number], offsets: Offsets, slot: Value) -> None:
-        ((carry,),) = self._variables(slot).values()
+    def step(self, update: Update[int], run: Run[Number], offsets: Offsets, turn: Value) -> None:
+        ((carry,),) = self._variables(turn).values()
         panel = Panel(self.context, offsets, run.inside, ())
         if run.inside:
             return self._scan(update, panel, carry)
@@ -232,7 +232,7 @@ class _Scan(_Across):
 class _Sparse(_Across):
     """One result. A vector of conditions becomes a word, and each bit that is set takes a step."""
 
-    def step(self, update: Update[int], run: Run[Number], offsets: Offsets, slot: Value) -> None:
+    def step(self, update: Update[int], run: Run[Number], offsets: Offsets, turn: Value) -> None:
         b, context, (along,) = self.b, self.context, run.inside
         assert update.when is not None
         panel = Panel(context, offsets, run.inside, ())
@@ -243,7 +243,7 @@ class _Sparse(_Across):
             bits = left.get()
             lane = b.intrinsic("cttz", bits, constant("i1", 1))
             at = [b.scaled_sum(x, lane, context.stride(along, k)) for k, x in enumerate(offsets)]
-            super().step(update, Run(run.loop), at, slot)
+            super().step(update, Run(run.loop), at, turn)
             left.set(b.binary("and", bits, b.binary("sub", bits, 1)))
             again.set(b.binary("icmp ne", left.get(), 0))
 

@@ -135,9 +135,9 @@ class _Writer:
     def _reduced(self, offsets: Offsets, loop: Loop[Number]) -> Iterator[Offsets]:
         b, value = self.b, self.context.value
         first, end = word(0), value(loop.trips)
-        if cut := loop.cut:
-            count = b.read("i64", 0, b.offset(self.context.base(cut.base), value(cut.offset)))
-            first, end = trips_within(b, count, cut.rows, value(cut.within))
+        if ending := loop.ended_by:
+            count = b.read("i64", 0, b.offset(self.context.base(ending.base), value(ending.offset)))
+            first, end = trips_within(b, count, ending.rows, value(ending.within))
         with b.loop(first, end) as trip:
             yield self._moved(offsets, loop, b.scaled_sum(value(loop.first), trip, loop.step), trip)
 

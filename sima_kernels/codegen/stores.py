@@ -12,7 +12,7 @@ from sima_kernels.planner.kernel import Hint
 from sima_kernels.planner.schedule import Zeros, cover
 
 # Stores are buffered, so their lines need not be asked for as early as those of loads.
-PREFETCH_DISTANCE = 512
+STORE_PREFETCH_DISTANCE = 512
 
 Source = tuple[Value, Sequence[Key | None]]
 
@@ -69,7 +69,7 @@ class Storer(Footprint):
         if self.operand.hint is Hint.STREAM and size >= BLOCK_BYTES:
             return self._stream(value, address, size)
         if self.operand.hint is not Hint.NONE and size >= 32:
-            prefetch(b, b.offset(address, PREFETCH_DISTANCE), size, writes=True)
+            prefetch(b, b.offset(address, STORE_PREFETCH_DISTANCE), size, writes=True)
         b.store(value, address)
 
     def _stream(self, value: Value, address: Value, size: int) -> None:

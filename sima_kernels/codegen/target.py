@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -20,7 +19,7 @@ class Target:
     features: str = ""
 
     @cached_property
-    def llvm_machine(self) -> Any:
+    def llvm_machine(self) -> llvm.TargetMachine:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
         return llvm.Target.from_triple(self.triple).create_target_machine(
@@ -56,7 +55,7 @@ class Target:
         """This CPU's own way to compute a primitive whose last operand has this type."""
         return next((row for row in self._shortcuts[op] if row.accepts(scalar, lanes)), None)
 
-    def optimized(self, text: str) -> Any:
+    def optimized(self, text: str) -> llvm.ModuleRef:
         module = llvm.parse_assembly(text)
         module.triple, module.data_layout = self.triple, str(self.llvm_machine.target_data)
         module.verify()

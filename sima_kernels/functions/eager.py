@@ -86,7 +86,7 @@ def run(
 ) -> Any:
     """Compute what `make(tensors, out, *options)` prepares, or give what it traced.
 
-    A repeated call finds a shortcut by its first tensor and its options. The executor notices if
+    A repeated call finds a quick call by its first tensor and its options. The executor notices if
     any other tensor differs. `is_key` saves time for options that `==` is known to tell apart.
     """
     x, key = tensors[0], None
@@ -112,7 +112,7 @@ def run(
 def run_once(
     make: Build, tensors: tuple[Any, ...], out: Any, options: tuple[Any, ...], key: Hashable = None
 ) -> Any:
-    """As `run`, without looking for a shortcut. It leaves one under `key`, if that is given."""
+    """As `run`, without looking for a quick call. It leaves one under `key`, if that is given."""
     tensors = tuple(map(tensor, tensors))
     prepared = make(tensors, out, *options)
     if not isinstance(prepared, Prepared):
@@ -121,8 +121,8 @@ def run_once(
     flatten((out,), [], arrays)
     compiled, operands = prepared
     result = compiled(arrays)
-    if key is not None and (shortcut := compiled.shortcut(operands)):
+    if key is not None and (quick_call := compiled.quick_call(operands)):
         # The key holds about as many bytes as the operands do.
         nbytes = compiled.nbytes + 2 * sum(each.nbytes for each in operands)
-        shared_cache.add(key, shortcut, nbytes)
+        shared_cache.add(key, quick_call, nbytes)
     return result

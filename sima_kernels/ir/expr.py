@@ -187,6 +187,11 @@ def composite(op: Op, definition: Expr, *operands: Expr) -> Expr:
     return Expr(op, definition.type, (definition, *operands))
 
 
+def shortcut_operands(node: Expr) -> Args:
+    """What a node is computed from if every shortcut is taken: never a composite's definition."""
+    return node.args[1:] if node.op in COMPOSITES else node.args
+
+
 def either(usual: Expr, *others: Expr) -> Expr:
     """One value from several different folds."""
     return Expr(Op.EITHER, usual.type, (usual, *others))
@@ -256,7 +261,7 @@ def cost(roots: Iterable[Expr], float_extreme: int = 3) -> int:
 
     CPUs differ most in what a MAXIMUM or a MINIMUM of floats takes.
     """
-    nodes = ordered_after(roots, lambda node: node.args[1:] if node.op in COMPOSITES else node.args)
+    nodes = ordered_after(roots, shortcut_operands)
     return sum(
         float_extreme if node.type.is_float and node.op in _EXTREMES else node.op.cost
         for node in nodes

@@ -10,7 +10,7 @@ to its result therefore passes the length on, and two extents are equal only if 
   turns it into loops of `Blocks`, which end at the count. No row beyond it is read or written.
 - The planner stores each count in its length's `buffer`, before anything that loops over it. To use
   the count as a number, make `length.count` a source.
-- A stage that finds its own count, as `varying.flatnonzero` does, writes rows and count into one
+- A nest that finds its own count, as `varying.flatnonzero` does, writes rows and count into one
   tensor of fixed shape. `varying.counted_rows` then gives the rows, under a new Length.
 - Arithmetic on a Length gives a plain int, about the capacity. An op whose result has another
   length makes it with `varying.derived`. Only ops that set `Plan.takes_lengths` are given one.

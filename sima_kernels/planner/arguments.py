@@ -27,7 +27,7 @@ class Rows(NamedTuple):
     columns: tuple[Slot, ...]
 
 
-class Cut(NamedTuple):
+class RunTimeCount(NamedTuple):
     """Where a count lies, and the `rows` and `within` of the `Blocks` that it ends."""
 
     base: Slot

@@ -81,9 +81,9 @@ def _groups(root: Stored, producers: list[Stored], drafter: Drafter) -> list[Gro
     machine, groups = drafter.machine, []
     for found in in_bands(root, producers, drafter.placed, machine):
         parts = [part for box in found for part in whole_bytes(box)]
-        streams = lookahead(parts, machine)
+        prefetches = lookahead(parts, machine)
         jobs = [
-            Job(part, schedule(part, machine), machine, streams.get(k, ()))
+            Job(part, schedule(part, machine), machine, prefetches.get(k, ()))
             for k, part in enumerate(parts)
         ]
         groups.append(Group(jobs, in_bands=True))

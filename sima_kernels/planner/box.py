@@ -212,15 +212,15 @@ def make_box(
         return merged(map(dim, reversed(loops)))
 
     return Box(
-        body,
-        operands,
-        [node.access.offset for node in operands],
-        merged(sorted(map(dim, loops), key=lambda each: abs(each.strides[0]))),
-        None if fold is None else [reduced(segment.loops) for segment in fold.segments],
-        [dim(loop) for loop in reversed(bands)],
-        is_padding,
-        fold.ways if fold else 0,
-        dim(fold.lanes).strides if fold and fold.lanes else None,
-        fold.unroll if fold else None,
-        forms,
+        body=body,
+        operands=operands,
+        offsets=[node.access.offset for node in operands],
+        dims=merged(sorted(map(dim, loops), key=lambda each: abs(each.strides[0]))),
+        reduced=None if fold is None else [reduced(segment.loops) for segment in fold.segments],
+        bands=[dim(loop) for loop in reversed(bands)],
+        is_padding=is_padding,
+        ways=fold.ways if fold else 0,
+        asked_lanes=dim(fold.lanes).strides if fold and fold.lanes else None,
+        asked_unroll=fold.unroll if fold else None,
+        forms=forms,
     )

@@ -9,10 +9,10 @@ from sima_kernels.caching import cached_property
 from sima_kernels.ir import storage
 from sima_kernels.ir.access import Addressed, Buffer, Var
 from sima_kernels.ir.evaluate import evaluate
-from sima_kernels.ir.expr import Expr, Immediate, ordered_after
+from sima_kernels.ir.expr import Expr, Immediate, ordered_after, shortcut_operands
 from sima_kernels.ir.index import Affine, Position
 from sima_kernels.ir.nest import Location
-from sima_kernels.ir.primitives import COMPOSITES, Op
+from sima_kernels.ir.primitives import Op
 from sima_kernels.spec.arrays import Array
 from sima_kernels.spec.dtypes import DType
 from sima_kernels.spec.strides import dot, row_major
@@ -50,9 +50,7 @@ class Chain:
         """What computes a value from the byte. Work on constants alone happens outside loops."""
 
         def needs(node: Expr) -> tuple[Expr, ...]:
-            if node is self.byte:
-                return ()
-            return node.args[1:] if node.op in COMPOSITES else node.args
+            return () if node is self.byte else shortcut_operands(node)
 
         if value not in self._steps:
             varying = {self.byte: None}

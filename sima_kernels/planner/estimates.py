@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from math import ceil, prod
 from typing import NamedTuple
 
-from sima_kernels.ir.expr import Expr, ordered_after
-from sima_kernels.ir.primitives import COMPOSITES, Op
+from sima_kernels.ir.expr import Expr, ordered_after, shortcut_operands
+from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.costs import SHUFFLE_ROUNDS
 from sima_kernels.planner.job import Job
 from sima_kernels.planner.lanes import NEAR_ROW_BYTES, SCATTERED_PITCHES
@@ -96,7 +96,7 @@ def _computing(job: Job, roots: Sequence[Expr]) -> _Instructions:
     def operands(node: Expr) -> Sequence[Expr]:
         if node.op is Op.LOAD and job.tables.windows:  # Its indices were worked out when planning.
             return ()
-        return node.args[1:] if node.op in COMPOSITES else node.args
+        return shortcut_operands(node)
 
     def own_loops(node: Expr) -> set[Loop[int]]:
         if (k := box.numbers.get(node)) is None:

@@ -10,11 +10,11 @@ from sima_kernels.ir.access import Buffer
 from sima_kernels.ir.expr import Check
 from sima_kernels.ir.lengths import Blocks
 from sima_kernels.planner import costs
-from sima_kernels.planner.arguments import Arguments, Cut, Number, Slot
+from sima_kernels.planner.arguments import Arguments, Number, RunTimeCount, Slot
 from sima_kernels.planner.box import Box
 from sima_kernels.planner.code import Code, Table, Tables
 from sima_kernels.planner.kernel import INNER_LOOPS, Beside, Kernel, Lookahead, Operand, Strips
-from sima_kernels.planner.lookahead import Stream
+from sima_kernels.planner.lookahead import Prefetch
 from sima_kernels.planner.lookups import lookups
 from sima_kernels.planner.machine import Machine
 from sima_kernels.planner.picks import picks
@@ -42,7 +42,11 @@ class Call(NamedTuple):
 
 class Job:
     def __init__(
-        self, box: Box, schedule: Schedule[int], machine: Machine, streams: Sequence[Stream] = ()
+        self,
+        box: Box,
+        schedule: Schedule[int],
+        machine: Machine,
+        prefetches: Sequence[Prefetch] = (),
     ) -> None:
         self.box, self.schedule, self.machine = box, schedule, machine
         self.tables = Tables(box)
@@ -56,7 +60,7 @@ class Job:
         )
         self.lookahead = {
             self.tables.append(Table(s.buffer, dict(zip(box.bands, s.strides)), s.offset)): s
-            for s in streams
+            for s in prefetches
         }
         self.nanoseconds = costs.nanoseconds(box, schedule, machine)
 
@@ -212,11 +216,13 @@ class _Binder:
     def _counted(self, loop: Loop[int]) -> Loop[Number]:
         add = self.arguments.add
         strides = self._strides(loop, in_panel=loop.step > 1 or loop in self.job.schedule.panel)
-        cut = None
+        ended_by = None
         if isinstance(blocks := loop.trips, Blocks):
             count = blocks.length.buffer
-            cut = Cut(add(count.base or 0), add(count.offset), blocks.rows, add(blocks.within))
-        return Loop(loop.step, strides, add(loop.trips), add(loop.first), add(loop.last), cut)
+            ended_by = RunTimeCount(
+                add(count.base or 0), add(count.offset), blocks.rows, add(blocks.within)
+            )
+        return Loop(loop.step, strides, add(loop.trips), add(loop.first), add(loop.last), ended_by)
 
     def schedule(self, given: Schedule[int]) -> Schedule[Number]:
         segments = tuple(

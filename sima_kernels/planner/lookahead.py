@@ -19,7 +19,7 @@ HEAVY_STEP = 12
 MAX_DOUBLINGS = 2
 
 
-class Stream(NamedTuple):
+class Prefetch(NamedTuple):
     """Bytes that each band takes in one run, from `offset` plus its loops' `strides`.
 
     They are `2**doublings` times as many as the heavy phase writes to `scratch` through `pace`.
@@ -33,8 +33,8 @@ class Stream(NamedTuple):
     doublings: int
 
 
-def lookahead(phases: Sequence[Box], machine: Machine) -> dict[int, list[Stream]]:
-    """The streams to prefetch, under the number of the phase that does it."""
+def lookahead(phases: Sequence[Box], machine: Machine) -> dict[int, list[Prefetch]]:
+    """What to prefetch, under the number of the phase that does it."""
     number, heavy = max(enumerate(phases), key=lambda each: _instructions(each[1]))
     written = [heavy.numbers[store.destination] for store in heavy.body.all_stores()]
     pace = max(written, key=heavy.bytes_of)
@@ -44,7 +44,7 @@ def lookahead(phases: Sequence[Box], machine: Machine) -> dict[int, list[Stream]
     scratch = heavy.access(pace).buffer
     if not heavy.bands or not scratch or not scratch.is_scratch:
         return {}
-    streams: dict[Buffer, Stream] = {}
+    found: dict[Buffer, Prefetch] = {}
     for order, box in enumerate(phases):
         for k in box.in_memory:
             buffer, size = box.access(k).buffer, box.bytes_of(k)
@@ -59,8 +59,8 @@ def lookahead(phases: Sequence[Box], machine: Machine) -> dict[int, list[Stream]
             strides = [dim.strides[k] for dim in box.bands]
             # What an earlier phase takes has already been taken for this band.
             offset = box.offsets[k] + (strides[0] if order < number else 0)
-            streams.setdefault(buffer, Stream(buffer, offset, strides, pace, scratch, doublings))
-    return {number: list(streams.values())}
+            found.setdefault(buffer, Prefetch(buffer, offset, strides, pace, scratch, doublings))
+    return {number: list(found.values())}
 
 
 def _instructions(box: Box) -> int:

@@ -15,7 +15,7 @@ from itertools import product
 from typing import Generic, NamedTuple, TypeVar
 
 from sima_kernels.ir.lengths import Blocks
-from sima_kernels.planner.arguments import Cut
+from sima_kernels.planner.arguments import RunTimeCount
 from sima_kernels.planner.machine import Machine
 from sima_kernels.spec.strides import Dim
 
@@ -43,7 +43,7 @@ class Loop(NamedTuple, Generic[N]):
     """`trips` steps of `step` elements, with each operand's stride from element to element.
 
     The steps begin at `first`. None begins beyond `last`, so a partial one overlaps the one before.
-    In a kernel, a reduced loop with a `cut` takes only the trips that a run-time count leaves it.
+    In a kernel, a reduced loop that is `ended_by` a count takes only the trips that it leaves.
     """
 
     step: int
@@ -51,7 +51,7 @@ class Loop(NamedTuple, Generic[N]):
     trips: N
     first: N
     last: N
-    cut: Cut | None = None
+    ended_by: RunTimeCount | None = None
 
 
 def stepping(dim: Dim, step: int) -> Loop[int]:

@@ -14,7 +14,7 @@ from sima_kernels.trace.keys import is_static
 from sima_kernels.trace.nodes import Value
 from sima_kernels.trace.trees import flatten, map_leaves
 
-Shortcut = Callable[[tuple[Any, ...], Any], Any]
+QuickCall = Callable[[tuple[Any, ...], Any], Any]
 
 # The calls of the functions and of vmap. A jitted function has its own cache, which ends with it.
 shared_cache = Cache()
@@ -55,7 +55,7 @@ class Compiled:
             arrays[self._count] if self.tree is RESULT else shaped(self.tree, arrays[self._count :])
         )
 
-    def shortcut(self, fixed: Sequence[Any] = ()) -> Shortcut | None:
+    def quick_call(self, fixed: Sequence[Any] = ()) -> QuickCall | None:
         """`f(inputs, out)`, which gives None unless they look like those of the last call.
 
         `fixed` are further inputs.

@@ -32,7 +32,7 @@ class Retained(NamedTuple):
 class Jitted:
     """A function that is traced, fused and compiled once for each kind of arguments.
 
-    A call starts from the latest stage that the cache holds: a shortcut for the last call that
+    A call starts from the latest stage that the cache holds: a quick call, if an earlier one
     looked like it, a compiled graph, or a trace. Each holds only while the guard of its trace does.
     """
 
@@ -99,9 +99,9 @@ class Jitted:
         if (
             quick
             and all(type(arg) is ndarray for arg in args)
-            and (shortcut := compiled.shortcut())
+            and (quick_call := compiled.quick_call())
         ):
-            self._cache.add(quick, shortcut, compiled.nbytes + guard.nbytes, guard.holds)
+            self._cache.add(quick, quick_call, compiled.nbytes + guard.nbytes, guard.holds)
         return result
 
     def _traced(
