@@ -41,10 +41,12 @@ def invalid(field: str, message: str) -> KernelError:
     return KernelError("invalid_spec", field, message)
 
 
-def unknown(what: str, name: object, known: Iterable[str], field: str = "") -> KernelError:
-    """The error for a name that is not among `known`, with the likeliest meant one."""
+def unknown(
+    what: str, name: object, known: Iterable[str], field: str = "", *, guess: bool = True
+) -> KernelError:
+    """The error for a name that is not among `known`, with the likeliest meant one or else all."""
     choices = list(known)
-    close = get_close_matches(str(name)[:80].lower(), choices, n=1)
+    close = get_close_matches(str(name)[:80].lower(), choices, n=1) if guess else []
     advice = f"did you mean {close[0]!r}?" if close else f"use one of {', '.join(choices)}"
     return invalid(field, f"unknown {what} {shorten(name)}; {advice if choices else 'remove it'}")
 

@@ -14,7 +14,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from numpy import ndarray
+from numpy import int64, ndarray, zeros
 
 from sima_kernels.errors import KernelError, translated
 from sima_kernels.ir.tracer import Tracer
@@ -41,6 +41,15 @@ def tensor(value: Any, field: str = "x") -> Any:
         return value
     with translated(field):
         return as_numbers(value)
+
+
+def rows(value: Any, field: str, columns: int) -> Any:
+    """As `tensor`, for a table such as boxes, where an empty list is a table without rows."""
+    if type(value) is ndarray:
+        return value
+    if type(value) in (list, tuple) and not value:
+        return zeros((0, columns), int64)
+    return tensor(value, field)
 
 
 def _plain(option: Any, path: str) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 
 from sima_kernels.caching import cached_property
 from sima_kernels.errors import KernelError, invalid, translated
-from sima_kernels.functions.eager import prepared_by, run
+from sima_kernels.functions.eager import prepared_by, rows, run
 from sima_kernels.limits import MAX_IMAGE_SIDE, require_within
 from sima_kernels.ops import cast, resize
 from sima_kernels.ops.pad import Value
@@ -95,11 +95,11 @@ class Fit(Model):
 
     def boxes(self, b: Any, *, out: Any = None) -> Any:
         """Rows of x1, y1, x2, y2, from the target's pixels to the source's, and clipped to it."""
-        return run(_boxes, (b,), out, (self,))
+        return run(_boxes, (rows(b, "b", 4),), out, (self,))
 
     def points(self, p: Any, *, out: Any = None) -> Any:
         """Rows of x and y, from the target's pixels to the source's. A third value is kept."""
-        return run(_points, (p,), out, (self,))
+        return run(_points, (rows(p, "p", 2),), out, (self,))
 
     def restore(self, x: Any, method: str = "linear", axes: Any = None, *, out: Any = None) -> Any:
         """A map of the whole target at any resolution, such as logits, as one of the source."""
@@ -180,8 +180,8 @@ def _restore(x: Any, fit: Fit, method: str, given_axes: Any) -> Any:
     return call("resize", picture, size=fit.source, method=method, axes=axes)
 
 
-def _in_source(rows: Any, fit: Fit, field: str, columns: str, meaning: str) -> Any:
-    """Coordinates in the source's pixels. `columns` has x, y or another letter for each."""
+def _in_source(table: Any, fit: Fit, field: str, columns: str, meaning: str) -> Any:
+    """Coordinates in the source's pixels. `columns` says which are x and y; others are kept."""
 
     def as_floats(spec: TensorSpec) -> Plan:
         if spec.shape[-1:] != (len(columns),):
@@ -190,7 +190,7 @@ def _in_source(rows: Any, fit: Fit, field: str, columns: str, meaning: str) -> A
         dtype = "float64" if spec.dtype == "float64" else "float32"
         return cast.Plan(input=spec, output=TensorSpec(shape=spec.shape, dtype=dtype))
 
-    values = record(as_floats, rows)
+    values = record(as_floats, table)
     offsets = dict(zip("yx", fit.offset))
     gains = {name: resized / length for name, resized, length in zip("yx", fit.size, fit.source)}
     moved = values - np.array([offsets.get(name, 0) for name in columns], values.dtype)

@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from numpy import int64, ndarray, zeros
+from numpy import frombuffer, ndarray, uint8
 
-from sima_kernels.errors import KernelError, translated
-from sima_kernels.functions.eager import prepared_by, run
-from sima_kernels.ir.tracer import Tracer
+from sima_kernels.errors import KernelError
+from sima_kernels.functions.eager import prepared_by, rows, run, tensor
 from sima_kernels.ops.to_rgb import misfit
 from sima_kernels.spec.frames import Frame
-from sima_kernels.trace.leaves import as_leaf
+from sima_kernels.trace.leaves import UNTYPED
 from sima_kernels.trace.tensor import call
 
 
@@ -33,9 +32,10 @@ def _crop_resize(image: Any, boxes: Any, size: Any) -> Any:
 
 def to_rgb(buffer: Any, frame: Frame, *, out: Any = None) -> Any:
     """The uint8 (height, width, 3) image in raw storage, or in the array that OpenCV hands over."""
-    if type(buffer) is not ndarray and not isinstance(buffer, Tracer):
-        with translated("buffer"):
-            buffer = as_leaf(buffer)
+    if type(buffer) is not ndarray:
+        buffer = (
+            frombuffer(buffer, uint8) if isinstance(buffer, UNTYPED) else tensor(buffer, "buffer")
+        )
     return run(_to_rgb, (buffer,), out, (frame,))
 
 
@@ -60,6 +60,4 @@ def crop_resize(image: Any, boxes: Any, size: Sequence[int], *, out: Any = None)
 
     Boxes are first clipped to the image, and an empty one gives zeros.
     """
-    if type(boxes) in (list, tuple) and not boxes:
-        boxes = zeros((0, 4), int64)
-    return run(_crop_resize, (image, boxes), out, (size,))
+    return run(_crop_resize, (tensor(image, "image"), rows(boxes, "boxes", 4)), out, (size,))

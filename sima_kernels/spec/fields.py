@@ -70,13 +70,13 @@ def listing(most: int) -> Any:
     return Field(max_length=most, fail_fast=True)
 
 
-def one_of(what: str, *names: str) -> BeforeValidator:
-    """Reads a name in any letter case."""
+def one_of(what: str, *names: str, guess: bool = True) -> BeforeValidator:
+    """Reads a name in any letter case. With `guess`, the error suggests a similar one."""
 
     def read(value: object) -> str:
         if isinstance(value, str) and value.lower() in names:
             return value.lower()
-        raise unknown(what, value, names)
+        raise unknown(what, value, names, guess=guess)
 
     return BeforeValidator(read)
 

@@ -22,7 +22,7 @@ class Samples(NamedTuple):
 
 
 class Format(NamedTuple):
-    """The components are R, G and B, or with `chroma` Y, U and V."""
+    """A pixel format. Its components are Y, U and V if it has `chroma`, and else R, G and B."""
 
     components: tuple[Samples, Samples, Samples]
     # The rows and columns of pixels that share one U and one V.
@@ -67,8 +67,9 @@ class Frame(Model):
 
     height: Side
     width: Side
-    format: Annotated[FormatName, one_of("format", *FORMATS)]
-    color: Annotated[Color, one_of("color", *get_args(Color))] | None = None
+    # A name that is spelled nearly alike means other pixels: yv12 is not nv12.
+    format: Annotated[FormatName, one_of("format", *FORMATS, guess=False)]
+    color: Annotated[Color, one_of("color", *get_args(Color), guess=False)] | None = None
     pitch: Positive | None = None
     plane_offsets: Annotated[tuple[Count, ...], listing(3), BeforeValidator(ordered)] | None = None
 
@@ -89,8 +90,8 @@ class Frame(Model):
     def _check_pitch(self) -> None:
         if self.pitch is None:
             return
-        if self.pitch < self._row_bytes:
-            row = f"a row of {self.width} {self.format} pixels takes {self._row_bytes} bytes"
+        if self.pitch < self.row_bytes:
+            row = f"a row of {self.width} {self.format} pixels takes {self.row_bytes} bytes"
             raise invalid("pitch", f"is {self.pitch}, but {row}")
         if self.format == "i420" and self.pitch % 2:
             reason = "the chroma rows of i420 have half of it"
@@ -110,14 +111,16 @@ class Frame(Model):
                 raise invalid(f"plane_offsets[{after}]", f"{later.offset} overlaps {other}")
 
     @property
-    def _row_bytes(self) -> int:
+    def row_bytes(self) -> int:
+        """The bytes of one row of the first plane, without padding."""
         return self.width * FORMATS[self.format].pixel_bytes
 
     @property
     def _plane_sizes(self) -> list[tuple[int, int]]:
         """Each plane's pitch and rows."""
-        pitch = self.pitch or self._row_bytes
+        pitch = self.pitch or self.row_bytes
         in_chroma_planes = {each.plane: each for each in FORMATS[self.format].components[1:]}
+        # A chroma plane has a sample for each 2 x 2 pixels.
         return [(pitch, self.height)] + [
             (pitch * samples.step // 2, self.height // 2)
             for plane, samples in in_chroma_planes.items()

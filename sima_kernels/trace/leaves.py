@@ -10,7 +10,7 @@ from sima_kernels.spec.arrays import Array, as_array, is_array
 from sima_kernels.trace.extents import refuse_extent
 
 # These do not say what their bytes stand for.
-_UNTYPED = (bytes, bytearray, mmap)
+UNTYPED = (bytes, bytearray, mmap)
 
 
 def from_buffer(value: Any) -> Array | None:
@@ -33,7 +33,7 @@ def from_typed(value: Any) -> Array | None:
     """An array, or a buffer that declares its type, or None for any other object."""
     if is_array(value):
         return as_array(value)
-    return None if isinstance(value, _UNTYPED) else from_buffer(value)
+    return None if isinstance(value, UNTYPED) else from_buffer(value)
 
 
 def as_leaf(value: Any) -> Array:
@@ -59,8 +59,11 @@ def as_numbers(value: Any) -> Array:
             raise KernelError("invalid_buffer", "", f"not an array: {error}") from None
     array = from_typed(value)
     if array is None:
-        advice = "; give its type with np.frombuffer" if isinstance(value, _UNTYPED) else ""
-        problem = f"expected an array, got {type(value).__name__}{advice}"
+        problem = f"expected an array, got {type(value).__name__}"
+        if isinstance(value, UNTYPED):
+            problem += "; give its type with np.frombuffer"
+        elif hasattr(value, "__array_interface__"):
+            problem += "; convert it with np.asarray"
         raise KernelError("invalid_buffer", "", problem)
     return array
 

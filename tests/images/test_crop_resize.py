@@ -58,6 +58,8 @@ def test_crops_of_a_batch_of_frames():
     [
         (IMAGE, [[0.5, 0, 4, 4]], "inputs[1].dtype", "round them"),
         (IMAGE, [0, 0, 4, 4], "inputs[1].shape", "x1, y1, x2, y2"),
+        (IMAGE, [[0, 0, 4, 4], [1]], "boxes", "not an array"),
+        (None, [[0, 0, 4, 4]], "image", "got NoneType"),
         (IMAGE.T, [[0, 0, 4, 4]], "inputs[0].shape", "at most 4 channels"),
         (IMAGE[:0], [[0, 0, 4, 4]], "inputs[0].shape", "no pixels"),
         (IMAGE.view(np.int8), [[0, 0, 4, 4]], "inputs[0].dtype", "uint8 or float"),

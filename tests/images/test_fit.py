@@ -64,6 +64,10 @@ def test_boxes_and_points_return_to_the_source():
         assert sk.jit(HD.boxes, shapeless=True)(boxes[:count]).shape == (count, 4)
 
 
+def test_an_empty_list_is_no_boxes_or_points():
+    assert (HD.boxes([]).shape, HD.points(()).shape) == ((0, 4), (0, 2))
+
+
 def test_each_axis_has_its_own_gain():
     assert_same_bits(LETTERBOX.points([32, 26]), np.float32([47, 30]))
 
@@ -97,6 +101,8 @@ def test_fits_are_values():
         (lambda: sk.Fit((30, 47), (8, 8), "letterbox", fill=300).image(IMAGE), "fill", "uint8"),
         (lambda: sk.Fit((30, 47), (8, 8), "crop").restore(IMAGE), "mode", "crop"),
         (lambda: HD.boxes(np.zeros((3, 1))), "b", "x1, y1, x2, y2"),
+        (lambda: HD.boxes(None), "b", "got NoneType"),
+        (lambda: HD.points([[1, 2], [3]]), "p", "not an array"),
         (lambda: HD.points(np.zeros((3, 4))), "p", "x and y"),
         (lambda: sk.Fit((9, 9), (8, 8), "letterbox", shorter_side=8), "shorter_side", "only for"),
         (lambda: sk.Fit((9, 9), (8, 8), "crop", shorter_side=7), "shorter_side", "does not cover"),

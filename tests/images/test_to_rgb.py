@@ -58,11 +58,34 @@ def test_a_padded_buffer_may_be_longer():
     assert_same_bits(sk.to_rgb(x, sk.Frame(**fields)), images.to_rgb(x, **fields))
 
 
-def test_a_part_of_a_picture_is_read_in_place():
-    part, frame = noise(9, 11, 3)[2:6, 1:7], sk.Frame(**BGR)
+@pytest.mark.parametrize("has_pixel_axis", [False, True])
+@pytest.mark.parametrize("format", ["gray", "bgr", "rgba", "nv12", "nv21", "yuyv", "uyvy"])
+def test_a_slice_of_a_larger_array_is_read_in_place(format, has_pixel_axis):
+    fields = {"height": 6, "width": 40, "format": format}
+    fields["color"] = "bt709" if format in images.YUV_FORMATS else None
+    frame, pixel_bytes = sk.Frame(**fields), images.PIXEL_BYTES[format]
+    rows = frame.storage_bytes // frame.row_bytes
+    part = noise(12, 50, pixel_bytes)[rows:0:-1, 3:43]
+    part = part if has_pixel_axis else part.reshape(rows, -1)
+    rgb = images.to_rgb(part, **fields)
     convert = sk.jit(lambda x: sk.to_rgb(x, frame))
-    assert_same_bits(convert(part), part[..., ::-1])
+    assert_same_bits(convert(part), rgb)
     assert intermediates(convert.plan(sk.TensorSpec.of(part))) == []
+    shrunk = sk.jit(lambda x: sk.resize(convert(x), (4, 17)))(part)
+    assert_same_bits(shrunk, images.resize(rgb, (4, 17)))
+
+
+@pytest.mark.parametrize("offsets", [(16, 64), (32, 0), (0, 36)])
+def test_the_planes_of_a_slice_may_start_anywhere(offsets):
+    part, fields = noise(12, 11)[:, :8], NV12 | {"pitch": 8, "plane_offsets": offsets}
+    assert_same_bits(sk.to_rgb(part, sk.Frame(**fields)), images.to_rgb(part, **fields))
+
+
+def test_what_is_no_buffer_is_refused():
+    with refused("expected an array, got NoneType", field="buffer"):
+        sk.to_rgb(None, sk.Frame(**BGR))
+    with refused("convert it with np.asarray", field="buffer"):
+        sk.to_rgb(pytest.importorskip("PIL.Image").new("RGB", (6, 4)), sk.Frame(**BGR))
 
 
 def test_a_batch_of_frames():
@@ -90,6 +113,9 @@ def test_shrinking_a_frame_into_codes_stores_no_image(source, format):
         (BGR, np.zeros((6, 4, 3), np.uint8), "rows of 18 bytes"),
         (BGR, np.zeros((3, 4, 6), np.uint8), "rows of 18 bytes"),
         (BGR, np.zeros((4, 3, 6), np.uint8), "3 for each pixel"),
+        (BGR, np.zeros((1, 4, 6, 3), np.uint8), "batch of frames"),
+        (NV12, np.zeros((2, 36), np.uint8), "use vmap"),
+        (NV12 | {"pitch": 8}, np.zeros((6, 8), np.uint8)[:, :6], "leave pitch out"),
     ],
 )
 def test_a_buffer_of_another_frame_is_refused(fields, buffer, words):
@@ -107,6 +133,8 @@ def test_a_buffer_of_another_frame_is_refused(fields, buffer, words):
         ({"color": "bt2020"}, "color", "unknown color"),
         ({"format": "rgb"}, "color", "only for YUV"),
         ({"format": "nv16"}, "format", "unknown format"),
+        ({"format": "yv12"}, "format", "use one of"),
+        ({"color": "bt709_limited"}, "color", "use one of"),
         ({"height": 5}, "height", "must be even"),
         ({"width": 7, "format": "uyvy"}, "width", "must be even"),
         ({"width": 0}, "width", "greater than or equal to 1"),
