@@ -207,7 +207,8 @@ class _Fusion:
                 reader = "a routine" if isinstance(nest, Routine) else "a view"
                 self.stored.setdefault(source, Stored([source], f"{reader} reads its bytes"))
             if use is Use.STORED:
-                self.stored.setdefault(source, Stored([source], "its reader has few lanes"))
+                reason = "fused, it would be computed only a few elements at a time"
+                self.stored.setdefault(source, Stored([source], reason))
             reads = path.reads * max(nest.steps or 1, 1)
             if use in (Use.SAME, Use.ONCE):
                 reads = min(reads, path.reads * source.elements / max(nest.elements, 1))

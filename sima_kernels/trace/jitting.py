@@ -146,6 +146,10 @@ class Jitted:
             self.function, specs, options, dynamic=self.shapeless, specs_are_inputs=True
         ).pipeline()
 
+    def explain(self, /, *specs: Any, **options: Any) -> str:
+        """What `plan(...).explain()` says. Nothing is compiled."""
+        return self.plan(*specs, **options).explain()
+
 
 def _in_trace(leaf: Any, path: str) -> Any:
     if is_static(leaf) or isinstance(leaf, Tracer):

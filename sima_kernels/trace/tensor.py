@@ -115,6 +115,8 @@ class Traced(Tracer):
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(name)
         advice = "build it from operators, NumPy ufuncs and sk's functions"
+        if name in _HAVE_COUNTERPARTS:
+            advice = f"use sk.{name}"
         raise _Untraceable("trace", "", f".{name} cannot be traced; {advice}")
 
     def __len__(self) -> int:
@@ -174,6 +176,8 @@ class Traced(Tracer):
             return self.transpose(options["axes"])
         if name in _NUMPY_METHODS and args[0] is self and options.keys() <= {"axis", "keepdims"}:
             return getattr(self, name)(*args[1:], **options)
+        if name in _HAVE_COUNTERPARTS:
+            raise KernelError("trace", "", f"this np.{name} cannot be traced; use sk.{name}")
         return super().__array_function__(function, types, args, options)
 
     sum, prod, max, min, argmax, argmin = map(
@@ -281,6 +285,8 @@ _SELECTING: dict[str, Callable[..., Any]] = {
     "stack": _stack,
     "take": _take,
 }
+# NumPy's functions and methods for which sk has a function of the same name.
+_HAVE_COUNTERPARTS = {"cumprod", "cumsum", "dot", "pad", "take"}
 _NUMPY_METHODS = {
     "sum",
     "prod",

@@ -57,7 +57,9 @@ REASONS = {
         output=spec((400,), "int4"),
         params=sk.ops.take.Params(axis=0),
     ),
-    "its reader has few lanes": lambda: plan("rows over a threshold"),
+    "fused, it would be computed only a few elements at a time": lambda: plan(
+        "rows over a threshold"
+    ),
     "rows of packed bits would start in the middle of a byte": lambda: traced(
         lambda x: x.T, spec((5, 7), "int4")
     ),

@@ -26,6 +26,8 @@ def assign(x):
         pytest.param(np.asarray, "outside|return", id="asarray"),
         pytest.param(np.unique, "unique", id="numpy_function"),
         pytest.param(lambda x: x.std(), "std", id="method"),
+        pytest.param(lambda x: np.pad(x, 1), "use sk.pad", id="function_that_sk_has"),
+        pytest.param(lambda x: x.cumsum(0), "use sk.cumsum", id="method_that_sk_has"),
         pytest.param(np.arccosh, "arccosh", id="ufunc"),
         pytest.param(assign, "scatter|where", id="assignment"),
         pytest.param(lambda x: sk.sigmoid(x, out=np.empty(x.shape, "f4")), "out", id="out"),

@@ -158,6 +158,16 @@ def test_it_keeps_the_name_and_docstring():
     assert (normalise.__name__, normalise.__doc__) == ("normalise", "Scale to one.")
 
 
+def test_a_jitted_function_is_explained_by_its_steps():
+    @sk.jit
+    def best(x, axis):
+        return x.argmax(axis)
+
+    text = best.explain(sample((4, 6)), axis=1)
+    assert "argmax(x): int64 (4,)" in text
+    assert "return x.argmax(axis)" in text
+
+
 def test_the_pipeline_is_explained_saved_and_pickled():
     weights = sample((35, 3))
 
