@@ -168,6 +168,8 @@ def test_every_row_is_listed():
 def test_a_shortcut_is_taken(op, feature):
     _, short, portable = with_and_without(op, feature)
     assert short.count(ROWS[op, feature]) > portable.count(ROWS[op, feature])
+    if not runs_here(feature):  # Nothing else would notice IR that LLVM refuses.
+        assert cpu_with(feature).object_code(short)
 
 
 @pytest.mark.parametrize(("op", "feature"), [r for r in ROWS if runs_here(r[1])], ids=row_name)
