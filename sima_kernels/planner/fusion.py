@@ -264,11 +264,16 @@ def cuts(roots: Sequence[Nest], fused: Sequence[Nest]) -> list[Nest]:
         if any(use is not Use.SAME or source in broadcasts for source, use in tensors):
             found |= {nest, *(source for source, _ in tensors)}
     found -= broadcasts
-    if length_of(roots[0].shape):
+    if length := length_of(roots[0].shape):
         # Estimates go by the capacity, and a call may have few rows. But even one row of a product
-        # reads all of a factor.
+        # reads all of a factor, and the rows that a fold reads shrink with its own.
         folds = [nest for nest in (*roots, *fused) if nest.steps is not None]
-        found &= {source for nest in folds for source, use in nest.sources if use is Use.MANY}
+        found &= {
+            source
+            for nest in folds
+            for source, use in nest.sources
+            if use is Use.MANY or length_of(source.shape) is length
+        }
     return [nest for nest in reversed(fused) if nest in found and nest.elements > 1][:MAX_CUTS]
 
 
