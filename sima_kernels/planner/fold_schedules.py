@@ -98,8 +98,8 @@ def _accumulators(box: Box, dims: Sequence[Dim], machine: Machine, small: bool) 
     # A row must fill a register to repay merging it, or four if that is slow. So the maximum of 80
     # bytes goes along its row, and their argmax does not.
     enough = max(MIN_LANES, machine.register_bytes // size) * (4 if slow else 1)
-    # Blocks of 16 channels are first folded into each other, and so count as one row of bytes.
-    row = box.steps if _widest_state(box) == 1 and not slow else longest.extent
+    # Blocks of 16 channels are first folded into each other, and so count as one row.
+    row = longest.extent if slow else box.steps
     nearest = all(abs(longest.strides[main]) <= abs(dim.strides[main] or inf) for dim in dims)
     if (
         small

@@ -11,7 +11,7 @@ from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.machine import AVX2, AVX512_VBMI, NEON
 from sima_kernels.planner.schedule import Style
 from sima_kernels.spec.dtypes import UINT8
-from tests.harness import intermediates, spec
+from tests.harness import cblocks, intermediates, spec
 from tests.planner.plans import SCORES, plan, program, schedule_text, traced
 
 on_every_machine = pytest.mark.parametrize(
@@ -183,6 +183,25 @@ def test_a_new_scale_needs_no_new_kernel():
 def test_bands_are_not_cut_across_the_lanes_of_a_producer():
     planned = traced(lambda x: sk.argmax(sk.sum(x, 0), 0), (70, 113, 32)).program_for(AVX512_VBMI)
     assert {job.box.band_count for job in planned.jobs} == {1}
+
+
+@on_every_machine
+@pytest.mark.parametrize("dtype", ["int8", "bfloat16"])
+def test_the_maximum_over_channel_blocks_goes_along_them(dtype, machine):
+    head = spec((80, 80, 80), dtype, cblocks((16, 4, 80)))
+    planned = traced(lambda x: sk.max(x.astype("float32"), -1), head).program_for(machine)
+    assert {job.schedule.style for job in planned.jobs} == {Style.ALONG}
+
+
+def test_rows_selected_from_channel_blocks_are_not_loaded_lane_by_lane():
+    def best_classes(*heads):
+        rows = np.concatenate([sk.dequantize(q, 0.1).reshape(-1, 80) for q in heads])
+        passed = rows.max(1) > 3
+        return rows.max(1)[passed], rows.argmax(1)[passed]
+
+    heads = [spec((n, n, 80), "int8", cblocks((1, n, 80))) for n in (80, 40, 20)]
+    planned = traced(best_classes, *heads).program_for(AVX512_VBMI)
+    assert "loads lane by lane" not in schedule_text(planned)
 
 
 def test_a_transpose_is_not_fused_into_indexed_rows():
