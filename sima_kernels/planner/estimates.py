@@ -19,6 +19,9 @@ from sima_kernels.planner.schedule import Loop, Style, dim_of, vectors
 RUN_COST = 2
 # The same for a lane at a run-time index, whose address must first leave a vector.
 INDEXED_RUN_COST = 6
+# A resize's windows take up to this many rounds. Each further one reads other cache lines.
+DENSE_ROUNDS = 8
+SPARSE_ROUND_COST = 12
 # A long chain of arithmetic on one register waits this share of its time. Several take turns.
 WAITING_SHARE = 0.4
 # Independent scalar instructions, as a gather has, run this many times as fast as vector ones.
@@ -122,9 +125,14 @@ def _computing(job: Job, roots: Sequence[Expr]) -> _Instructions:
 
 
 def _windows(job: Job) -> _Instructions:
-    shuffled = sum(each.rounds * len(each.used) for each in job.tables.windows)
-    instructions = RUN_COST * shuffled / job.machine.shuffle_bytes(1)
-    return _Instructions(instructions, instructions)
+    """Lanes that lie far apart, as under a transpose, take a round for every one or two of them."""
+    actual = ideal = 0.0
+    for each in job.tables.windows:
+        pieces = len(each.used) / job.machine.shuffle_bytes(1)
+        dense = min(each.rounds, DENSE_ROUNDS)
+        ideal += pieces * dense * RUN_COST
+        actual += pieces * (dense * RUN_COST + (each.rounds - dense) * SPARSE_ROUND_COST)
+    return _Instructions(actual, ideal)
 
 
 def _in_memory(job: Job) -> set[int]:

@@ -7,20 +7,11 @@ import pytest
 
 import sima_kernels as sk
 from sima_kernels.ops import cast, quant
-from tests.harness import check
 
 
 def copier(dtype, count):
     spec = sk.TensorSpec((count,), dtype)
     return cast.Plan(input=spec, output=spec).compile()
-
-
-def test_an_output_of_scattered_single_elements():
-    source = sk.TensorSpec((5, 7, 3), "bfloat16", sk.Strided((49, -7, -2)), 46)
-    output = sk.TensorSpec((5, 7, 3), "uint16", sk.Strided((6, 91, -30)), 60)
-    steps = list(range(1, 8))
-    params = quant.Params(multiplier=steps, zero_point=steps, axis=1, rounding="toward_negative")
-    check(quant.Plan(input=source, output=output, params=params))
 
 
 def test_the_lowest_zero_point_in_an_array():

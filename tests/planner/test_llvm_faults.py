@@ -2,9 +2,12 @@
 
 import numpy as np
 
+import sima_kernels as sk
 from sima_kernels.codegen.host import native
 from sima_kernels.codegen.standalone import program_source
+from sima_kernels.ops import quant
 from tests.functions.samples import sample
+from tests.harness import check
 from tests.planner.running import run_source
 from tests.reference import assert_same_bits
 from tests.trace.support import pipeline_of
@@ -23,3 +26,12 @@ def test_masked_vpternlog_gets_the_right_truth_table():
     program = pipeline_of(function, *inputs).program_for(native().machine)
     source = program_source(program, "run", native())
     assert_same_bits(run_source(program, source, *inputs), function(*inputs))
+
+
+def test_a_shuffle_to_one_lane_does_not_abort_vector_combine():
+    """An output of scattered single elements takes such shuffles."""
+    source = sk.TensorSpec((5, 7, 3), "bfloat16", sk.Strided((49, -7, -2)), 46)
+    output = sk.TensorSpec((5, 7, 3), "uint16", sk.Strided((6, 91, -30)), 60)
+    steps = list(range(1, 8))
+    params = quant.Params(multiplier=steps, zero_point=steps, axis=1, rounding="toward_negative")
+    check(quant.Plan(input=source, output=output, params=params))
