@@ -193,7 +193,7 @@ def heads(confidence, layout="dense", side=640, classes=80):
 
     def detect(*stored):
         real = [plan.run(each) for plan, each in zip(plans, stored)]
-        return decoder(boxes=real[: len(boxes)], scores=real[len(boxes) :])
+        return decoder(boxes=real[: len(STRIDES)], scores=real[len(STRIDES) :])
 
     sigmoid = {"activation_required": "sigmoid"}
     outputs = [
@@ -231,8 +231,10 @@ def stock_output(confidence, dtype="int8", side=640, classes=80):
 
     decoder = sk.BoxDecoder("decoded", (side, side), "probabilities", confidence, IOU, LIMIT)
 
+    _, scale, zero_point = head  # jit would watch the whole head for changes.
+
     def detect(x):
-        rows = (sk.dequantize(x, head.scale, head.zero_point) if is_coded else x).transpose(0, 2, 1)
+        rows = (sk.dequantize(x, scale, zero_point) if is_coded else x).transpose(0, 2, 1)
         return decoder(boxes=rows[..., :4] * side, scores=rows[..., 4:])
 
     meaning = {"decoder": "ultralytics", "encoding": "direct", "score_format": "per_class"}

@@ -31,11 +31,11 @@ def check(heads: Heads, decoder: "BoxDecoder") -> None:
     family = decoder.family
     _check_roles(heads, family)
     for role, levels in heads._asdict().items():
-        for name, head in _named(role, levels):
+        for name, head in named(role, levels):
             _check_tensor(name, head, family)
     if family in _BOX_CHANNELS:
         channels, meaning = _BOX_CHANNELS[family]
-        for name, head in _named("boxes", heads.boxes):
+        for name, head in named("boxes", heads.boxes):
             if head.shape[-1] != channels:
                 raise _misfit(name, head, f"{family} needs {channels} channels last: {meaning}")
     if family not in _FORMS:
@@ -51,7 +51,7 @@ def check(heads: Heads, decoder: "BoxDecoder") -> None:
     _check_ranges(heads, decoder)
 
 
-def _named(role: str, levels: Sequence[Tensor]) -> Iterator[tuple[str, Tensor]]:
+def named(role: str, levels: Sequence[Tensor]) -> Iterator[tuple[str, Tensor]]:
     for k, head in enumerate(levels):
         yield f"{role}[{k}]" if len(levels) > 1 else role, head
 
@@ -95,7 +95,7 @@ def _check_tensor(name: str, head: Tensor, family: str) -> None:
 
 def _check_strides(levels: Sequence[Tensor], size: tuple[int, int]) -> None:
     finer = 0
-    for name, head in _named("boxes", levels):
+    for name, head in named("boxes", levels):
         height, width = head.shape[1:3]
         stride = size[0] // height
         if (height * stride, width * stride) != size:
@@ -109,15 +109,15 @@ def _check_strides(levels: Sequence[Tensor], size: tuple[int, int]) -> None:
 
 def _check_cells(role: str, levels: Sequence[Tensor], boxes: Sequence[Tensor]) -> None:
     if levels and len(levels) != len(boxes):
-        raise _refused(role, f"needs a head for each of boxes' {len(boxes)}, not {len(levels)}")
-    for (name, head), (other, box) in zip(_named(role, levels), _named("boxes", boxes)):
+        raise _refused(role, f"needs a head for each of {len(boxes)} levels, not {len(levels)}")
+    for (name, head), (other, box) in zip(named(role, levels), named("boxes", boxes)):
         if head.shape[:-1] != box.shape[:-1]:
             raise _misfit(name, head, f"it must have the cells of {other}, which is {box.shape}")
 
 
 def _check_channels(heads: Heads, family: str) -> None:
     for role, levels in heads._asdict().items():
-        for name, head in _named(role, levels):
+        for name, head in named(role, levels):
             channels, wanted = head.shape[-1], levels[0].shape[-1]
             if channels != wanted:
                 raise _misfit(name, head, f"it must have the {wanted} channels of {role}[0]")
@@ -131,8 +131,9 @@ def _check_channels(heads: Heads, family: str) -> None:
 
 def _check_yolov5(boxes: Sequence[Tensor], levels: int, anchors: int) -> None:
     if len(boxes) != levels:
-        raise _refused("boxes", f"needs a head for each of anchors' {levels}, not {len(boxes)}")
-    name, head = next(_named("boxes", boxes))
+        problem = f"needs a head for each of {levels} levels of anchors, not {len(boxes)}"
+        raise _refused("boxes", problem)
+    name, head = next(named("boxes", boxes))
     each, spare = divmod(head.shape[-1], anchors)
     if spare or each <= _YOLOV5_BEFORE_CLASSES:
         rule = f"{anchors} anchors need {anchors} * ({_YOLOV5_BEFORE_CLASSES} + classes) channels"
@@ -142,7 +143,7 @@ def _check_yolov5(boxes: Sequence[Tensor], levels: int, anchors: int) -> None:
 def _check_ssd(heads: Heads, priors: int) -> None:
     classes = None
     for (box_name, box), (name, head) in zip(
-        _named("boxes", heads.boxes), _named("scores", heads.scores)
+        named("boxes", heads.boxes), named("scores", heads.scores)
     ):
         anchors, spare = divmod(box.shape[-1], 4)
         if spare:
@@ -157,7 +158,7 @@ def _check_ssd(heads: Heads, priors: int) -> None:
 
 def _check_ranges(heads: Heads, decoder: "BoxDecoder") -> None:
     role = "boxes" if decoder.family == "yolov5" else "scores"
-    for name, head in _named(role, getattr(heads, role)):
+    for name, head in named(role, getattr(heads, role)):
         for codes in code_ranges(value_of(head)):
             if decoder.scores == "logits":
                 fits = codes.may_hold_logits(of_softmax=decoder.family in WITH_SOFTMAX)

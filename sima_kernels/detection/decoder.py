@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
 
 from sima_kernels.detection import families, selection
-from sima_kernels.detection.checks import check
+from sima_kernels.detection.checks import check, named
 from sima_kernels.detection.families import Candidates, Heads, Tensor
 from sima_kernels.errors import invalid
 from sima_kernels.functions.eager import prepared_by, run, tensor
@@ -128,8 +128,8 @@ class BoxDecoder(Model):
         if fit is not None and type(fit) is not Fit:
             raise invalid("fit", f"must be an sk.Fit, not {shorten(fit)}")
         if not tensors or any(type(each) is not np.ndarray for each in tensors):
-            heads = _by_role(tensors, counts)._asdict()
-            tensors = [tensor(head, role) for role, levels in heads.items() for head in levels]
+            roles = _by_role(tensors, counts)._asdict().items()
+            tensors = [tensor(head, name) for role in roles for name, head in named(*role)]
         if not tensors:
             check(_by_role(tensors, counts), self)
         options = self, fit, tuple(counts)
