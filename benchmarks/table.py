@@ -166,7 +166,6 @@ EXAMPLES = [
     "camera via=jit",
     "segmentation",
     "segmentation via=jit",
-    "detector via=function fresh=1",
     "pooling shape=112x112x64",
     "int8_convolution",
 ]

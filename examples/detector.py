@@ -1,37 +1,38 @@
-"""Keep the anchors whose best score passes, in one call whose results vary in length."""
+"""YOLOv8's six INT8 heads to boxes in a camera's pixels, in one call."""
 
 import numpy as np
 
 import sima_kernels as sk
 
-ANCHORS, CLASSES = 8400, 80
-SCORE_SCALE, SCORE_ZERO_POINT = 1 / 255, -128
-BOX_SCALE, BOX_ZERO_POINT = 2.6, -125
+GRIDS, CLASSES = (80, 40, 20), 80
+BOX_SCALE, BOX_ZERO_POINT = 0.12, -56
+SCORE_SCALE, SCORE_ZERO_POINT = 0.15, 90
+
+FIT = sk.Fit(source=(1080, 1920), target=(640, 640), mode="letterbox")
+DECODER = sk.BoxDecoder(family="yolov8", size=(640, 640), scores="logits", confidence=0.5)
 
 
 @sk.jit
-def detect(score_codes, box_codes, threshold=0.5):
-    """The boxes, scores and classes of the anchors whose best score is above `threshold`.
-
-    The threshold is compared with the codes, and all else is computed only for what passes.
-    """
-    scores = sk.dequantize(score_codes, SCORE_SCALE, SCORE_ZERO_POINT)
-    boxes = sk.dequantize(box_codes, BOX_SCALE, BOX_ZERO_POINT)
-    passed = scores.max(-1) > threshold
-    return boxes[passed], scores.max(-1)[passed], scores.argmax(-1)[passed]
+def detect(box_codes, score_codes):
+    """The threshold is compared with the codes, and all else is computed only for what passes."""
+    boxes = [sk.dequantize(codes, BOX_SCALE, BOX_ZERO_POINT) for codes in box_codes]
+    scores = [sk.dequantize(codes, SCORE_SCALE, SCORE_ZERO_POINT) for codes in score_codes]
+    return DECODER(boxes=boxes, scores=scores, fit=FIT)
 
 
-def made_up_outputs(objects):
-    """A model's INT8 outputs with so many confident anchors. The MLA pads rows to 16 bytes."""
+def made_up_heads(objects):
+    """A model's outputs, with so many confident cells in the middle of the finest level."""
     rng = np.random.default_rng(objects)
-    score_codes = rng.integers(-128, -100, (ANCHORS, CLASSES), np.int8)
-    confident = rng.choice(ANCHORS, objects, replace=False), rng.integers(CLASSES, size=objects)
-    score_codes[confident] = rng.integers(10, 128, objects)
-    return score_codes, rng.integers(-128, 128, (ANCHORS, 16), np.int8)[:, :4]
+    box_codes = [rng.integers(-100, 0, (1, n, n, 64), np.int8) for n in GRIDS]
+    score_codes = [rng.integers(-128, 40, (1, n, n, CLASSES), np.int8) for n in GRIDS]
+    rows, columns = rng.integers(25, 55, (2, objects))
+    score_codes[0][0, rows, columns, rng.integers(CLASSES, size=objects)] = 110
+    return box_codes, score_codes
 
 
 if __name__ == "__main__":
     for objects in (3, 0, 1):
         print(f"a frame with {objects}:")
-        for box, score, label in zip(*detect(*made_up_outputs(objects))):
+        found = detect(*made_up_heads(objects))
+        for box, score, label in zip(found["boxes"], found["scores"], found["classes"]):
             print(f"  class {label:2}, score {score:.2f}, box {box.round()}")

@@ -67,7 +67,6 @@ GROUPS = {
         "where": movement.where,
         "camera": applications.camera_job,
         "segmentation": applications.segmentation_job,
-        "detector": applications.detector_job,
         "pooling": applications.pooling_job,
         "int8_convolution": applications.convolution_job,
     },

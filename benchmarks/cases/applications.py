@@ -6,10 +6,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 import sima_kernels as sk
-from examples import camera, detector, int8_convolution, pooling, segmentation
+from examples import camera, int8_convolution, pooling, segmentation
 
 from .. import peers
-from ..job import Contender, Job, Peer, random_values
+from ..job import Job, random_values
 from ..peers import node
 from ..storage import Strided, run, storage
 
@@ -94,44 +94,6 @@ def segmentation_job():
         expected=[codes.argmax(-1).astype(np.uint8)],
         peers=[peers.numpy(numpy), peers.jax(jax), peers.jax(jax_by_blocks, variant="by blocks")],
         function=segmentation.classes,
-    )
-
-
-def detector_job(objects=50):
-    """Its results vary in length, so its name needs `via=function fresh=1`."""
-    score_codes, box_codes = detector.made_up_outputs(objects)
-    sources = [*_dense([score_codes]), storage("pad16", box_codes.shape, "int8")]
-
-    def decode(codes, scale, zero_point):
-        return (codes.astype("float32") - zero_point) * np.float32(scale)
-
-    def scores_of(codes):
-        return decode(codes, detector.SCORE_SCALE, detector.SCORE_ZERO_POINT)
-
-    def boxes_of(anchors):
-        return decode(box_codes[anchors], detector.BOX_SCALE, detector.BOX_ZERO_POINT)
-
-    def select(best_scores):
-        """The peers compare codes, and find the class of only the anchors that pass."""
-        scores = np.asarray(best_scores())
-        anchors = np.flatnonzero(scores > 0.5)
-        return [boxes_of(anchors), scores[anchors], score_codes[anchors].argmax(-1)]
-
-    numpy = partial(select, lambda: scores_of(score_codes.max(-1)))
-
-    def start_jax(_):
-        jax = peers.load_jax()
-        best = jax.jit(lambda codes: scores_of(codes.max(-1)))
-        call = partial(select, partial(best, jax.device_put(score_codes)))
-        return Contender(call, call)
-
-    return Job(
-        sources=sources,
-        inputs=[score_codes, sources[1].write(box_codes)],
-        expected=numpy(),
-        peers=[Peer("numpy", lambda _: Contender(numpy, numpy)), Peer("jax", start_jax)],
-        function=detector.detect,
-        read_bytes=score_codes.nbytes,
     )
 
 

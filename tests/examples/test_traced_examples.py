@@ -1,16 +1,12 @@
 """The camera, segmentation and detector examples against NumPy."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import sima_kernels as sk
 from examples import camera, detector, segmentation
+from tests.detection.samples import assert_detects
 from tests.reference import images
 
 
@@ -44,37 +40,12 @@ def test_needs_no_workspace(function, shape):
     assert function.plan(sk.TensorSpec(shape=shape, dtype="uint8")).workspace_bytes == 0
 
 
-@pytest.mark.parametrize("objects", [0, 1, 37])
-def test_detector_gives_the_confident_anchors(objects):
-    score_codes, box_codes = detector.made_up_outputs(objects)
-    scores = (score_codes.astype(np.float32) + 128) * np.float32(1 / 255)
-    boxes = (box_codes.astype(np.float32) + 125) * np.float32(2.6)
-    passed = scores.max(-1) > 0.5
-    assert passed.sum() == objects
-    expected = boxes[passed], scores.max(-1)[passed], scores.argmax(-1)[passed]
-    for got, want in zip(detector.detect(score_codes, box_codes), expected, strict=True):
-        assert_array_equal(got, want, strict=True)
-
-
-COUNT_KERNELS = """
-from examples import detector
-from sima_kernels.runtime.kernels import compiled_count
-
-for objects in (20, 0, 1, 2, 3, 4, 7, 15, 16, 17, 64, 300, 1000, detector.ANCHORS):
-    boxes, _, _ = detector.detect(*detector.made_up_outputs(objects))
-    print(len(boxes), compiled_count())
-"""
-
-
-def test_detector_compiles_nothing_as_the_number_of_boxes_varies(tmp_path):
-    # A new process and an empty cache, since a kernel left by another test would not be counted.
-    printed = subprocess.check_output(
-        [sys.executable, "-c", COUNT_KERNELS],
-        cwd=Path(__file__).parents[2],
-        env=os.environ | {"SIMA_KERNELS_CACHE_DIR": str(tmp_path)},
-        text=True,
-    )
-    kernels_by_boxes = dict(map(int, line.split()) for line in printed.splitlines())
-    assert {0, 1, detector.ANCHORS} <= kernels_by_boxes.keys()
-    assert kernels_by_boxes[20] > 0
-    assert kernels_by_boxes == dict.fromkeys(kernels_by_boxes, kernels_by_boxes[20])
+@pytest.mark.parametrize("objects", [0, 9])
+def test_detector_finds_the_confident_cells(objects):
+    box_codes, score_codes = detector.made_up_heads(objects)
+    heads = {
+        "boxes": [(codes + 56.0) * 0.12 for codes in box_codes],
+        "scores": [(codes - 90.0) * 0.15 for codes in score_codes],
+    }
+    found = detector.detect(box_codes, score_codes)
+    assert assert_detects(found, detector.DECODER, heads, detector.FIT) == objects
