@@ -136,9 +136,7 @@ class _Planner:
         source, shared = self.box.numbers[first], self.split(first)[0]
         origin = self.affine(source, np.zeros((1, len(self.steps)), np.int64), along)
         offsets = [self.offsets(value) for value in values]
-        # Only bytes between two that are read are sure to lie inside the buffer.
-        real = np.concatenate([each[each != _NOWHERE] for each in offsets])
-        bounds = int(real.min()), int(real.max()) + 1
+        bounds = self.bounds(offsets, along, [*shared])
         covers = [self.cheapest_cover([each], *bounds) for each in offsets]
         joint = self.cheapest_cover(offsets, *bounds) if len(values) > 1 else None
         if joint and joint.effort < sum(each.effort if each else inf for each in covers):
@@ -161,6 +159,19 @@ class _Planner:
             self.tables.windows.append(windows)
             found[value.node] = Replacement(Op.PERMUTE, (*shared,), number, (*shared.values(),))
         return found
+
+    def bounds(
+        self, values: Sequence[Array], along: Sequence[Dim], shared: Sequence[Expr]
+    ) -> tuple[Array, Array]:
+        """For each trip, the first offset that is sure to lie inside the buffer, and the end.
+
+        Those are the bytes between two that are read. The `shared` indices move all offsets, as a
+        band's first row does, so trips in which they differ say nothing about each other.
+        """
+        offsets, apart = np.concatenate(values, -1), self.changes(shared, along)
+        axes = (*(k for k, dim in enumerate(along) if dim not in apart), -2, -1)
+        last = offsets.max(axes, keepdims=True, where=offsets != _NOWHERE, initial=-_NOWHERE)
+        return offsets.min(axes, keepdims=True), last + 1
 
     def affine(self, operand: int, lanes: Array, along: Sequence[Dim]) -> Array:
         """An operand's offset without its indices, at each trip of the loops and at each lane."""
@@ -194,11 +205,11 @@ class _Planner:
             pieces.append(np.concatenate([flat, spare], -1).reshape(*trips, -1, self.piece))
         return np.concatenate(pieces, -2)
 
-    def cheapest_cover(self, values: Sequence[Array], low: int, end: int) -> _Cover | None:
+    def cheapest_cover(self, values: Sequence[Array], low: Array, end: Array) -> _Cover | None:
         """Windows within `low` to `end` that hold these offsets, if they beat loading each lane."""
         offsets, best = np.concatenate(values, -1), None
         least = len(values) * _LANE_EFFORT * sum(map(len, self.vectors)) / offsets.shape[-2]
-        for size in (size for size in self.machine.window_sizes if size <= end - low):
+        for size in (size for size in self.machine.window_sizes if size <= (end - low).min()):
             # Each register of a window is a load, and slows the shuffles that pick from it.
             effort = size / _LOADED_PER_SHUFFLE + len(values) * (1 + size / self.piece) / 2
             left = offsets

@@ -7,6 +7,7 @@ import pytest
 
 import sima_kernels as sk
 from sima_kernels.ops import cast
+from sima_kernels.planner.machine import AVX2, NEON
 from tests.functions.samples import indices, sample, whole_numbers
 from tests.harness import cblocks, hwc_tiles, refused, spec
 from tests.planner.plans import interpolated, traced
@@ -107,3 +108,19 @@ def test_callers_at_once_have_scratch_of_their_own(threads):
 
     with ThreadPoolExecutor(4) as callers:
         assert all(callers.map(call, range(4)))
+
+
+@pytest.mark.parametrize("machine", [AVX2, NEON], ids=lambda each: each.name)
+def test_windows_over_several_rows_stay_in_their_band(machine, monkeypatch):
+    monkeypatch.setattr("sima_kernels.runnable.this_machine", lambda: machine)
+    rows, columns = np.arange(4000) * 5 // 11, np.arange(7) * 3 // 4 % 4
+
+    def function(x, take=sk.take):
+        wide = take(x, columns, 1) * 3 + take(x, columns[::-1], 1)
+        return take(wide, rows, 0) + take(wide, rows + 1, 0)
+
+    x = np.arange(8000).reshape(2000, 4)
+    plan = traced(function, spec(x.shape, "int64"))
+    assert sum(bands_of(plan)) > 1
+    assert plan.program.jobs[-1].tables.windows
+    check(plan, [x], [function(x, np.take)])
