@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from sima_kernels.ir.expr import Expr, ordered_after, shortcut_operands
 from sima_kernels.ir.primitives import Op
+from sima_kernels.planner.box import Box
 from sima_kernels.planner.costs import SHUFFLE_ROUNDS
 from sima_kernels.planner.job import Job
 from sima_kernels.planner.lanes import NEAR_ROW_BYTES, SCATTERED_PITCHES
@@ -26,6 +27,8 @@ SPARSE_ROUND_COST = 12
 WAITING_SHARE = 0.4
 # Independent scalar instructions, as a gather has, run this many times as fast as vector ones.
 SCALAR_SPEED = 2
+# Touching a run of memory costs at least as much as this many bytes, with the lines fetched ahead.
+FETCHED_BYTES = 256
 # Starting a kernel for one more band.
 CALL_NANOSECONDS = 10
 
@@ -49,6 +52,7 @@ def estimate(jobs: Iterable[Job]) -> Estimate:
     for job in jobs:
         parts = [_arithmetic(job), _windows(job), *(_moves(job, k) for k in _in_memory(job))]
         total += _time(job, sum(part.actual for part in parts) * _repeats(job.schedule.panel))
+        total += _unused_bytes(job.box) / job.machine.bytes_per_nanosecond
         ideal += _time(job, sum(part.ideal for part in parts))
     return Estimate(total, total - ideal)
 
@@ -61,6 +65,23 @@ def _time(job: Job, instructions_per_step: float) -> float:
         computing /= SCALAR_SPEED
     moving = box.bytes_moved / machine.bytes_per_nanosecond
     return max(computing, moving) + CALL_NANOSECONDS * box.band_count
+
+
+def _unused_bytes(box: Box) -> float:
+    """What a band brings into the cache and leaves to other bands, as one of a few columns does."""
+    if box.band_count == 1:
+        return 0
+    dims, total = [*box.dims, *(dim for dims in box.reduced or () for dim in dims)], 0.0
+    for k in box.in_memory:
+        if box.in_scratch(k) or box.operands[k].args or box.access(k).packed:
+            continue
+        run = box.pitch(k)
+        for dim in sorted(dims, key=lambda dim: abs(dim.strides[k])):
+            if abs(dim.strides[k]) <= max(run, FETCHED_BYTES):
+                run += abs(dim.strides[k]) * (dim.extent - 1)
+        if run < min(box.bytes_of(k), FETCHED_BYTES) and any(d.strides[k] for d in box.bands):
+            total += box.bytes_of(k) * (FETCHED_BYTES / run - 1)
+    return total * box.band_count
 
 
 def _repeats(loops: Iterable[Loop[int]]) -> float:

@@ -217,3 +217,9 @@ def test_only_the_step_that_blocks_fusion_is_stored():
 
     pipeline = traced(function, (500, 64), spec((900,), "int32"))
     assert [each["tensor"] for each in intermediates(pipeline)] == ["float32 (600, 64)"]
+
+
+def test_a_band_is_never_just_a_few_columns():
+    summed = traced(lambda x: sk.sum(sk.quantize(x, 0.02), 0), (4107, 256))
+    first, *_ = summed.program_for(AVX512_VBMI).jobs
+    assert first.box.dims[0].extent >= 64
