@@ -48,7 +48,8 @@ def map_panel(box: Box, dims: Sequence[Dim], machine: Machine, zeros: int) -> Sc
     if box.choices and box.cost > HEAVY_PIXEL:
         # A whole register of bytes would be four of each int32 value, and those would spill.
         width = max(machine.register_bytes // 2, MIN_LANES)
-        return Schedule(Style.MAP, tuple(fill_lanes(box, dims, width, limit=width)), widest=width)
+        lanes = _without_ragged_row(fill_lanes(box, dims, width, limit=width))
+        return Schedule(Style.MAP, tuple(lanes), widest=width)
     if any(map(box.index_changes, dims[:2])):
         return _resampling(box, dims, machine)
     if found := _crossing(box, dims, dims[0]):
@@ -71,8 +72,17 @@ def _resampling(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[int
     rows = [d for d in dims[len(lanes) :] if d.extent >= FILTER_ROWS and not box.index_changes(d)]
     if taps < LONG_FILTER or not rows:
         return Schedule(Style.MAP, tuple(fill_lanes(box, dims, MAX_LANES)))
-    unrolled = (stepping(rows[0], FILTER_ROWS),)
+    # A row that fits one panel is a thumbnail's, where sharing saves less than it takes to compile.
+    is_short = lanes[-1].trips == 1
+    unrolled = () if is_short else (stepping(rows[0], FILTER_ROWS),)
+    lanes = _without_ragged_row(lanes)
     return Schedule(Style.MAP, tuple(lanes), unrolled, widest=machine.float_lanes, in_step=True)
+
+
+def _without_ragged_row(lanes: list[Loop[int]]) -> list[Loop[int]]:
+    """A row of 14 pixels as two steps of 8. Whole, it would repeat a long body for each vector."""
+    *inner, row = lanes
+    return [*inner, stepping(dim_of(row), powers_of_two(1, row.step)[-1])]
 
 
 def with_transpose(box: Box, dims: Sequence[Dim], lanes: Sequence[Loop[int]]) -> Schedule[int]:

@@ -69,6 +69,19 @@ def test_short_rows_share_a_vector():
     assert [loop.step for loop in only_job("quant to padded channels").schedule.lanes] == [3, 16]
 
 
+@on_every_machine
+@pytest.mark.parametrize("format", ["bgr", "i420"])
+def test_a_thumbnails_long_filter_has_a_small_panel(format, machine):
+    frame = sk.Frame(162, 158, format, None if format == "bgr" else "bt601")
+    thumbnail = traced(
+        lambda x: sk.resize(sk.to_rgb(x, frame), (23, 14), method="area"),
+        spec((frame.storage_bytes,), "uint8"),
+    )
+    text = schedule_text(thumbnail.program_for(machine))
+    assert "vector axis 8 of 14" in text
+    assert "unrolled axis 4" not in text
+
+
 def test_rows_of_a_product_share_their_loads():
     assert [loop.step for loop in only_job("dot").schedule.unrolled] == [4]
 
