@@ -38,9 +38,10 @@ def best_candidates(candidates: Candidates, decoder: "BoxDecoder") -> Chosen:
 def best_pairs(candidates: Candidates, decoder: "BoxDecoder") -> Chosen:
     """The best pairs of a cell and a class. They all lie in the cells with the best scores."""
     values = candidates.scores
-    # A NaN must not hide the other classes of its cell.
-    peaks = np.where(np.isnan(values), -np.inf, values).max(axis=1)
-    cells = np.sort(_best(probability(peaks, decoder), decoder)[1])
+    # A NaN must not hide the other classes of its cell, so such a cell stays for a second look.
+    cells = np.flatnonzero(~(probability(values.max(axis=1), decoder) <= decoder.confidence))
+    peaks = np.where(np.isnan(values), -np.inf, values).max(axis=1)[cells]
+    cells = np.sort(cells[_best(probability(peaks, decoder), decoder)[1]])
     scores, pairs = _best(probability(values[cells], decoder).ravel(), decoder)
     rows, classes = cells[pairs // values.shape[1]], pairs % values.shape[1]
     return Chosen(rows, candidates.boxes[rows], scores, classes.astype(np.int32))

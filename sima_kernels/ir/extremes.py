@@ -11,14 +11,23 @@ from sima_kernels.ir.casts import cast, machine_type, widen
 from sima_kernels.ir.chunks import Chunks, in_levels, reduced_over
 from sima_kernels.ir.evaluate import byte_sources, tabulate
 from sima_kernels.ir.expr import Expr, Lookup, copysign, cost, either, literal, select, substituted
-from sima_kernels.ir.floats import in_float_order
+from sima_kernels.ir.floats import bfloat16_code, in_float_order
 from sima_kernels.ir.fold import State, fold_terms, segments
 from sima_kernels.ir.index import Index, to_expr
 from sima_kernels.ir.lengths import length_of
 from sima_kernels.ir.monoids import CumMax, CumMin, Monoid
 from sima_kernels.ir.nest import Nest, mapped
 from sima_kernels.spec.arrays import Array
-from sima_kernels.spec.dtypes import BOOL, INT64, UINT8, DType, integer, integer_holding
+from sima_kernels.spec.dtypes import (
+    BFLOAT16,
+    BOOL,
+    INT16,
+    INT64,
+    UINT8,
+    DType,
+    integer,
+    integer_holding,
+)
 from sima_kernels.spec.strides import dot, row_major
 
 # Computing a value that costs less than this is quicker than looking its byte up.
@@ -64,12 +73,27 @@ def _codes(
     return codes, lambda code: substituted(model, sources[model], code ^ mask)
 
 
+def _bfloat16_keys(
+    values: Sequence[Expr], type: DType, monoid: Monoid
+) -> tuple[list[Expr], Callable[[Expr], Expr]] | None:
+    """Int16s in the order of bfloat16 values, and the way back. A vector holds twice as many."""
+    codes = [code for value in values if (code := bfloat16_code(widen(value))) is not None]
+    if not codes or len(codes) < len(values):
+        return None
+    # NaNs lie at both ends of that order. Those at the losing end wrap round to the winning one.
+    nans = (1 << BFLOAT16.mantissa) - 1
+    turn = -nans if monoid is CumMax else nans
+    keys = [in_float_order(code.bitcast(INT16)) + turn for code in codes]
+    return keys, lambda key: cast(in_float_order(key - turn).bitcast(BFLOAT16), type)
+
+
 def _keys(
-    extents: Sequence[int], value: Value, type: DType
+    extents: Sequence[int], value: Value, type: DType, monoid: Monoid | None = None
 ) -> tuple[Terms, Callable[[Expr], Expr]]:
     """What to compare in each segment, and the way from the winner back to a value of `type`."""
     loops, values = zip(*segments(extents, value, ordered=False))
-    keys, back = _codes(values) or ([*map(widen, values)], lambda key: cast(key, type))
+    narrow = _codes(values) or (monoid and _bfloat16_keys(values, type, monoid))
+    keys, back = narrow or ([*map(widen, values)], lambda key: cast(key, type))
     return [(each, (key,)) for each, key in zip(loops, keys)], back
 
 
@@ -80,7 +104,7 @@ def extreme(source: Nest, axes: Sequence[int], monoid: Monoid) -> Nest:
         return (monoid.combine(a[0], b[0]),)
 
     def folder(extents: Sequence[int], value: Value) -> Expr:
-        terms, back = _keys(extents, value, source.type)
+        terms, back = _keys(extents, value, source.type, monoid)
         (result,) = fold_terms(terms, (monoid.start(terms[0][1][0].type),), combine, combine)
         if result.type.is_float:
             result = either(

@@ -1,8 +1,18 @@
 """One codec for every float type narrower than float32, in integer arithmetic."""
 
-from sima_kernels.ir.expr import Expr, composite, select
+from sima_kernels.ir.expr import Expr, Immediate, composite, select
 from sima_kernels.ir.primitives import Op
-from sima_kernels.spec.dtypes import FLOAT16, FLOAT32, FLOAT64, INT32, INT64, UINT32, DType, integer
+from sima_kernels.spec.dtypes import (
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    UINT16,
+    UINT32,
+    DType,
+    integer,
+)
 
 _MANTISSA, _BIAS = FLOAT32.mantissa, FLOAT32.bias
 _INFINITY, _NAN, _MAGNITUDE = 0x7F800000, 0x7FC00000, 0x7FFFFFFF
@@ -30,6 +40,16 @@ def decode(value: Expr) -> Expr:
         bits = select(magnitude > type.largest_code, special, bits)
     result = (bits | ((code << (32 - type.bits)) & ~_MAGNITUDE)).bitcast(FLOAT32)
     return composite(Op.FROM_HALF, result, value) if type is FLOAT16 else result
+
+
+def bfloat16_code(value: Expr) -> Expr | None:
+    """The uint16 that `decode` made this float32 from, if it did."""
+    if value.type is not FLOAT32 or value.op is not Op.BITCAST or value.args[0].op is not Op.SHL:
+        return None
+    code, shift = value.args[0].args
+    is_half = shift.op is Op.LITERAL and isinstance(shift, Immediate) and shift.encoded == 16
+    is_code = code.op is Op.CONVERT and code.args[0].type is UINT16
+    return code.args[0] if is_half and is_code else None
 
 
 def encode(value: Expr, type: DType, *, saturate: bool = False) -> Expr:

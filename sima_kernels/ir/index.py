@@ -256,7 +256,7 @@ def _loop(name: str, extent: int) -> tuple[list[Var], Position]:
     return ([loop], Affine(0, {loop: 1})) if extent > 1 else ([], 0)
 
 
-def _whole_grid(name: str, extents: Sequence[int]) -> list[tuple[list[Var], Index]]:
+def _whole_grid(name: str, extents: Sequence[int], long_rows: int) -> list[tuple[list[Var], Index]]:
     """The first boxes: one, or for a run-time length its whole blocks and the rows left over."""
     axis = varying_axis(extents)
 
@@ -272,9 +272,10 @@ def _whole_grid(name: str, extents: Sequence[int]) -> list[tuple[list[Var], Inde
         return [grid(1, None)]
     length = extents[axis]
     assert isinstance(length, Length)
-    if length < 2 * BLOCK_ROWS or prod(extents) >= LONG_ROW * length:
+    rows = long_rows if prod(extents) >= LONG_ROW * length else BLOCK_ROWS
+    if rows == 1 or length < 2 * rows:
         return [grid(1, Blocks(length, 1))]
-    return [grid(BLOCK_ROWS, Blocks(length, BLOCK_ROWS)), grid(1, Blocks(length, 1, BLOCK_ROWS))]
+    return [grid(rows, Blocks(length, rows)), grid(1, Blocks(length, 1, rows))]
 
 
 def _parts(loops: list[Var], index: Index, split: Split) -> list[tuple[list[Var], Index]]:
@@ -302,16 +303,18 @@ def boxes(
     limit: int,
     *,
     ordered: bool = False,
+    long_rows: int = 1,
 ) -> list[tuple[list[Var], _Result]]:
     """`body` in each box of a grid, with the box's loops, outermost first.
 
     Their variables are named after `name`, which must differ from that of any grid around this one.
     With `ordered`, running the boxes one after another visits the grid in row-major order.
-    An axis whose length varies counts as the first.
+    An axis whose length varies counts as the first. If its rows are long, a block has
+    `long_rows` of them.
     """
     if 0 in extents:
         return []
-    pending = _whole_grid(name, extents)[::-1]
+    pending = _whole_grid(name, extents, long_rows)[::-1]
     done: list[tuple[list[Var], _Result]] = []
     while pending:
         loops, index = pending.pop()

@@ -20,7 +20,14 @@ from sima_kernels.planner.box import Box, make_box, most_trips
 from sima_kernels.planner.fusion import Stored
 from sima_kernels.planner.lanes import MAX_LANES, MIN_LANES
 from sima_kernels.planner.machine import Machine
-from sima_kernels.planner.placement import Evaluation, Placement, Readable, row_major_placement
+from sima_kernels.planner.placement import (
+    PRODUCT_ROWS,
+    Evaluation,
+    Placement,
+    Readable,
+    long_rows_together,
+    row_major_placement,
+)
 from sima_kernels.planner.regions import Recorder, Region, region
 
 # Bands that overlap, as the rows under a resize do, repeat some of a producer's work. They grow
@@ -107,8 +114,8 @@ class _Banding:
             self._reading(self._recorded()[0]).stores(self.root.nests, targets, at)
             return at
 
-        found = []
-        for loops, at in boxes("r", self.root.nests[0].shape, at_point, MAX_BOXES):
+        found, rows = [], long_rows_together(self.root.nests, self.placed)
+        for loops, at in boxes("r", self.root.nests[0].shape, at_point, MAX_BOXES, long_rows=rows):
             blocks = [loop for loop in loops if isinstance(loop.extent, Blocks)]
             found.append(_ResultBox(loops[len(blocks) :], at, blocks))
         return found
@@ -161,6 +168,8 @@ class _Banding:
         machine, lengths = self.machine, [loop.extent for loop in box.loops]
         best = whole = self.trial(box, lengths)
         for k, loop in enumerate(box.loops):
+            if k == 0 and any(map(_shares_loads, box.blocks)):
+                continue
             # Cutting a loop inside one that stays long shortens the runs of memory. That is worth
             # it only to stay in the second cache.
             is_innermost = k == len(lengths) - 1 and k > 0
@@ -218,6 +227,11 @@ class _Banding:
 
 def _is_remainder(loop: Var) -> bool:
     return isinstance(loop.extent, Blocks) and loop.extent.is_remainder
+
+
+def _shares_loads(loop: Var) -> bool:
+    """Whether it goes over blocks of a matrix product's rows, which bands must keep together."""
+    return isinstance(loop.extent, Blocks) and loop.extent.rows == PRODUCT_ROWS
 
 
 def _require_own_rows(

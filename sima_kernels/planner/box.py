@@ -83,6 +83,11 @@ class Box:
         return cost(self.body.work()) // max(len(self.body.updates), 1)
 
     @cached_property
+    def folding_cost(self) -> int:
+        """The same without what follows the last step, such as the sigmoid of a maximum."""
+        return cost(self.body._replace(stores=()).work()) // max(len(self.body.updates), 1)
+
+    @cached_property
     def numbers(self) -> dict[Expr, int]:
         return {node: number for number, node in enumerate(self.operands)}
 

@@ -20,7 +20,7 @@ from sima_kernels.planner.fusion import cuts
 from sima_kernels.planner.job import Job
 from sima_kernels.planner.machine import Machine
 from sima_kernels.planner.padding import schedule_all
-from sima_kernels.planner.placement import Evaluation, Placement, own_placement
+from sima_kernels.planner.placement import Evaluation, Placement, long_rows_together, own_placement
 from sima_kernels.planner.schedule import N, Schedule
 
 # Enough for two nested tilings clipped on every axis. More means that they do not nest.
@@ -107,7 +107,8 @@ class Drafter(NamedTuple):
         def stores(at: Index) -> Sequence[Effect]:
             return Evaluation(self.placed).stores(nests, targets, at)
 
-        found = boxes("i", nests[0].shape, stores, limit)
+        rows = long_rows_together(nests, self.placed)
+        found = boxes("i", nests[0].shape, stores, limit, long_rows=rows)
         return [make_box(loops, effects, self.machine) for loops, effects in found]
 
     def _statement_boxes(self, nest: Nest, statement: Statement, limit: int) -> list[Box]:

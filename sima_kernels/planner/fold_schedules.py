@@ -147,7 +147,7 @@ def _side_by_side(
 ) -> tuple[Loop[int], ...]:
     """The results that a panel folds together, each along its own row."""
     most = RESULTS_TOGETHER
-    if box.steps < LONG_ROW and box.cost <= CHEAP_STEP:
+    if box.steps < LONG_ROW and box.folding_cost <= CHEAP_STEP:
         # Merging is most of a short row's work, and it fills its vectors only with as many rows.
         sizes = (accumulators * state.type.itemsize for state in box.body.state)
         held = sum(max(size // machine.register_bytes, 1) for size in sizes)

@@ -1,22 +1,25 @@
 """Where stored nests lie, and evaluating a nest down to loads from those places."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from functools import partial
 from math import prod
 from typing import Any, NamedTuple, Protocol
 
 from sima_kernels.ir import storage
 from sima_kernels.ir.access import Buffer
-from sima_kernels.ir.expr import Expr
+from sima_kernels.ir.expr import Expr, ordered_after
 from sima_kernels.ir.fold import Store
 from sima_kernels.ir.index import CannotFuse, Index
-from sima_kernels.ir.lengths import capacities
-from sima_kernels.ir.nest import Formula, Known, Location, Nest, Read
+from sima_kernels.ir.lengths import capacities, length_of
+from sima_kernels.ir.nest import Formula, Known, Location, Nest, Read, Use
 from sima_kernels.ir.views import same_element
 from sima_kernels.spec.dtypes import DType
 from sima_kernels.spec.layouts import Strided
 from sima_kernels.spec.strides import row_major
 from sima_kernels.spec.tensor import TensorSpec
+
+# With more rows in a block, more are left over and go one by one.
+PRODUCT_ROWS = 4
 
 
 class Readable(Protocol):
@@ -62,6 +65,26 @@ def own_placement(nest: Nest) -> Placement:
     placement = row_major_placement(capacities(nest.shape), nest.type)
     placement.buffer.constant = nest.values if isinstance(nest, Known) else None
     return placement
+
+
+def long_rows_together(nests: Sequence[Nest], placed: Container[Nest]) -> int:
+    """How many long rows of a run-time length a block takes.
+
+    The rows of a matrix product share the loads of its other factor. Any other row goes alone.
+    """
+
+    def fused_sources(nest: Nest) -> list[Nest]:
+        return [source for source, _ in nest.sources if source not in placed]
+
+    def is_product(nest: Nest) -> bool:
+        factors = [source for source, use in nest.sources if use is Use.MANY and source.shape]
+        varies = {length_of(factor.shape) is not None for factor in factors}
+        return nest.steps is not None and varies == {True, False}
+
+    varies = length_of(nests[0].shape) is not None
+    return (
+        PRODUCT_ROWS if varies and any(map(is_product, ordered_after(nests, fused_sources))) else 1
+    )
 
 
 class Evaluation:

@@ -188,3 +188,13 @@ def test_agrees_with_pytorch_on_its_own_tensors(name):
     x = torch.from_numpy(whole_numbers((70, 70)))
     x[3, 40] = torch.nan
     assert_same_bits(getattr(sk, name)(x, 1), getattr(torch, name)(x, 1).numpy())
+
+
+@pytest.mark.parametrize("name", ["max", "min"])
+def test_extremes_of_every_bfloat16(name):
+    every = np.arange(1 << 16, dtype=np.uint16).view(ml_dtypes.bfloat16)
+    rows = np.random.default_rng(0).permutation(every).reshape(-1, 2).repeat(20, 1)
+    # Rows of one value, such as an infinity, show that a fold starts from beyond all of them.
+    rows = np.concatenate([rows, every[:, None].repeat(40, 1)])
+    expected = getattr(sk, name)(rows.astype(np.float32), 1).astype(rows.dtype)
+    assert_same_bits(getattr(sk, name)(rows, 1), expected)

@@ -236,3 +236,21 @@ def test_a_band_is_never_just_a_few_columns():
     summed = traced(lambda x: sk.sum(sk.quantize(x, 0.02), 0), (4107, 256))
     first, *_ = summed.program_for(AVX512_VBMI).jobs
     assert first.box.dims[0].extent >= 64
+
+
+def test_bfloat16_scores_are_compared_as_integers_and_share_their_sigmoid():
+    def passing(x):
+        return sk.sigmoid(x.astype("float32").max(-1)) > 0.25
+
+    (job,) = traced(passing, spec((6400, 80), "bfloat16")).program_for(AVX512_VBMI).jobs
+    assert [state.type.name for state in job.box.body.state] == ["int16"]
+    assert job.schedule.lanes[0].step >= AVX512_VBMI.float_lanes
+
+
+@on_every_machine
+def test_selected_rows_of_a_product_share_their_loads(machine):
+    def masks(coefficients, passed, prototypes):
+        return coefficients[passed] @ prototypes > 0
+
+    planned = traced(masks, (300, 32), spec((300,), "bool"), (32, 25600)).program_for(machine)
+    assert "unrolled axis 4 of 4" in schedule_text(planned)

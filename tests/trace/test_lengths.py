@@ -251,3 +251,11 @@ WAKE_UPS = """
 
 def test_a_few_rows_are_never_offered_to_a_worker():
     assert run_python(WAKE_UPS).split() == ["False", "True"]
+
+
+def test_a_product_with_long_rows_at_every_length():
+    other = RNG.integers(-9, 10, (6, 1100)).astype(np.float32)
+    product = sk.jit(lambda x, m, other: x[m] @ other + x[m][:, :1] ** 2)
+    for count in (*range(10), ROWS - 1, ROWS):
+        rows = X[mask_of(count, ROWS)]
+        assert_same_bits(product(X, mask_of(count, ROWS), other), rows @ other + rows[:, :1] ** 2)
