@@ -28,6 +28,10 @@ def is_float(scalar: str, lanes: int) -> bool:
     return scalar in ("float", "double")
 
 
+def is_scalar(scalar: str, lanes: int) -> bool:
+    return lanes == 0
+
+
 def fills(size: int) -> Callable[[str, int], bool]:
     """Accepts vectors of at least `size` bytes."""
     return lambda scalar, lanes: lanes * bits_of(scalar) >= 8 * size
@@ -49,6 +53,16 @@ def from_half(b: Builder, codes: Value) -> Value:
 
 def to_half(b: Builder, value: Value) -> Value:
     return b.bitcast(b.convert("fptrunc", value, "half"), "i16")
+
+
+def from_end(b: Builder, index: Value, extent: Value) -> Value:
+    """Few indices are negative. LLVM merges this branch with the check that follows it."""
+    position, is_outside = b.variable(index), b.binary("icmp uge", index, extent)
+    with b.when(b.intrinsic("expect", is_outside, constant("i1", 0))):
+        position.set(
+            b.select(b.binary("icmp slt", index, 0), b.binary("add", index, extent), index)
+        )
+    return position.get()
 
 
 def whole_quotient(b: Builder, value: Value, divisor: Value, anchor: Value) -> Value:

@@ -9,9 +9,11 @@ from sima_kernels.codegen.shortcuts import (
     Shortcut,
     entries,
     fills,
+    from_end,
     from_half,
     intrinsic,
     is_float,
+    is_scalar,
     to_half,
     whole_quotient,
 )
@@ -198,6 +200,7 @@ SHORTCUTS = (
     Shortcut(Op.TO_UINT8, "avx512bw", partial(_saturate, "u"), fills(256)),
     Shortcut(Op.HIGH_HALF, "avx512bw", _high_halves, fills(128)),
     Shortcut(Op.PAIR_OF_BYTES, "avx512vbmi", _pair_of_bytes, fills(32)),
+    Shortcut(Op.FROM_END, "sse2", from_end, is_scalar),
     Shortcut(Op.SELECT, "avx512bw", _select, fills(1)),
     Shortcut(
         Op.PAIR_DOT, "avx512bw", partial(_pair_dot, "llvm.x86.avx512.pmaddw.d.512", 64), fills(64)

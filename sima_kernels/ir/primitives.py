@@ -70,6 +70,7 @@ class Op(Enum):
     HIGH_HALF = "the upper 16 bits of an int32, as an int16", 1
     PAIR_OF_BYTES = "two uint8 as the halves of an int32", 1
     PAIR_DOT = "the dot product of the two int16 halves of a with those of b, as an int32", 1
+    FROM_END = "an index a into b entries: a + b if a is negative, and otherwise a", 3
 
     def __init__(self, meaning: str, cost: int) -> None:
         self.cost = cost
@@ -97,5 +98,6 @@ COMPOSITES = frozenset(
         Op.HIGH_HALF,
         Op.PAIR_OF_BYTES,
         Op.PAIR_DOT,
+        Op.FROM_END,
     }
 )

@@ -2,10 +2,10 @@
 
 from sima_kernels.errors import KernelError, invalid
 from sima_kernels.ir.casts import argument, cast, widen
-from sima_kernels.ir.expr import Check, Expr, checked, select
+from sima_kernels.ir.expr import Check, Expr, checked, composite, select
 from sima_kernels.ir.lengths import Length
 from sima_kernels.ir.nest import Nest, Read, Source, Use
-from sima_kernels.ir.primitives import MAX_PICKED
+from sima_kernels.ir.primitives import MAX_PICKED, Op
 from sima_kernels.ir.varying import require_same_length
 from sima_kernels.plan import resolve_axis
 from sima_kernels.spec.dtypes import INT16, INT64, UINT64
@@ -65,7 +65,7 @@ def position_of(
         index = cast(index, INT16)
     bound = read_count(()).convert(index.type) if read_count else argument(extent, index.type)
     if from_end and value.type.signed:
-        index = select(index < 0, index + bound, index)
+        index = composite(Op.FROM_END, select(index < 0, index + bound, index), index, bound)
     return checked(
         index.bits().convert(UINT64).bitcast(INT64),
         index.bits() < bound.bits(),

@@ -96,6 +96,12 @@ def _elements(box: Box, along: Dim, outer: Sequence[Dim], machine: Machine) -> S
     picking = Schedule(Style.MAP, (_picking_lanes(box, along, machine),), rows, rows_apart=True)
     if picks(box, picking, machine):
         return picking
-    if only_moves and not rows:
+    if not only_moves:
+        return replace(picking, lanes=(_up_to(MIN_LANES, along),))
+    # Storing each element by itself is quicker than joining them into vectors.
+    if not rows:
         return Schedule(Style.MAP, unrolled=(_up_to(FEW, along),))
-    return replace(picking, lanes=(_up_to(FEW if only_moves else MIN_LANES, along),))
+    if along.extent <= SHORT_ROW:
+        return Schedule(Style.MAP, unrolled=(stepping(along, 2), *rows))
+    square = stepping(along, FEW), stepping(sharing[0], FEW)
+    return Schedule(Style.MAP, unrolled=square, rows_apart=True)

@@ -189,7 +189,7 @@ class _Binder:
         return abs(stride) <= NEAR_BYTES and stride % self.box.pitch(operand) == 0
 
     def _strides(self, loop: Loop[int], *, in_panel: bool) -> tuple[Number, ...]:
-        apart = self.job.schedule.rows_apart and loop in self.job.schedule.unrolled
+        apart = self.job.schedule.rows_apart and loop in self.job.schedule.unrolled[-1:]
 
         def is_fixed(k: int, stride: int) -> bool:
             if k >= len(self.box.operands):  # Most tables never move.

@@ -112,7 +112,7 @@ class Schedule(Generic[N]):
     # Whether an operand is adjacent along an unrolled loop, so that registers transpose it.
     transposes: bool = False
     zeros: Zeros | None = None
-    # Whether the unrolled loops' strides are passed at run time, however short they are.
+    # Whether the last unrolled loop's strides are passed at run time, however short they are.
     rows_apart: bool = False
     # The most lanes in one vector, if that is to be less than a register of bytes.
     widest: int | None = None

@@ -66,6 +66,7 @@ USERS = {
     Op.PAIR_OF_BYTES: lambda: primitive(casts.pair, vectors("uint8", 2)),
     Op.SELECT: lambda: traced(lambda x, y: sk.where(x < y, x | y, x), *vectors("int32", 2)),
     Op.PAIR_DOT: lambda: primitive(casts.pair_dot, vectors("int32", 2)),
+    Op.FROM_END: lambda: traced(lambda x, i: sk.take(x, i, 0), *vectors("int8", 2)),
     Op.PERMUTE: lambda: traced(lambda x: sk.take(x, SHUFFLED, 0), *vectors("uint8")),
     Op.LOOKUP: lambda: traced(
         lambda q: sk.quantize(np.tanh(sk.dequantize(q, 0.02)), 0.01), *vectors("int8")
@@ -86,6 +87,7 @@ ROWS = {
     (Op.HIGH_HALF, "avx512bw"): "vpermi2var.hi",
     (Op.PAIR_OF_BYTES, "avx512vbmi"): ".qi.512",
     (Op.SELECT, "avx512bw"): "arithmetic.fence",
+    (Op.FROM_END, "sse2"): "llvm.expect",
     (Op.PAIR_DOT, "avx512bw"): "avx512.pmaddw",
     (Op.PAIR_DOT, "avx2"): "avx2.pmadd",
     (Op.PAIR_DOT, "sse2"): "sse2.pmadd",
