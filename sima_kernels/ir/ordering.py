@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from sima_kernels.ir.casts import widen
-from sima_kernels.ir.expr import Expr, select
+from sima_kernels.ir.expr import Expr
 from sima_kernels.ir.extremes import arg_extreme
 from sima_kernels.ir.floats import in_float_order
 from sima_kernels.ir.index import Index, dynamic, replaced
@@ -34,7 +34,9 @@ def rising_key(value: Expr) -> Expr:
     value = widen(value)
     bits = value.bits(signed=True)
     if value.type.is_float:
-        return select(value.is_nan(), bits.type.max, in_float_order(bits))
+        # With -inf as the lowest integer, the NaNs below it wrap round to join those above +inf.
+        nans = (1 << value.type.mantissa) - 1
+        return (in_float_order(bits) - nans).minimum(bits.type.max - 2 * nans + 1)
     return bits if value.type.signed else bits ^ bits.type.min
 
 

@@ -4,8 +4,9 @@ import numpy as np
 
 from sima_kernels.ir.casts import cast
 from sima_kernels.ir.expr import Expr, select
+from sima_kernels.ir.floats import in_float_order
 from sima_kernels.ir.nest import Nest, Routine, Scratch, Use, constant, mapped
-from sima_kernels.ir.ordering import count_operand, rising_key, selection_scratch
+from sima_kernels.ir.ordering import count_operand, selection_scratch
 from sima_kernels.spec.dtypes import FLOAT32, INT32, INT64, DType
 
 # The routine's tree has this many levels, and a node has this many children.
@@ -20,7 +21,7 @@ _COST = 300
 
 def _score_key(score: Expr) -> Expr:
     real = cast(score, FLOAT32) + 0  # This turns -0 into 0.
-    return select(real.is_nan(), NO_SCORE, rising_key(real))
+    return select(real.is_nan(), NO_SCORE, in_float_order(real.bits(signed=True)))
 
 
 def _as(type: DType, nest: Nest) -> Nest:

@@ -73,6 +73,19 @@ def test_every_kind_of_type(dtype):
     check_sorts(x)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_nans_next_to_the_infinities_and_at_the_ends_are_equal(dtype):
+    bits = np.array([-np.inf, np.inf], dtype).view(f"u{np.dtype(dtype).itemsize}")
+    ones = ~bits.dtype.type(0)
+    x = np.array([*bits, *(bits + 1), ones >> 1, ones, bits[0] + 1], bits.dtype).view(dtype)
+    assert sk.top_k(x, 7)[1].tolist() == [2, 3, 4, 5, 6, 1, 0]
+
+
+@pytest.mark.parametrize("k", [2, 8, 9])
+def test_a_few_from_each_short_row(k):
+    check_top_k(whole_numbers((200, 85)), k)
+
+
 @pytest.mark.parametrize("repeats", [1, 40])
 def test_nan_and_zeros(repeats):
     x = np.tile(SPECIAL, repeats)

@@ -14,6 +14,8 @@ from sima_kernels.spec.dtypes import INT32, INT64
 
 # Groups get this many keys at a time, so that they seldom wait for their own last store.
 _ROUNDS = 8
+# For a k of up to half this, so few groups give a close floor that all pairs can be compared.
+_FEW_GROUPS = 16
 
 
 def top_positions(code: Code, arrays: Mapping[str, Array], numbers: Mapping[str, Number]) -> None:
@@ -61,6 +63,11 @@ class Selector:
                     bar.set(select(held >= k, bar.at_least(floor), bar))
                 seen.set(seen + lanes)
             with code.when(seen + lanes > count):
+                register = code.lanes(keys.type)
+                with code.while_(lambda: seen + register <= count):
+                    with code.true_lanes(keys.vector(seen, register) > bar) as lane:
+                        collect(seen + lane)
+                    seen.set(seen + register)
                 with code.range(seen, count) as position, code.when(keys[position] > bar):
                     collect(position)
                 seen.set(count)
@@ -86,16 +93,34 @@ class Selector:
         floor = code.variable(type.min, type)
         with code.when(groups > k):
             self._find_maxima(count, groups)
-            largest, smallest = extremes(code, self._maxima, groups)
-            ceiling, reaching = code.variable(largest), code.variable(groups)
-            floor.set(smallest)
-            # Bisect, until the keys that are too many would cost less to sort than to search for.
-            with code.while_(lambda: (floor < ceiling) & (reaching > k + k // 8 + 4)):
-                middle = ceiling - ((ceiling - floor) >> 1)
-                found = self._groups_reaching(middle, groups)
-                floor.set(select(found >= k, middle, floor))
-                ceiling.set(select(found >= k, ceiling, middle - 1))
-                reaching.set(select(found >= k, found, reaching))
+            are_few = (k * 2 <= _FEW_GROUPS) & (groups >= _FEW_GROUPS)
+            with code.when(are_few):
+                floor.set(self._floor_by_counting(groups, k))
+            with code.when(~are_few):
+                floor.set(self._floor_by_bisecting(groups, k))
+        return floor
+
+    def _floor_by_counting(self, groups: Number, k: Number) -> Number:
+        """The k-th largest maximum, once the groups are merged into a few."""
+        code, maxima = self.code, self._maxima
+        merged = code.variable(maxima.vector(0, _FEW_GROUPS))
+        with code.range(_FEW_GROUPS, groups & -_FEW_GROUPS, _FEW_GROUPS) as group:
+            merged.set(merged.at_least(maxima.vector(group, _FEW_GROUPS)))
+        reaches = [(merged.lane(n) >= merged).to(INT32) for n in range(_FEW_GROUPS)]
+        is_floor = reduce(Number.__add__, reaches) >= k.to(INT32)
+        return select(is_floor, merged, maxima.type.min).reduce(Number.at_least)
+
+    def _floor_by_bisecting(self, groups: Number, k: Number) -> Number:
+        """It ends when the keys that are too many would cost less to sort than to search for."""
+        code = self.code
+        largest, smallest = extremes(code, self._maxima, groups)
+        floor, ceiling, reaching = map(code.variable, (smallest, largest, groups))
+        with code.while_(lambda: (floor < ceiling) & (reaching > k + k // 8 + 4)):
+            middle = ceiling - ((ceiling - floor) >> 1)
+            found = self._groups_reaching(middle, groups)
+            floor.set(select(found >= k, middle, floor))
+            ceiling.set(select(found >= k, ceiling, middle - 1))
+            reaching.set(select(found >= k, found, reaching))
         return floor
 
     def _find_maxima(self, count: Number, groups: Number) -> None:
