@@ -152,7 +152,9 @@ def test_stays_inside_its_buffers(count, side):
     arrays = [guarded(each, side) for each in scene(count, side=9000)]
     out = guarded(np.zeros(count, np.int64), side)
     result = sk.jit(partial(sk.nms, iou=0.5))(*arrays, out=out)
-    assert_same_bits(result, selection.nms(*arrays, iou=0.5))
+    expected = selection.nms(*arrays, iou=0.5)
+    assert_same_bits(result, expected)
+    assert_same_bits(sk.nms(*arrays, iou=0.5), expected)
 
 
 def test_out():

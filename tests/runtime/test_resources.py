@@ -4,11 +4,13 @@ import gc
 import pickle
 import sys
 import tracemalloc
+import weakref
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import sima_kernels as sk
 from sima_kernels.runtime.kernels import compiled_count
 from tests.harness import (
     cast_plan,
@@ -117,3 +119,14 @@ def test_an_executor_pickles_into_another_process():
     execute = dequant_plan(spec((3,), "int8"), scale=[1, 2, 3], axis=0).compile(threads=2)
     source = "import pickle, sys; print(pickle.loads(bytes.fromhex(sys.argv[1]))(b'\\2' * 3))"
     assert run_python(source, pickle.dumps(execute).hex()) == "[2. 4. 6.]"
+
+
+@pytest.mark.parametrize("function", [lambda x, **out: sk.top_k(x, 2, **out), sk.sigmoid])
+def test_repeated_calls_keep_no_reference_to_their_results(function):
+    x = np.arange(9, dtype=np.float32)
+    for _ in range(3):
+        result = function(x)
+        assert np.array_equal(function(x, out=result), function(x))
+        alive = [*map(weakref.ref, result if type(result) is tuple else [result])]
+        del result
+        assert not any(each() is not None for each in alive)

@@ -14,9 +14,14 @@ from sima_kernels.runtime.native.launch import (
     clear_error,
     program_at,
     run_bound,
+    run_program,
     signature_at,
 )
+from sima_kernels.runtime.native.workers import pool_at
 from sima_kernels.runtime.structs import C_CONTIGUOUS, WRITEABLE, PyArrayObject
+
+# A staged call on so few rows takes less time than handing the GIL over is worth.
+HOLDS_GIL_ROWS = 100
 
 numpy_api.declare()
 # Of a type, a dtype, a rank, a shape, strides, data and flags. It keeps the dtype's reference.
@@ -122,16 +127,13 @@ def call_staged(pool_array: PyArrayObject, objects: int, object_count: int) -> i
     `buffers` are the program's arguments: that number, a vector or matrix with room for each input,
     and int64 results, no more than the rows, whose last element says how many. It gives those as
     `leading_rows` of a new array, or None unless each input is dense and is like its buffer.
+    An input is copied only if its buffer is writeable. The program must read no other past its end.
     """
-    binding = binding_at(array_at(words_at(objects)[0], 0).data, 0)
-    buffers = stack_words(object_count)
-    rows = k = 0
-    while k < object_count:
-        words_at(buffers)[k] = item_of(words_at(objects)[1], k)
-        k += 1
-    k = 1
+    program = program_at(binding_at(array_at(words_at(objects)[0], 0).data, 0).program, 0)
+    buffers, bases = words_at(objects)[1], stack_words(object_count + 2)
+    rows, k = 0, 1
     while k < object_count - 1:
-        source, buffer = array_at(words_at(objects)[k + 1], 0), array_at(words_at(buffers)[k], 0)
+        source, buffer = array_at(words_at(objects)[k + 1], 0), array_at(item_of(buffers, k), 0)
         if source.type != buffer.type or source.dtype != buffer.dtype:
             return declined()
         if source.rank != buffer.rank or source.flags & C_CONTIGUOUS == 0:
@@ -140,13 +142,17 @@ def call_staged(pool_array: PyArrayObject, objects: int, object_count: int) -> i
         rows = shape[0] if k == 1 else rows
         if shape[0] != rows or rows > most[0] or (source.rank > 1 and shape[1] != most[1]):
             return declined()
-        copy(buffer.data, source.data, rows * words_at(buffer.strides)[0])
+        words_at(bases)[k] = source.data
+        if buffer.flags & WRITEABLE:
+            words_at(bases)[k] = copy(buffer.data, source.data, rows * words_at(buffer.strides)[0])
         k += 1
-    words_at(array_at(words_at(buffers)[0], 0).data)[0] = rows
-    if run_bound(pool_array, binding, buffers, object_count) != 0:
+    found, room = array_at(item_of(buffers, k), 0), stack_words(1)
+    words_at(bases)[0], words_at(bases)[k] = array_at(item_of(buffers, 0), 0).data, found.data
+    words_at(words_at(bases)[0])[0] = rows
+    pool = pool_at(pool_array.data, 0)
+    if run_program(pool, program, bases, object_count, rows <= HOLDS_GIL_ROWS) != 0:
         return declined()
 
-    found, room = array_at(words_at(buffers)[k], 0), stack_words(1)
     last = words_at(found.shape)[0] - 1
     count, words_at(room)[0] = words_at(found.data)[last], rows if rows < last else last
     hold(found.dtype)

@@ -84,7 +84,7 @@ def data_of(argument: PyArrayObject, known: Signature, view: PyBuffer, writes: i
 
 
 @native
-def run_program(pool: Pool, program: Program, bases: int, count: int) -> int:
+def run_program(pool: Pool, program: Program, bases: int, count: int, holds_gil: int) -> int:
     """`bases` has the addresses of `count` arguments, and room for two more."""
     workspace = program.workspace
     # One caller at a time gets the program's workspace, and the others allocate their own.
@@ -96,7 +96,7 @@ def run_program(pool: Pool, program: Program, bases: int, count: int) -> int:
     words_at(bases)[count + 1] = program.constants
     scratch = workspace + program.workspace_bytes - program.threads * program.scratch_bytes
 
-    thread = 0 if program.holds_gil else release_gil()
+    thread = 0 if holds_gil else release_gil()
     callers_mode = enter_default_float_mode()
     status = done = 0
     # Other threads may be running this program with other counts, so each cuts a copy.
@@ -153,7 +153,7 @@ def run_bound(pool_array: PyArrayObject, binding: Binding, arguments: int, count
         seen += 1
 
     if status == 0:
-        status = run_program(pool, program, bases, count)
+        status = run_program(pool, program, bases, count, program.holds_gil)
 
     while seen > 0:
         seen -= 1
