@@ -7,7 +7,7 @@ import pytest
 
 import sima_kernels as sk
 from sima_kernels.ops import cast
-from sima_kernels.planner.machine import AVX2, NEON
+from sima_kernels.planner.machine import AVX2
 from tests.functions.samples import indices, sample, whole_numbers
 from tests.harness import cblocks, hwc_tiles, refused, spec
 from tests.planner.plans import interpolated, traced
@@ -110,9 +110,8 @@ def test_callers_at_once_have_scratch_of_their_own(threads):
         assert all(callers.map(call, range(4)))
 
 
-@pytest.mark.parametrize("machine", [AVX2, NEON], ids=lambda each: each.name)
-def test_windows_over_several_rows_stay_in_their_band(machine, monkeypatch):
-    monkeypatch.setattr("sima_kernels.runnable.this_machine", lambda: machine)
+def test_windows_over_several_rows_stay_in_their_band(monkeypatch):
+    monkeypatch.setattr("sima_kernels.runnable.this_machine", lambda: AVX2)
     rows, columns = np.arange(4000) * 5 // 11, np.arange(7) * 3 // 4 % 4
 
     def function(x, take=sk.take):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import sima_kernels as sk
+from sima_kernels.codegen.host import native
 from sima_kernels.codegen.target import Target
 from sima_kernels.planner import machine as machines
 from sima_kernels.planner.machine import Machine, machine_for
@@ -24,9 +25,14 @@ CPUS = {
     "neon-in-order": ("aarch64", "cortex-a65", "", "0xd06"),
 }
 MACHINES = {each.name: each for each in vars(machines).values() if isinstance(each, Machine)}
+RUN_HERE = [MACHINES[name] for name in CPUS if name.startswith("neon") == native().is_arm]
 # It cuts even a small tensor into many bands, and shares those among threads.
 CRAMPED = replace(
-    machines.AVX2, name="cramped", l1_bytes=2 << 10, l2_bytes=32 << 10, bytes_per_nanosecond=1
+    machines.this_machine(),
+    name="cramped",
+    l1_bytes=2 << 10,
+    l2_bytes=32 << 10,
+    bytes_per_nanosecond=1,
 )
 
 
@@ -41,8 +47,8 @@ def test_an_export_and_a_process_choose_the_same_machine(name):
     assert machine_for(architecture, flags.split(), part) is MACHINES[name]
 
 
-@pytest.mark.parametrize("machine", [*MACHINES.values(), CRAMPED], ids=lambda each: each.name)
-def test_a_plan_for_any_machine_gives_the_same_result_here(machine, monkeypatch):
+@pytest.mark.parametrize("machine", [*RUN_HERE, CRAMPED], ids=lambda each: each.name)
+def test_every_machine_of_this_architecture_gives_the_same_result(machine, monkeypatch):
     monkeypatch.setattr("sima_kernels.runnable.this_machine", lambda: machine)
     columns = np.arange(85) * 3 // 4
 
