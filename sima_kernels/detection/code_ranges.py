@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sima_kernels.ops.dequant import Plan as Dequant
+from sima_kernels.plan import Plan
 from sima_kernels.trace.nodes import Value
 
 # Symmetric codes give probabilities the range -1 to 1, and calibration adds a little.
@@ -32,12 +33,18 @@ class CodeRange(NamedTuple):
         return max(-self.low, self.high) > _NARROWEST_LOGITS and (of_softmax or self.low < 0)
 
 
+def _keeps_values(plan: Plan) -> bool:
+    if plan.op == "map":
+        return all(call.op == "astype" for call in plan.params.function.calls)
+    return plan.op in _KEEP_VALUES
+
+
 def code_ranges(value: Value, *, is_shared: bool = False) -> Iterator[CodeRange]:
     """The range of each dequantization of 8-bit integers whose results are moved into a value."""
     if value.node is None:
         return
     plan = value.node.plan
-    if plan.op in _KEEP_VALUES:
+    if _keeps_values(plan):
         for operand in value.node.operands:
             is_part = operand.spec.elements > value.spec.elements
             yield from code_ranges(operand, is_shared=is_shared or is_part)

@@ -149,7 +149,8 @@ def _detect(*arguments: Any) -> dict[str, Tensor]:
     # A head that is an array beside traced ones becomes a constant.
     given = [Traced(value_of(each)) for each in tensors]
     check(_by_role(given, counts), decoder)
-    heads = _by_role([head.astype(np.float32, copy=False) for head in given], counts)
+    floats = [head if head.dtype == np.float32 else head.astype(np.float32) for head in given]
+    heads = _by_role(floats, counts)
 
     recipe = _RECIPES[decoder.family]
     candidates = recipe.decode(heads, decoder)

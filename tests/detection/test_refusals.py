@@ -130,7 +130,7 @@ def planned(family, scores, level, **params):
     heads[role][level] = heads[role][level].astype(np.int8)
 
     def detect(heads):
-        heads[role][level] = sk.dequantize(heads[role][level], **params)
+        heads[role][level] = sk.dequantize(heads[role][level], **params).astype("float32")
         return decoder_for(family, scores)(**heads)
 
     return sk.jit(detect).plan(heads)
