@@ -43,6 +43,8 @@ CHEAP_STEP = 20
 WINDOW_STEPS, MAX_ASKED_STEPS = 9, 64
 # Folding down columns whose rows lie further apart than this would open a new page at each step.
 FAR_ROW_BYTES = 512
+# Rows that lie a multiple of this apart compete for a few sets of the cache.
+COLLIDING_ROW_BYTES = 256
 # Keeping accumulators in memory pays from this many rows on.
 ROW_FROM_STEPS = 8
 # Where there are many rows, log steps beat transposing them only from this length on.
@@ -242,8 +244,15 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
         return replace(schedule, unrolled=(rows,))
     far = all(not dims or dims[0].strides[main] > FAR_ROW_BYTES for dims in box.reduced or ())
     if by_columns and far and lanes[-1].trips > 1 and box.steps >= ROW_FROM_STEPS:
-        return replace(schedule, style=Style.ROW)
+        return schedule if _is_cached_bytes(box, machine) else replace(schedule, style=Style.ROW)
     return schedule
+
+
+def _is_cached_bytes(box: Box, machine: Machine) -> bool:
+    """Whether the rows are bytes that stay in the cache, as in a YOLO's (classes, cells) output."""
+    main = _main_operand(box)
+    spread = all(dims[0].strides[main] % COLLIDING_ROW_BYTES for dims in _segments(box))
+    return box.pitch(main) == 1 and spread and box.bytes_of(main) <= machine.l2_bytes
 
 
 def _is_product(box: Box, along: Dim, other: Dim) -> bool:

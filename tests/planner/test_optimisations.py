@@ -254,3 +254,9 @@ def test_selected_rows_of_a_product_share_their_loads(machine):
 
     planned = traced(masks, (300, 32), spec((300,), "bool"), (32, 25600)).program_for(machine)
     assert "unrolled axis 4 of 4" in schedule_text(planned)
+
+
+@pytest.mark.parametrize(("cells", "style"), [(8400, Style.ACROSS), (8192, Style.ROW)])
+def test_columns_of_cached_bytes_fold_in_registers_unless_rows_collide(cells, style):
+    (job,) = traced(lambda q: q.max(0), spec((80, cells), "int8")).program_for(AVX512_VBMI).jobs
+    assert job.schedule.style is style
