@@ -92,6 +92,15 @@ def test_probabilities_get_no_second_activation(family):
     assert assert_detects(decoder(**heads), decoder, heads) > 10
 
 
+def test_ssd_takes_its_levels_already_joined():
+    heads = sample("ssd")
+    joined = {
+        role: [np.concatenate([head.reshape(1, -1, channels) for head in heads[role]], axis=1)]
+        for role, channels in (("boxes", 4), ("scores", 5))
+    }
+    assert checked("ssd", joined)["boxes"].tolist() == checked("ssd", heads)["boxes"].tolist()
+
+
 def test_a_score_equal_to_the_confidence_does_not_pass():
     decoder = sk.BoxDecoder("decoded", SIZE, "probabilities", confidence=0.3)
     scores = np.float32([[[0.3], [np.nextafter(np.float32(0.3), np.float32(1))]]])

@@ -117,6 +117,7 @@ CASES = {
     "cblock_planes": lambda: cast_plan(image("bfloat16", cblocks((16, 16, 16))), "float32"),
     "empty": lambda: dequant_plan(spec((0, 3), "int8"), scale=1),
     "sums": lambda: traced(lambda x: (sk.sum(x), sk.sum(x, 0), sk.max(x, 1)), REALS),
+    "bfloat16_max": lambda: traced(lambda x: (x.max(1), x.min(0)), spec(ROWS, "bfloat16")),
     "argmax": lambda: traced(lambda q: (sk.argmax(q, 1), sk.argmin(q, 0)), CODES),
     "scans": lambda: traced(lambda x: (sk.cummax(x, 1), sk.cumsum(x, 0, reverse=True)), REALS),
     "exp_and_log": lambda: traced(lambda x: (sk.softmax(x), sk.logcumsumexp(x, 0)), REALS),
