@@ -77,7 +77,7 @@ def machine():
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     models = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
     wanted = {"numpy", "numba", "torch", "jax", "onnxruntime", "mlx", "opencv-python-headless"}
-    wanted |= {"pillow", "cykooz-resizer", "powerboxes", "lsnms"}
+    wanted |= {"pillow", "cykooz-resizer", "powerboxes", "lsnms", "edgefirst-decoder"}
     versions = {d.name: d.version for d in metadata.distributions() if d.name in wanted}
     cpu = models[0] if models else platform.machine()
     return {"cpu": cpu, "python": platform.python_version(), **dict(sorted(versions.items()))}
