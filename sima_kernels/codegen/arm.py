@@ -28,14 +28,17 @@ def _pair_dot(b: Builder, first: Value, second: Value) -> Value:
     return b.binary("add", product(0), product(1))
 
 
-def _permute(b: Builder, picks: Value, used: Value, windows: Sequence[Value]) -> Value:
+def _permute(
+    b: Builder, picks: Value, used: Value, windows: Sequence[Value], earlier: Value
+) -> Value:
     """`tbl`, which takes 16 bytes from up to four registers, and gives 0 for a negative pick."""
+    assert picks.lanes == 16 * len(windows), "planned for another machine"
     pieces = []
     for k, window in enumerate(windows):
         registers = [shuffles.part(b, window, first, 16) for first in range(0, window.lanes, 16)]
         name = f"llvm.aarch64.neon.tbl{len(registers)}.v16i8"
         pieces.append(b.call(name, *registers, shuffles.part(b, picks, 16 * k, 16)))
-    return shuffles.join(b, pieces)
+    return b.binary("or", earlier, shuffles.join(b, pieces))
 
 
 def _look_up(b: Builder, plane: Value, codes: Value) -> Value:

@@ -1,7 +1,6 @@
 """The primitives that shuffle bytes by values in registers: LOOKUP, PERMUTE and PICK."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial, reduce
 
 from sima_kernels.codegen import shuffles
 from sima_kernels.codegen.builder import Builder, Value, constant
@@ -43,20 +42,20 @@ def permute(
     b, piece, size = context.b, context.kernel.machine.shuffle_bytes(1), len(windows.used)
     pieces = [-(-count * size // piece) for count in lanes]
     shortcut = context.target.shortcut(Op.PERMUTE, "i8", windows.size)
-    rounds = []
+    emit = shortcut.emit if shortcut else _byte_by_byte
+    found = constant("i8", 0, pieces[vector] * piece)
     for number in range(windows.rounds):
         first, count = number * sum(pieces) + sum(pieces[:vector]), pieces[vector]
         offsets = (b.read("i32", 0, b.offset(starts, 4 * (first + k))) for k in range(count))
         addresses = [b.offset(source, b.convert("sext", offset, "i64")) for offset in offsets]
         loaded = [b.read("i8", windows.size, address) for address in addresses]
         picked = b.read("i8", count * piece, b.offset(picks, first * piece))
-        if windows.rounds == 1:
+        if number == 0:  # Later rounds replace the bytes that this one lacks.
             used = b.constants("i1", [windows.used[k % size] for k in range(picked.lanes)])
         else:
             used = b.binary("icmp sge", picked, 0)
-        rounds.append((shortcut.emit if shortcut else _byte_by_byte)(b, picked, used, loaded))
-    whole = shuffles.part(b, reduce(partial(b.binary, "or"), rounds), 0, lanes[vector] * size)
-    return b.bitcast(whole, f"i{8 * size}")
+        found = emit(b, picked, used, loaded, found)
+    return b.bitcast(shuffles.part(b, found, 0, lanes[vector] * size), f"i{8 * size}")
 
 
 def load_entries(
@@ -88,7 +87,7 @@ def pick(context: Context, windows: Mapping[int, Value], positions: Value) -> Va
     )
     # Multiplying by `spread` puts the offset of an entry in each of its bytes.
     spread, ramp = (int.from_bytes(bytes(each), "little") for each in ([size] * size, range(size)))
-    rounds = []
+    found = constant("i8", 0, narrow.lanes * size)
     for first, window in windows.items():
         place = b.binary("sub", narrow, first)
         picks = b.binary("add", b.binary("mul", place, spread), ramp)
@@ -99,14 +98,18 @@ def pick(context: Context, windows: Mapping[int, Value], positions: Value) -> Va
             used = b.binary("icmp sge", b.bitcast(picks, "i8"), 0)
         sources = [b.bitcast(window, "i8")] * (used.lanes // piece)
         emit = shortcut.emit if shortcut else _byte_by_byte
-        rounds.append(emit(b, b.bitcast(picks, "i8"), used, sources))
-    found = b.bitcast(reduce(partial(b.binary, "or"), rounds), scalar)
-    return shuffles.part(b, found, 0, positions.lanes)
+        found = emit(b, b.bitcast(picks, "i8"), used, sources, found)
+    return shuffles.part(b, b.bitcast(found, scalar), 0, positions.lanes)
 
 
-def _byte_by_byte(b: Builder, picks: Value, used: Value, windows: Sequence[Value]) -> Value:
-    """What a PERMUTE shortcut does: each piece's bytes from its window, and 0 where not `used`."""
-    piece, zeros = picks.lanes // len(windows), constant("i8", 0, picks.lanes)
-    safe = b.select(used, picks, zeros)
+def _byte_by_byte(
+    b: Builder, picks: Value, used: Value, windows: Sequence[Value], earlier: Value
+) -> Value:
+    """What a PERMUTE shortcut does: each piece's bytes from its window, or else the `earlier` ones.
+
+    A pick is negative wherever it is not `used`, so a shortcut that gives 0 there can merge by `or`.
+    """
+    piece = picks.lanes // len(windows)
+    safe = b.intrinsic("smax", picks, constant("i8", 0, picks.lanes))
     found = [b.lane(windows[k // piece], b.lane(safe, k)) for k in range(picks.lanes)]
-    return b.select(used, b.vector(found), zeros)
+    return b.select(used, b.vector(found), earlier)

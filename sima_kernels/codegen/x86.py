@@ -98,8 +98,11 @@ def _select(b: Builder, condition: Value, *options: Value) -> Value:
     return b.select(condition, *map(fenced, options))
 
 
-def _permute_widely(b: Builder, picks: Value, used: Value, windows: Sequence[Value]) -> Value:
+def _permute_widely(
+    b: Builder, picks: Value, used: Value, windows: Sequence[Value], earlier: Value
+) -> Value:
     """Each 64 bytes from a window of 64 or 128."""
+    assert picks.lanes == 64 * len(windows), "planned for another machine"
     pieces = []
     for k, window in enumerate(windows):
         indices, low = shuffles.part(b, picks, 64 * k, 64), shuffles.part(b, window, 0, 64)
@@ -108,11 +111,11 @@ def _permute_widely(b: Builder, picks: Value, used: Value, windows: Sequence[Val
         else:
             high = shuffles.part(b, window, 64, 64)
             pieces.append(b.call("llvm.x86.avx512.vpermi2var.qi.512", low, indices, high))
-    zeros = constant("i8", 0, 64)
     masks = [shuffles.part(b, used, 64 * k, 64) for k in range(len(pieces))]
     if used.is_constant:
         masks = [_in_a_register(b, mask) for mask in masks]
-    return shuffles.join(b, [b.select(*each, zeros) for each in zip(masks, pieces)])
+    rest = [shuffles.part(b, earlier, 64 * k, 64) for k in range(len(pieces))]
+    return shuffles.join(b, [b.select(*each) for each in zip(masks, pieces, rest)])
 
 
 def _in_a_register(b: Builder, value: Value) -> Value:
@@ -128,7 +131,8 @@ def _pair_of_bytes(b: Builder, low: Value, high: Value) -> Value:
     pieces = []
     for first in range(0, low.lanes, 16):
         picks = [first + k // 4 + (low.lanes if k % 4 == 2 else 0) for k in range(64)]
-        pieces.append(_permute_widely(b, _in_a_register(b, b.constants("i8", picks)), used, [both]))
+        hidden = _in_a_register(b, b.constants("i8", picks))
+        pieces.append(_permute_widely(b, hidden, used, [both], constant("i8", 0, 64)))
     return b.bitcast(shuffles.join(b, pieces), "i32")
 
 
@@ -143,14 +147,18 @@ def _high_halves(b: Builder, value: Value) -> Value:
     return _by_register(b, 128, two_registers, value)
 
 
-def _permute_blocks(
-    widest: int, b: Builder, picks: Value, used: Value, windows: Sequence[Value]
-) -> Value:
+def _shuffle_blocks(widest: int, b: Builder, picks: Value, windows: Sequence[Value]) -> Value:
     """`pshufb`, in which each 16 bytes come from their own window, and a negative pick gives 0."""
     names = {16: "ssse3.pshuf.b.128", 32: "avx2.pshuf.b", 64: "avx512.pshuf.b.512"}
     size = min(widest, picks.lanes)
     register = partial(b.call, f"llvm.x86.{names[size]}")
     return _by_register(b, size, register, shuffles.join(b, windows), picks)
+
+
+def _permute_blocks(
+    widest: int, b: Builder, picks: Value, used: Value, windows: Sequence[Value], earlier: Value
+) -> Value:
+    return b.binary("or", earlier, _shuffle_blocks(widest, b, picks, windows))
 
 
 def _look_up_widely(b: Builder, plane: Value, codes: Value) -> Value:
@@ -168,13 +176,13 @@ def _look_up_blocks(widest: int, b: Builder, plane: Value, codes: Value) -> Valu
     A code so reads every row of its half up to its own. Each row is xored with the one before it,
     and all but the last cancel.
     """
-    found = zeros = constant("i8", 0, codes.lanes)
+    found = constant("i8", 0, codes.lanes)
     for half in (0, 128):
         index, previous = b.binary("xor", codes, half), constant("i8", 0, 16)
         for first in range(half, half + 128, 16):
             row = b.read("i8", 16, b.offset(plane, first))
             windows = [b.binary("xor", row, previous)] * (codes.lanes // 16)
-            found = b.binary("xor", found, _permute_blocks(widest, b, index, zeros, windows))
+            found = b.binary("xor", found, _shuffle_blocks(widest, b, index, windows))
             index, previous = b.intrinsic("ssub.sat", index, constant("i8", 16, codes.lanes)), row
     return found
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import reduce
 from math import prod
-from operator import add
+from operator import add, or_
 
 import numpy as np
 
@@ -17,7 +17,8 @@ from sima_kernels.ir.storage import PositionTable
 from sima_kernels.ir.taps import OPENCV_BITS, PILLOW_BITS, Taps
 from sima_kernels.ir.views import view
 from sima_kernels.spec.arrays import Array
-from sima_kernels.spec.dtypes import FLOAT32, INT16, INT32, UINT8, DType
+from sima_kernels.spec.dtypes import FLOAT32, INT16, INT32, UINT8, UINT32, DType
+from sima_kernels.spec.strides import round_up
 
 # What one step adds to a result's totals, given the step's pixels and then its weights.
 Term = Callable[..., State]
@@ -29,6 +30,8 @@ _LOW_BITS = 11
 # folded. Each is then a shuffle of the row.
 _SHORT_SLICE = 16
 _MAX_WRITTEN_OUT = 16
+# Longer filters take four taps in a shuffle. More steps than this would be slow to compile.
+_MAX_WRITTEN_FOURS = 6
 
 
 def picked(source: Nest, axis: int, positions: Array) -> Nest:
@@ -37,6 +40,10 @@ def picked(source: Nest, axis: int, positions: Array) -> Nest:
         return source
     table, shape = PositionTable(positions), replaced(source.shape, axis, len(positions))
     return view(source, shape, lambda at: replaced(at, axis, table[at[axis]]))
+
+
+def _is_along_row(source: Nest, axis: int) -> bool:
+    return prod(source.shape[axis + 1 :]) < _SHORT_SLICE
 
 
 def _summed(
@@ -54,7 +61,7 @@ def _summed(
     """
     results, width = positions.shape
     steps, shape = width // taps_per_step, replaced(source.shape, axis, results)
-    place, along_row = _places(positions), prod(shape[axis + 1 :]) < _SHORT_SLICE
+    place, along_row = _places(positions), _is_along_row(source, axis)
     use = Use.PLANNED if along_row else Use.MANY
     tables = [constant(np.ascontiguousarray(each.T)) for each in weights]
 
@@ -82,7 +89,8 @@ def _summed(
     sample = term(*(placeholder(each.type) for each, _ in reading(taps_per_step)))
     finished = finish(*(placeholder(total.type) for total in sample))
     step_cost = cost(sample) + len(sample)
-    if width <= 2 or (width <= _MAX_WRITTEN_OUT and along_row):
+    is_short = width <= _MAX_WRITTEN_OUT or (taps_per_step == 4 and steps <= _MAX_WRITTEN_FOURS)
+    if width <= 2 or (is_short and along_row):
         work = steps * step_cost - len(sample) + cost([finished])
         if along_row:
             work += steps * Op.PERMUTE.cost
@@ -197,26 +205,37 @@ def pillow_pass(source: Nest, axis: int, taps: Taps) -> Nest:
         pixels = pair(first, second)
         return pair_dot(pixels, high), pair_dot(pixels, low)
 
+    def four_taps(*given: Expr) -> State:
+        # Four bytes cost no more to shuffle into a lane than two.
+        word = reduce(or_, (pixel.convert(UINT32) << 8 * k for k, pixel in enumerate(given[:4])))
+        even, odd = (((word >> bits) & 0x00FF_00FF).bitcast(INT32) for bits in (0, 8))
+        return tuple(pair_dot(even, given[k]) + pair_dot(odd, given[k + 1]) for k in (4, 6))
+
     def joined(high: Expr, low: Expr) -> Expr:
         return rounded((high << _LOW_BITS) + low)
 
-    even = _with_even_width(taps, source.shape[axis])
-    if even is None:
-        return _summed(source, axis, taps.positions, [taps.weights], one_tap, rounded)
-    parts = [_paired(each) for each in np.divmod(even.weights, 1 << _LOW_BITS)]
-    return _summed(source, axis, even.positions, parts, two_taps, joined, taps_per_step=2)
+    extent = source.shape[axis]
+
+    if (
+        taps.width > _MAX_WRITTEN_OUT
+        and _is_along_row(source, axis)
+        and (fours := _widened(taps, 4, extent))
+    ):
+        parts = np.divmod(fours.weights, 1 << _LOW_BITS)
+        tables = [_paired(part[:, first::2]) for part in parts for first in (0, 1)]
+        return _summed(source, axis, fours.positions, tables, four_taps, joined, taps_per_step=4)
+    if pairs := _widened(taps, 2, extent):
+        tables = [_paired(part) for part in np.divmod(pairs.weights, 1 << _LOW_BITS)]
+        return _summed(source, axis, pairs.positions, tables, two_taps, joined, taps_per_step=2)
+    return _summed(source, axis, taps.positions, [taps.weights], one_tap, rounded)
 
 
-def _with_even_width(taps: Taps, extent: int) -> Taps | None:
-    """Neighbouring taps, with one more of weight 0 if they need it and the axis has room."""
-    if taps.width % 2 == 0:
-        return taps
-    if taps.width == extent:
+def _widened(taps: Taps, multiple: int, extent: int) -> Taps | None:
+    """Neighbouring taps, with more of weight 0 up to a multiple, if the axis has room."""
+    width = round_up(taps.width, multiple)
+    if width > extent:
         return None
-    starts = taps.positions[:, :1]
-    at_end = starts + taps.width == extent
-    weights = np.pad(taps.weights, ((0, 0), (1, 1)))
-    return Taps(
-        np.where(at_end, starts - 1, starts) + np.arange(taps.width + 1),
-        np.where(at_end, weights[:, :-1], weights[:, 1:]),
-    )
+    starts = np.minimum(taps.positions[:, :1], extent - width)
+    weights = np.zeros((len(starts), width), taps.weights.dtype)
+    np.put_along_axis(weights, taps.positions - starts, taps.weights, 1)
+    return Taps(starts + np.arange(width), weights)

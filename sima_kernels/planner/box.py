@@ -127,6 +127,11 @@ class Box:
         """Whether any address has a run-time index."""
         return any(node.args for node in self.operands)
 
+    @cached_property
+    def has_planned_indices(self) -> bool:
+        """Whether it is indexed, and only by values that are known when planning."""
+        return self.is_indexed and is_known(index for node in self.operands for index in node.args)
+
     def index_changes(self, dim: Dim, operands: Iterable[int] | None = None) -> bool:
         """Whether a run-time index of these operands, or of any, changes along a loop."""
         chosen = range(len(self.operands)) if operands is None else operands

@@ -39,6 +39,8 @@ FEW_RESULTS = 8
 LONG_ROW = 512
 # A step with more instructions than this, such as an exp, would make many rows too much code.
 CHEAP_STEP = 20
+# Unrolling heavier indexed steps, such as a filter's, takes more addresses than there are registers.
+LIGHT_INDEXED_STEP = 10
 # A 3x3 window is unrolled whole, and a user's Sched may ask for up to an 8x8 one.
 WINDOW_STEPS, MAX_ASKED_STEPS = 9, 64
 # Folding down columns whose rows lie further apart than this would open a new page at each step.
@@ -214,6 +216,8 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
     asked = [dim for dim in dims if dim.strides == box.asked_lanes]
     # Under an index, as in a resize, strides do not say what is near, so the output's order stays.
     indexed = any(box.index_changes(dim, [main]) for dim in dims)
+    if indexed and not asked and (filtering := _filtering(box, dims, machine)):
+        return filtering
     by_columns = not indexed and any(box.is_adjacent(dim, main) for dim in dims)
     if by_columns:
         # A loop that changes an index moves the operand by about that index's scale.
@@ -253,6 +257,18 @@ def _is_cached_bytes(box: Box, machine: Machine) -> bool:
     main = _main_operand(box)
     spread = all(dims[0].strides[main] % COLLIDING_ROW_BYTES for dims in _segments(box))
     return box.pitch(main) == 1 and spread and box.bytes_of(main) <= machine.l2_bytes
+def _filtering(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[int] | None:
+    """For a long filter along a row: as many rows as fit the registers share its tables."""
+    if not (box.has_planned_indices and any(map(box.index_changes, dims[:2]))):
+        return None
+    lanes = fill_lanes(box, dims, max(machine.float_lanes, MIN_LANES // 2))
+    held = len(box.body.state) * -(-prod(loop.step for loop in lanes) // machine.float_lanes)
+    count = min(power_below(max(machine.registers * 3 // 4 // held, 1)), RESULTS_TOGETHER)
+    rows = [dim for dim in dims[len(lanes) :] if dim.extent >= count and not box.index_changes(dim)]
+    if not rows:
+        return None
+    unrolled = (stepping(rows[0], count),) if count > 1 else ()
+    return Schedule(Style.ACROSS, tuple(lanes), unrolled, widest=machine.float_lanes)
 
 
 def _is_product(box: Box, along: Dim, other: Dim) -> bool:
@@ -274,7 +290,7 @@ def _segment_loops(box: Box, schedule: Schedule[int], dims: list[Dim]) -> Segmen
     deepest, most = len(dims), 2 * TILE if schedule.transposes else WINDOW_STEPS
     if box.asked_unroll is not None:
         deepest, most = min(box.asked_unroll, len(dims)), MAX_ASKED_STEPS
-    elif not schedule.lanes:
+    elif not schedule.lanes or (box.has_planned_indices and box.cost > LIGHT_INDEXED_STEP):
         deepest = 0
     if isinstance(dims[-1].extent, Blocks):
         deepest = min(deepest, len(dims) - 1)

@@ -35,7 +35,7 @@ def indexed_panel(box: Box, machine: Machine) -> Schedule[int] | None:
         return None
     if any(store.destination.args for store in box.body.stores):
         return None
-    if is_known(index for node in box.operands for index in node.args):
+    if box.has_planned_indices:
         return None
     at = box.dims.index(along)
     if at:

@@ -78,7 +78,7 @@ def _lane_dims(box: Box, dims: list[Dim]) -> list[Dim]:
 
     # With one index for all its lanes, a vector is still one load. Stores always need that.
     uniform = until_changed(None)
-    planned = is_known(index for node in box.operands for index in node.args)
+    planned = box.has_planned_indices or not box.is_indexed
     if box.packed or prod(dim.extent for dim in uniform) >= (MIN_LANES if planned else BOX_LANES):
         return uniform
     return until_changed([box.numbers[store.destination] for store in box.body.all_stores()])
