@@ -107,7 +107,7 @@ def _byte_by_byte(
 ) -> Value:
     """What a PERMUTE shortcut does: each piece's bytes from its window, or else the `earlier` ones.
 
-    A pick is negative wherever it is not `used`, so a shortcut that gives 0 there can merge by `or`.
+    A pick is negative wherever it is not `used`, so a shortcut that gives 0 there merges by `or`.
     """
     piece = picks.lanes // len(windows)
     safe = b.intrinsic("smax", picks, constant("i8", 0, picks.lanes))

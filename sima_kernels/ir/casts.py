@@ -112,6 +112,11 @@ def pair(low: Expr, high: Expr) -> Expr:
     return composite(Op.PAIR_OF_BYTES, both, low, high) if low.type is high.type is UINT8 else both
 
 
+def alternate_bytes(word: Expr, first: int) -> Expr:
+    """The bytes `first` and `first + 2` of a uint32, as a `pair`."""
+    return ((word >> 8 * first) & 0x00FF_00FF).bitcast(INT32)
+
+
 def pair_dot(a: Expr, b: Expr) -> Expr:
     """`a.low * b.low + a.high * b.high`, which most CPUs have one instruction for."""
     definition = ((a << 16) >> 16) * ((b << 16) >> 16) + (a >> 16) * (b >> 16)

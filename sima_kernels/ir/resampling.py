@@ -7,7 +7,7 @@ from operator import add, or_
 
 import numpy as np
 
-from sima_kernels.ir.casts import cast, machine_type, pair, pair_dot, widen
+from sima_kernels.ir.casts import alternate_bytes, cast, machine_type, pair, pair_dot, widen
 from sima_kernels.ir.expr import Expr, cost, literal, placeholder, select
 from sima_kernels.ir.fold import State, Update, fold
 from sima_kernels.ir.index import Index, Position, replaced
@@ -137,9 +137,9 @@ def _paired(weights: Array) -> Array:
     return np.ascontiguousarray(weights, np.int16).view(np.int32)
 
 
-def opencv_column(left: Expr, right: Expr, weights: Expr) -> Expr:
-    """OpenCV's horizontal step, from two uint8 pixels and a pair of weights to an int16."""
-    return (pair_dot(pair(left, right), weights) >> _DROPPED_BITS).convert(INT16)
+def opencv_column(pixels: Expr, weights: Expr) -> Expr:
+    """OpenCV's horizontal step, from a pair of uint8 pixels and one of weights to an int16."""
+    return (pair_dot(pixels, weights) >> _DROPPED_BITS).convert(INT16)
 
 
 def opencv_row_term(value: Expr, weight: Expr) -> Expr:
@@ -161,7 +161,7 @@ def opencv_columns(source: Nest, axis: int, taps: Taps) -> Nest:
         return _opencv_columns_in_int16(source, axis, taps)
 
     def term(left: Expr, right: Expr, weights: Expr) -> State:
-        return (opencv_column(left, right, weights),)
+        return (opencv_column(pair(left, right), weights),)
 
     return _summed(source, axis, taps.positions, [_paired(taps.weights)], term, taps_per_step=2)
 
@@ -208,7 +208,7 @@ def pillow_pass(source: Nest, axis: int, taps: Taps) -> Nest:
     def four_taps(*given: Expr) -> State:
         # Four bytes cost no more to shuffle into a lane than two.
         word = reduce(or_, (pixel.convert(UINT32) << 8 * k for k, pixel in enumerate(given[:4])))
-        even, odd = (((word >> bits) & 0x00FF_00FF).bitcast(INT32) for bits in (0, 8))
+        even, odd = alternate_bytes(word, 0), alternate_bytes(word, 1)
         return tuple(pair_dot(even, given[k]) + pair_dot(odd, given[k + 1]) for k in (4, 6))
 
     def joined(high: Expr, low: Expr) -> Expr:

@@ -5,7 +5,7 @@ from math import prod
 from typing import Literal, NamedTuple
 
 from sima_kernels.errors import invalid
-from sima_kernels.ir.casts import argument, cast, pair, widen
+from sima_kernels.ir.casts import alternate_bytes, argument, cast, pair, widen
 from sima_kernels.ir.expr import Expr, cost, placeholder, select
 from sima_kernels.ir.index import Index, choose, dynamic, replaced, to_expr
 from sima_kernels.ir.nest import Formula, Location, Nest, Read, Use, indexed_use, mapped
@@ -196,11 +196,11 @@ def _columns_by_words(image: Nest, boxes: Nest, columns: _Axis) -> Nest:
         first, bits, weights = (read_table((box, column)) for read_table in read_tables)
         place = Location(_WORD, row * row_bytes + dynamic(first.convert(INT64)))
         word = read((0,) * len(image.shape), place) >> bits.convert(_WORD)
-        left, right = (
-            choose(channel, [(pixel >> 8 * k).convert(UINT8) for k in range(channels)])
-            for pixel in (word.convert(UINT32), (word >> 8 * channels).convert(UINT32))
-        )
-        return opencv_column(left, right, weights)
+        left, right = word.convert(UINT32), (word >> 8 * channels).convert(UINT32)
+        # Each half has two channels of one pixel, so that a mask leaves a channel's pair.
+        halves = (left & 0xFFFF) | (right << 16), (left >> 16) | (right & 0xFFFF_0000)
+        pairs = [alternate_bytes(halves[k // 2], k % 2) for k in range(channels)]
+        return opencv_column(choose(channel, pairs), weights)
 
     shape = boxes.shape[0], *replaced(image.shape, 1, columns.target)
     sources = (image, Use.RAW), *((table, Use.MANY) for table in tables)
@@ -211,11 +211,14 @@ def _in_bytes(image: Nest, boxes: Nest, rows: _Axis, columns: _Axis, *, is_store
     def blend(first: Expr, second: Expr, *weights: Expr) -> Expr:
         return opencv_row_term(first, weights[0]) + opencv_row_term(second, weights[1])
 
+    def column(left: Expr, right: Expr, weights: Expr) -> Expr:
+        return opencv_column(pair(left, right), weights)
+
     if is_stored and prod(image.shape[1:]) >= _WORD.itemsize:
         narrowed = _columns_by_words(image, boxes, columns)
     else:
         each = _repeated(image, boxes)
-        narrowed = _blended(each, boxes, columns, [_paired_weights], opencv_column, integers=True)
+        narrowed = _blended(each, boxes, columns, [_paired_weights], column, integers=True)
     weights = (lambda top, _: top.weight.convert(INT16)), (lambda _, low: low.weight.convert(INT16))
     quarters = _blended(narrowed, boxes, rows, weights, blend, integers=True)
     if not halves_to_even(prod(image.shape[2:])):

@@ -39,7 +39,7 @@ FEW_RESULTS = 8
 LONG_ROW = 512
 # A step with more instructions than this, such as an exp, would make many rows too much code.
 CHEAP_STEP = 20
-# Unrolling heavier indexed steps, such as a filter's, takes more addresses than there are registers.
+# Unrolling heavier steps by planned indices, as a filter's are, spills their addresses.
 LIGHT_INDEXED_STEP = 10
 # A 3x3 window is unrolled whole, and a user's Sched may ask for up to an 8x8 one.
 WINDOW_STEPS, MAX_ASKED_STEPS = 9, 64
@@ -257,6 +257,8 @@ def _is_cached_bytes(box: Box, machine: Machine) -> bool:
     main = _main_operand(box)
     spread = all(dims[0].strides[main] % COLLIDING_ROW_BYTES for dims in _segments(box))
     return box.pitch(main) == 1 and spread and box.bytes_of(main) <= machine.l2_bytes
+
+
 def _filtering(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[int] | None:
     """For a long filter along a row: as many rows as fit the registers share its tables."""
     if not (box.has_planned_indices and any(map(box.index_changes, dims[:2]))):

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 
-from sima_kernels.ir.evaluate import is_known
 from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.box import Box
 from sima_kernels.planner.lanes import MAX_PANEL, MIN_LANES

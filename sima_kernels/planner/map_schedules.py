@@ -45,7 +45,8 @@ def is_copy(box: Box, run: Dim) -> bool:
 
 
 def map_panel(box: Box, dims: Sequence[Dim], machine: Machine, zeros: int) -> Schedule[int]:
-    if box.choices and box.cost > HEAVY_PIXEL:
+    by_lane = not box.has_planned_indices and box.index_changes(dims[0])
+    if box.choices and (box.cost > HEAVY_PIXEL or by_lane):
         # A whole register of bytes would be four of each int32 value, and those would spill.
         width = max(machine.register_bytes // 2, MIN_LANES)
         lanes = _without_ragged_row(fill_lanes(box, dims, width, limit=width))

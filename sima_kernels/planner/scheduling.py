@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from math import gcd, inf, prod
 
-from sima_kernels.ir.evaluate import is_known
 from sima_kernels.ir.index import CannotFuse
 from sima_kernels.planner import fold_schedules, map_schedules
 from sima_kernels.planner.box import Box
