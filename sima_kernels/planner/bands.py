@@ -37,7 +37,7 @@ FEW_BANDS = 8
 # Boxes of the result, such as those of clipped tiles, may together repeat this share.
 MAX_REPEATED_IN_ALL = 1.5
 # Planning time grows with the boxes of the result times those of its bands.
-MAX_BOXES = 16
+MAX_BAND_BOXES = 16
 
 
 class _ResultBox(NamedTuple):
@@ -115,7 +115,9 @@ class _Banding:
             return at
 
         found, rows = [], long_rows_together(self.root.nests, self.placed)
-        for loops, at in boxes("r", self.root.nests[0].shape, at_point, MAX_BOXES, long_rows=rows):
+        for loops, at in boxes(
+            "r", self.root.nests[0].shape, at_point, MAX_BAND_BOXES, long_rows=rows
+        ):
             blocks = [loop for loop in loops if isinstance(loop.extent, Blocks)]
             found.append(_ResultBox(loops[len(blocks) :], at, blocks))
         return found
@@ -148,7 +150,7 @@ class _Banding:
                 bands.regions[phase] = region(reads[phase], squeezed(phase.nests[0].shape), loops)
                 _require_own_rows(phase.nests[0], reads[phase], box.blocks)
             if phase in bands.regions:
-                boxes("i", bands.regions[phase].shape, partial(record, phase), MAX_BOXES)
+                boxes("i", bands.regions[phase].shape, partial(record, phase), MAX_BAND_BOXES)
         return bands
 
     def _grids(self, loops: Sequence[Var], lengths: Sequence[int]) -> Iterator[Sequence[_Part]]:
@@ -159,7 +161,10 @@ class _Banding:
             bands
             for parts in self._grids(box.loops, lengths)
             for _, bands in boxes(
-                "b", [part.number for part in parts], partial(self._inferred, box, parts), MAX_BOXES
+                "b",
+                [part.number for part in parts],
+                partial(self._inferred, box, parts),
+                MAX_BAND_BOXES,
             )
         ]
 
@@ -213,14 +218,16 @@ class _Banding:
             return [
                 make_box(loops, stores, self.machine, bands.loops)
                 for phase, needed in reversed(bands.regions.items())
-                for loops, stores in boxes("i", needed.shape, partial(at_point, phase), MAX_BOXES)
+                for loops, stores in boxes(
+                    "i", needed.shape, partial(at_point, phase), MAX_BAND_BOXES
+                )
             ]
 
         return [
             found
             for parts in self._grids(box.loops, lengths)
             for _, found in boxes(
-                "b", [p.number for p in parts], partial(at_band, parts), MAX_BOXES
+                "b", [p.number for p in parts], partial(at_band, parts), MAX_BAND_BOXES
             )
         ]
 

@@ -24,7 +24,7 @@ from sima_kernels.planner.placement import Evaluation, Placement, long_rows_toge
 from sima_kernels.planner.schedule import N, Schedule
 
 # Enough for two nested tilings clipped on every axis. More means that they do not nest.
-MAX_BOXES = 160
+MAX_FUSED_BOXES = 160
 LAST_RESORT_BOXES = 4096
 # Past this many kernels for one nest, storing an operand saves seconds of compiling.
 MAX_KERNELS = 28
@@ -68,7 +68,7 @@ class Drafter(NamedTuple):
     def draft(self, nests: Sequence[Nest]) -> list[Job] | None:
         """All the jobs of these nests, or None if they cannot be computed as they stand."""
         try:
-            return [*chain(*self.jobs(nests, MAX_BOXES))]
+            return [*chain(*self.jobs(nests, MAX_FUSED_BOXES))]
         except CannotFuse:
             return None
 

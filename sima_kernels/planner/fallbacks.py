@@ -6,7 +6,7 @@ from sima_kernels.errors import KernelError
 from sima_kernels.ir.index import CannotFuse
 from sima_kernels.ir.nest import Nest, Routine, Use, mapped
 from sima_kernels.planner.band_choice import Banded
-from sima_kernels.planner.drafts import LAST_RESORT_BOXES, MAX_BOXES, Drafter
+from sima_kernels.planner.drafts import LAST_RESORT_BOXES, MAX_FUSED_BOXES, Drafter
 from sima_kernels.planner.fusion import Stored
 from sima_kernels.planner.job import Job
 from sima_kernels.planner.machine import Machine
@@ -30,7 +30,7 @@ class PassBuilder:
         self._drafter = Drafter(placed, machine)
 
     def add_bands(self, root: Stored, banded: Banded) -> None:
-        paddings = self._drafter.padding_jobs(root.nests, MAX_BOXES)
+        paddings = self._drafter.padding_jobs(root.nests, MAX_FUSED_BOXES)
         self._add(Pass(banded.groups + interleaved(paddings)), root)
         self.passes[-1].intermediates += [
             Intermediate(nest, each.reason, in_scratch=True)
@@ -48,7 +48,7 @@ class PassBuilder:
                 Pass(routines=[RoutineJob(nest, self._placed, self._drafter.machine)]), stored
             )
             return
-        limit = MAX_BOXES + len(nest.sources)
+        limit = MAX_FUSED_BOXES + len(nest.sources)
         try:
             ordered = self._drafter.jobs(stored.nests, limit)
         except CannotFuse as obstacle:

@@ -57,7 +57,7 @@ from sima_kernels.spec.dtypes import INT64
 # With a fixed number of indices, selecting first pays if they take at most this share of the axis.
 MAX_SHARE = 0.5
 # A nest whose reads are affine only in more boxes than this is computed whole.
-MAX_BOXES = 64
+MAX_SELECTED_BOXES = 64
 # It bounds the depth of the Python calls.
 MAX_DEPTH = 200
 
@@ -155,7 +155,7 @@ def _reads(nest: Formula, selection: _Selection) -> list[list[Index]]:
         nest.element(selection.locate(_CELL, kept), *readers)
         return reads
 
-    found = boxes("s", capacities(selection.kept(nest.shape)), at_point, MAX_BOXES)
+    found = boxes("s", capacities(selection.kept(nest.shape)), at_point, MAX_SELECTED_BOXES)
     return [[at for _, reads in found for at in reads[k]] for k in range(len(nest.sources))]
 
 

@@ -13,7 +13,7 @@ from sima_kernels.spec.tensor import TensorSpec
 REASON = "its tiles are too narrow to fill a vector"
 # 32 pixels of three channels fill the lanes of any panel that resamples.
 _WIDE_ENOUGH = 96
-_MAX_BOXES = 16
+_MAX_TILE_BOXES = 16
 
 
 def are_too_narrow(nest: Nest, spec: TensorSpec) -> bool:
@@ -35,7 +35,7 @@ def _run(spec: TensorSpec) -> int:
         return resolve(locate(spec, at).offset), resolve(dot(at, row_major(spec.shape)))
 
     try:
-        loops, (stored, logical) = boxes("i", spec.shape, addresses, _MAX_BOXES)[0]
+        loops, (stored, logical) = boxes("i", spec.shape, addresses, _MAX_TILE_BOXES)[0]
     except CannotFuse:
         return 0
     loops.sort(key=lambda loop: abs(stored.strides[loop]))
