@@ -133,11 +133,12 @@ def _image(x: Any, fit: Fit, given_axes: Any) -> Any:
         )
 
     picture = record(resized, x)
-    if fit.size == fit.target:
+    if fit.mode == "stretch":
         return picture
     if fit.mode == "crop":
         return _cut(picture, axes, tuple(-each for each in fit.offset), fit.target)
-    return _padded(picture, fit, axes)
+    padded = _padded(picture, fit, axes)  # This checks the fill, even where there is no border.
+    return picture if fit.size == fit.target else padded
 
 
 def _padded(picture: Any, fit: Fit, axes: tuple[int, int]) -> Any:

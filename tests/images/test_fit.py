@@ -11,6 +11,7 @@ from tests.reference import assert_same_bits, images
 
 IMAGE = drawing.pixels(np.random.default_rng(0), (30, 47, 3))
 LETTERBOX = sk.Fit((30, 47), (32, 32), "letterbox")
+BORDERLESS = sk.Fit((30, 47), (60, 94), "letterbox")
 HD = sk.Fit((1080, 1920), (640, 640), "letterbox")
 
 
@@ -99,6 +100,8 @@ def test_fits_are_values():
         (lambda: LETTERBOX.image(IMAGE, axes=1), "axes", "two numbers"),
         (lambda: sk.Fit((30, 47), (8, 8), "letterbox", fill=(1, 2)).image(IMAGE), "fill", "3 chan"),
         (lambda: sk.Fit((30, 47), (8, 8), "letterbox", fill=300).image(IMAGE), "fill", "uint8"),
+        (lambda: BORDERLESS.model_copy(update={"fill": (1, 2)}).image(IMAGE), "fill", "3 chan"),
+        (lambda: BORDERLESS.model_copy(update={"fill": 300}).image(IMAGE), "fill", "uint8"),
         (lambda: sk.Fit((30, 47), (8, 8), "crop").restore(IMAGE), "mode", "crop"),
         (lambda: HD.boxes(np.zeros((3, 1))), "b", "x1, y1, x2, y2"),
         (lambda: HD.boxes(None), "b", "got NoneType"),
