@@ -3,6 +3,7 @@
 import os
 import sys
 from dataclasses import is_dataclass
+from importlib import import_module
 from pathlib import PurePath
 from types import FunctionType, MemberDescriptorType
 from typing import Any
@@ -38,7 +39,16 @@ def is_plain(value: object, depth: int = _PLAIN_DEPTH) -> bool:
 
 def is_opaque(value: object) -> bool:
     """Whether nothing inside a value can change a result."""
-    return value is MISSING or isinstance(value, Model | Tracer | np.dtype | np.ufunc | PurePath)
+    if isinstance(value, np.ufunc):
+        return not hides_its_reads(value)
+    return value is MISSING or isinstance(value, Model | Tracer | np.dtype | PurePath)
+
+
+def hides_its_reads(value: object) -> bool:
+    """Whether a function imports by a computed name, or is a callback inside `np.frompyfunc`."""
+    if isinstance(value, np.ufunc):
+        return value.__name__.endswith("(vectorized)")
+    return value is import_module or value is __import__
 
 
 def has_contents(value: Any) -> bool:

@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Set, ValuesVi
 from contextvars import ContextVar
 from functools import cached_property
 from importlib.util import resolve_name
+from io import BytesIO, StringIO
 from logging import Logger
 from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
@@ -28,6 +29,7 @@ from sima_kernels.trace.guards import MISSING, TOO_LARGE, Guard, GuardWriter, Pl
 from sima_kernels.trace.inspecting import (
     declared,
     has_contents,
+    hides_its_reads,
     implicit_methods,
     is_opaque,
     is_plain,
@@ -44,7 +46,7 @@ Method = MethodType | BuiltinMethodType | MethodWrapperType
 
 # Where partial, property, jit and other wrappers keep what they call.
 _WRAPPED = ("__wrapped__", "func", "args", "keywords", "fget", "fset", "pyfunc")
-_ONLY_WRITE = {"append", "appendleft", "extend", "add", "update", "clear"}
+_ONLY_WRITE = {"append", "appendleft", "extend", "add", "update", "clear", "write"}
 _LOGGING = {"debug", "info", "warning", "error", "exception", "critical", "log"}
 _ARRAY_METADATA = {"shape", "dtype", "ndim", "size"}
 _CONSTRUCTORS = {"__new__", "__init__", "__post_init__"}
@@ -65,7 +67,7 @@ def watch(function: Callable[..., Any], arguments: Iterable[object] = ()) -> Gua
             search.examine(search.pending.popleft())
     except OverflowError:
         return TOO_LARGE
-    except Exception:  # The bytecode is unknown, or a library's object could not be read.
+    except Exception:  # The bytecode is unknown, or an object could not be seen into.
         return Guard(lambda: False, 0)
     return search.guard.finish()
 
@@ -96,6 +98,8 @@ class _Search:
     def examine(self, place: Place) -> None:
         """Watch all that can be read from an escaped value."""
         value = place.value
+        if hides_its_reads(value):
+            raise NotImplementedError(f"cannot tell what {value} reads")
         if value is os.getenv:
             self.escape(self.guard.constant(os.environ))
         elif callable(value) and _name_of(value) in READ_ANY_ATTRIBUTE:
@@ -110,6 +114,9 @@ class _Search:
             self._follow_result(f"{place.name}.get(MISSING)", value.get(MISSING))
         elif type(value) is ReferenceType:
             self._follow_result(f"{place.name}()", value())
+        elif isinstance(value, StringIO | BytesIO):
+            self._follow_result(f"{place.name}.getvalue()", value.getvalue())
+            self._follow_result(f"{place.name}.tell()", value.tell())
         elif isinstance(value, ModuleType):
             if is_users(value.__name__):
                 self._examine_object(place, ["__getattr__"])
@@ -280,7 +287,7 @@ class _Search:
             return None
         if isinstance(value, ModuleType) and not is_users(value.__name__):
             found = vars(value).get(str(key))
-            if found is os.getenv:
+            if found is os.getenv or hides_its_reads(found):
                 return self.guard.constant(found)
             is_data = is_plain(found) or isinstance(found, Mapping | list)  # Such as os.environ.
             return self._attribute(owner, str(key)) if is_data else None

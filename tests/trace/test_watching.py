@@ -61,6 +61,14 @@ CHANGES = {
     "list": ("w = [1, 2, 3]\ndef f(x): return x * np.array(w)", "w[1] = 5"),
     "list_length": ("w = [1]\ndef f(x): return x * len(w)", "w.append(1)"),
     "long_list": ("w = [1.0] * 99\ndef f(x): return x * max(w)", "w[50] = 2.0"),
+    "text_stream": (
+        "import io; s = io.StringIO('1')\ndef f(x): return x * int(s.getvalue())",
+        "s.write('2')",
+    ),
+    "byte_stream": (
+        "import io; s = io.BytesIO(b'1')\ndef f(x): s.seek(0); return x * int(s.read())",
+        "s.seek(0); s.write(b'2')",
+    ),
     "deque": ("w = deque([1])\ndef f(x): return x * sum(w)", "w.append(1)"),
     "set": ("s = {1}\ndef f(x): return x + (2 in s)", "s.add(2)"),
     "item": ("d = {'a': {'t': 1}}\ndef f(x): return x * d['a']['t']", "d['a']['t'] = 2"),
@@ -516,3 +524,28 @@ def test_an_unknown_instruction_traces_every_call(program, monkeypatch):
     jitted(X)
     program("never_read_before = 2")
     assert_same_bits(jitted(X), X * 2)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        "importlib.import_module('settings').t",
+        "import_module('settings').t",
+        "__import__('settings').t",
+        "scaled(1, 1)",
+        "scaled.outer(1, 1)",
+    ],
+)
+def test_what_hides_its_reads_is_traced_every_time(program, monkeypatch, read):
+    settings = types.ModuleType("settings")
+    monkeypatch.setitem(sys.modules, "settings", settings)
+    source = f"""
+import importlib, settings
+from importlib import import_module
+scaled = np.frompyfunc(lambda *_: settings.t, 2, 1)
+def f(x): return x * {read}
+"""
+    jitted = sk.jit(program(source))
+    for value in (1, 2):
+        settings.t = value
+        assert_same_bits(jitted(X), X * value)
