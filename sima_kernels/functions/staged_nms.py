@@ -17,7 +17,7 @@ from sima_kernels.ir.nest import Nest, mapped
 from sima_kernels.ir.suppression import suppression
 from sima_kernels.ir.views import view
 from sima_kernels.ops import nms
-from sima_kernels.runtime import lengths, pool
+from sima_kernels.runtime import lengths
 from sima_kernels.spec.arrays import Array, as_array, is_array
 from sima_kernels.spec.dtypes import FLOAT32, INT32, INT64, DType
 from sima_kernels.spec.tensor import TensorSpec
@@ -111,7 +111,7 @@ def nms_of_arrays(
         out, room = lengths.wholes_of([out, kept])
         whole = _with_room(out, len(room))
         whole[: len(kept)] = kept
-        kept = pool.builtin("leading_rows")(whole, len(kept))
+        kept = lengths.cutter()(whole, len(kept))
     return kept
 
 
