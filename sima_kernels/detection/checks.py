@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from sima_kernels.detection.code_ranges import code_ranges
 from sima_kernels.detection.families import DFL_BINS, Heads, Tensor
 from sima_kernels.errors import KernelError
+from sima_kernels.trace.nodes import Value
 from sima_kernels.trace.tensor import value_of
 
 if TYPE_CHECKING:
@@ -48,6 +49,9 @@ def check(heads: Heads, decoder: "BoxDecoder") -> None:
         _check_channels(heads, family)
     if family == "yolov5":
         _check_yolov5(heads.boxes, *decoder.anchors.shape[:2])
+    if family == "decoded":
+        for name, head in named("boxes", heads.boxes):
+            check_pixels(name, value_of(head), decoder.size)
     _check_ranges(heads, decoder)
 
 
@@ -86,6 +90,9 @@ def _check_tensor(name: str, head: Tensor, family: str) -> None:
     if not head.spec.type.is_float:
         advice = "turn codes into real values with sk.dequantize"
         raise _refused(name, f"is {head.spec.dtype}, but must be a float type; {advice}")
+    if value_of(head).varying_shape:
+        advice = "give every candidate, with a low score for those to leave out"
+        raise _misfit(name, head, f"a head's length cannot vary; {advice}")
     forms = _FORMS.get(family, {4: _GRID})
     if head.ndim not in forms or head.shape[0] != 1:
         raise _misfit(name, head, f"a head of {family} is {' or '.join(forms.values())}")
@@ -156,6 +163,14 @@ def _check_ssd(heads: Heads, priors: int) -> None:
         raise _refused("boxes", f"holds {count:,} anchors, but there are {priors:,} priors")
 
 
+def check_pixels(name: str, boxes: Value, size: tuple[int, int]) -> None:
+    for codes in code_ranges(boxes):
+        if codes.holds_only_fractions and codes.high < min(size) / 2:
+            problem = f"its codes run {codes.span}, which is no range for pixels"
+            advice = "multiply boxes that run from 0 to 1 by the size before a BoxDecoder gets them"
+            raise _refused(name, f"{problem}; {advice}")
+
+
 def _check_ranges(heads: Heads, decoder: "BoxDecoder") -> None:
     role = "boxes" if decoder.family == "yolov5" else "scores"
     for name, head in named(role, getattr(heads, role)):
@@ -166,6 +181,6 @@ def _check_ranges(heads: Heads, decoder: "BoxDecoder") -> None:
                 fits = codes.may_hold_probabilities
             if not fits:
                 other = "probabilities" if decoder.scores == "logits" else "logits"
-                problem = f"its codes run from {codes.low:.3g} to {codes.high:.3g}"
+                problem = f"its codes run {codes.span}, which is no range for {decoder.scores}"
                 advice = f"check its scale and zero point, or give scores={other!r}"
-                raise _refused(name, f"{problem}, which is no range for {decoder.scores}; {advice}")
+                raise _refused(name, f"{problem}; {advice}")

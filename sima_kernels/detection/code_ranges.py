@@ -25,8 +25,16 @@ class CodeRange(NamedTuple):
     is_shared: bool = False
 
     @property
+    def span(self) -> str:
+        return f"from {self.low:.3g} to {self.high:.3g}"
+
+    @property
+    def holds_only_fractions(self) -> bool:
+        return max(-self.low, self.high) <= _WIDEST_PROBABILITIES
+
+    @property
     def may_hold_probabilities(self) -> bool:
-        return self.is_shared or max(-self.low, self.high) <= _WIDEST_PROBABILITIES
+        return self.is_shared or self.holds_only_fractions
 
     def may_hold_logits(self, *, of_softmax: bool) -> bool:
         """Without a negative logit, a sigmoid would give every candidate at least 0.5."""

@@ -1,5 +1,6 @@
 """`BoxDecoder`: a family's formulas, then the threshold and NMS, as one fused call."""
 
+import re
 from collections.abc import Callable
 from itertools import islice
 from reprlib import repr as shorten
@@ -11,7 +12,7 @@ from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
 from sima_kernels.detection import families, selection
 from sima_kernels.detection.checks import check, named
 from sima_kernels.detection.families import Candidates, Heads, Tensor
-from sima_kernels.errors import invalid
+from sima_kernels.errors import invalid, unknown
 from sima_kernels.functions.eager import prepared_by, run, tensor
 from sima_kernels.functions.fit import Fit
 from sima_kernels.ops.parameters.field import real_array
@@ -41,6 +42,15 @@ _RECIPES = {
     "detr": _Recipe(families.detr, selection.best_candidates),
     "decoded": _Recipe(families.decoded, selection.after_nms),
 }
+
+
+def read_family(name: object, field: str = "") -> str:
+    if isinstance(name, str) and name.lower() in _RECIPES:
+        return name.lower()
+    # The name that looks most like these is that of another family.
+    if isinstance(name, str) and re.fullmatch("yolov?(9|11)", name.lower()):
+        raise invalid(field, f"{name!r} has the heads of YOLOv8; give 'yolov8'")
+    raise unknown("family", name, _RECIPES, field)
 
 
 def _read_table(value: Any) -> Array | None:
@@ -73,7 +83,7 @@ class BoxDecoder(Model):
     ([[16.0, 18.0, 24.0, 22.0]], [1])
     """
 
-    family: Annotated[Family, one_of("family", *get_args(Family))]
+    family: Annotated[Family, BeforeValidator(read_family)]
     size: Size
     scores: Annotated[Scores, one_of("kind of scores", *get_args(Scores))]
     confidence: _Fraction = 0.25

@@ -26,6 +26,8 @@ def refusal(function, *args, **options):
         ("yolov8", {"limit": 0}, "limit"),
         ("yolov8", {"scores": "logit"}, "did you mean 'logits'"),
         ("yolo8", {}, "did you mean 'yolov8'"),
+        ("YOLO11", {}, "give 'yolov8'"),
+        ("yolov9", {}, "give 'yolov8'"),
         ("yolov8", {"priors": PRIORS}, "priors: is only for ssd"),
         ("yolov5", {"anchors": None}, "anchors: is required"),
         ("yolov5", {"anchors": [[10, 13, 16, 30]]}, "anchors: has the shape (1, 4)"),
@@ -166,3 +168,24 @@ def test_probabilities_may_share_their_codes_with_boxes_in_pixels():
     plan, codes = sk.jit(detect).plan, np.zeros((1, 9, 70), np.int8)
     assert plan(codes, "probabilities").varying_outputs
     assert refusal(plan, codes, "logits").startswith("scores: its codes run from 0 to 102")
+
+
+def test_decoded_boxes_must_be_in_pixels():
+    def detect(codes, factor=None):
+        rows = sk.dequantize(codes, 1 / 250, -128).transpose(0, 2, 1)
+        boxes = rows[..., :4] * factor if factor else rows[..., :4]
+        return decoder_for("decoded", "probabilities")(boxes, rows[..., 4:])
+
+    plan, codes = sk.jit(detect).plan, np.zeros((1, 9, 70), np.int8)
+    assert refusal(plan, codes).startswith("boxes: its codes run from 0 to 1.02")
+    assert plan(codes, 64).varying_outputs
+
+
+def test_a_head_cannot_vary_in_length():
+    def detect(boxes, scores):
+        passed = scores[0, :, 0] > 0
+        return decoder_for("decoded")(boxes[:, passed], scores[:, passed])
+
+    heads = heads_for("decoded")
+    message = refusal(sk.jit(detect).plan, heads["boxes"][0], heads["scores"][0])
+    assert message.startswith("boxes: ") and "cannot vary" in message

@@ -81,6 +81,26 @@ def test_yolox_takes_whole_bgr_values_and_objectness_as_a_head(tmp_path):
     assert_pre(detector, pack, buffer, np.float32(picture[..., ::-1]))
 
 
+def test_objectness_must_hold_the_same_kind_of_scores_as_the_classes(tmp_path):
+    heads = levels("bbox", 4) | levels("objectness", 1, PROBABILITIES) | levels("scores", 5, LOGITS)
+    with refused("'objectness_0'", "'scores_0'", field="heads"):
+        load(tmp_path, heads, span=(0.0, 255.0)).detector(NV12, "yolox")
+
+
+def test_yolo26_has_distances_for_boxes(tmp_path):
+    pack = load(tmp_path, levels("bbox", 4) | levels("class_logit", 5, LOGITS))
+    assert_post(pack.detector(NV12, "yolo26"), pack, boxes="bbox", scores="class_logit")
+
+
+def test_decoded_has_boxes_in_pixels(tmp_path):
+    heads = {"boxes": ((1, 30, 4), (2.0, -128)), "scores": ((1, 30, 6), PROBABILITIES)}
+    pack = load(tmp_path, heads, tiled=False)
+    assert_post(pack.detector(NV12, "decoded"), pack, boxes="boxes", scores="scores")
+    pack = load(tmp_path, heads | {"boxes": ((1, 30, 4), PROBABILITIES)}, tiled=False)
+    with refused("no range for pixels", field="heads.boxes (boxes)"):
+        pack.detector(NV12, "decoded")
+
+
 def test_yolov5_has_joint_heads(tmp_path):
     pack = load(tmp_path, levels("bbox", 14))
     detector = pack.detector(NV12, "yolov5", anchors=[[[4, 6], [8, 5]], [[14, 20], [30, 18]]])

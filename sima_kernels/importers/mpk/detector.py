@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from sima_kernels.detection.decoder import BoxDecoder
-from sima_kernels.errors import KernelError, invalid, translated, unknown
+from sima_kernels.detection.checks import check_pixels
+from sima_kernels.detection.decoder import BoxDecoder, read_family
+from sima_kernels.errors import KernelError, invalid, translated
 from sima_kernels.functions.fit import Fit
 from sima_kernels.importers.mpk.picture import USUAL, Recipe, picture_pipeline
 from sima_kernels.importers.mpk.roles import Roles, given_roles, kind_of_scores, roles_by_name
@@ -42,9 +43,7 @@ def build_detector(
     """Extend a pack's own `pre` and `post`. A picture option of None is the family's usual one."""
     if not isinstance(frame, Frame):
         raise invalid("frame", f"expected a Frame, got {type(frame).__name__}")
-    if not isinstance(family, str) or family.lower() not in USUAL:
-        raise unknown("family", family, USUAL, "family")
-    family = family.lower()
+    family = read_family(family, "family")
     image, size = _image_input(pre)
     recipe = _recipe(family, picture_options, input_ranges[image])
 
@@ -94,7 +93,13 @@ def _decoder(
         if role not in roles:
             problem = f"none of {list(post.outputs)} has the role {role!r}, which {family} needs"
             raise invalid("heads", problem)
-    scores = kind_of_scores(post, roles[scoring], family, options.get("scores"))
+    scored = roles[scoring] + (roles.get("objectness", []) if family == "yolox" else [])
+    # The decoder is traced from float heads, so it cannot check the ranges of their codes itself.
+    values = trace(post.run, post.input_specs, {}, specs_are_inputs=True).outputs
+    scores = kind_of_scores({name: values[name] for name in scored}, family, options.get("scores"))
+    if family == "decoded":
+        for name in roles["boxes"]:
+            check_pixels(f"heads.boxes ({name})", values[name], size)
     with translated():
         return BoxDecoder.model_validate(
             {**options, "family": family, "size": size, "scores": scores}

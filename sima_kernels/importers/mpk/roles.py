@@ -10,8 +10,7 @@ from sima_kernels.detection.checks import WITH_SOFTMAX
 from sima_kernels.detection.code_ranges import code_ranges
 from sima_kernels.detection.decoder import Scores
 from sima_kernels.errors import invalid, unknown
-from sima_kernels.pipeline import Pipeline
-from sima_kernels.trace.graph import trace
+from sima_kernels.trace.nodes import Value
 
 # Each role, and the names that stand for it before a level's number.
 _STEMS = {
@@ -71,13 +70,12 @@ def given_roles(heads: object, outputs: Sequence[str]) -> Roles:
     return roles
 
 
-def kind_of_scores(post: Pipeline, names: Sequence[str], family: str, given: object) -> object:
-    """Whether these outputs of `post` hold logits or probabilities. `given` may be None."""
-    outputs = trace(post.run, post.input_specs, {}, specs_are_inputs=True).outputs
+def kind_of_scores(heads: Mapping[str, Value], family: str, given: object) -> object:
+    """Whether these heads hold logits or probabilities. `given` may be None."""
     ruled_out: dict[str, str] = {}
-    for name in names:
-        for codes in code_ranges(outputs[name]):
-            span = f"the codes of the head {name!r} run from {codes.low:.3g} to {codes.high:.3g}"
+    for name, head in heads.items():
+        for codes in code_ranges(head):
+            span = f"the codes of the head {name!r} run {codes.span}"
             if not codes.may_hold_logits(of_softmax=family in WITH_SOFTMAX):
                 ruled_out.setdefault("logits", f"{span}, which is no range for logits")
             if not codes.may_hold_probabilities:
@@ -90,6 +88,6 @@ def kind_of_scores(post: Pipeline, names: Sequence[str], family: str, given: obj
     if isinstance(given, str) and given.lower() in ruled_out:
         raise invalid("scores", f"is {given!r}, but {ruled_out[given.lower()]}; leave it out")
     if given is None and len(possible) > 1:
-        reason = f"the manifest has no 8-bit range for {names[0]!r} that tells"
+        reason = f"the manifest has no 8-bit range for {next(iter(heads))!r} that tells"
         raise invalid("scores", f'{reason}; give scores="logits" or scores="probabilities"')
     return possible[0] if given is None else given
