@@ -108,8 +108,10 @@ def nms_of_arrays(
         kept = stage.call(*(each.view(like.dtype) for each, like in zip(arrays, stage.buffers)))
     idle.append(stage)
     if out is not None:
-        out, room = lengths.wholes_of([out, kept])
-        whole = _with_room(out, len(room))
+        whole, room = lengths.wholes_of([out, kept])
+        if whole is not out and whole.size < room.size:  # An earlier result, of fewer boxes.
+            return kept
+        whole = _with_room(whole, len(room))
         whole[: len(kept)] = kept
         kept = lengths.cutter()(whole, len(kept))
     return kept

@@ -170,6 +170,14 @@ def test_out():
             sk.nms(*arrays, iou=0.5, out=wrong)
 
 
+def test_an_earlier_result_serves_as_out_for_any_number_of_boxes():
+    kept = None
+    for count in (3, 90, 0, 200):
+        arrays = scene(count)
+        kept = sk.nms(*arrays, iou=0.5, out=kept)
+        assert_same_bits(kept, selection.nms(*arrays, iou=0.5))
+
+
 @pytest.mark.filterwarnings("error")
 def test_float64_beyond_float32_becomes_infinite_without_a_warning():
     boxes, scores = np.float64([[0, 0, 1, 1], [0, 0, 1, 1], [5, 5, 6, 1e300]]), [1, 1e300, -1e300]
