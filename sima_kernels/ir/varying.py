@@ -124,7 +124,10 @@ def sliced(source: Nest, axis: int, part: slice) -> Nest:
     if max(others) > capacity:
         problem = f"{part.start}:{part.stop} would take more rows of a short value than of a long"
         raise invalid("params", f"{problem} one; slice in two steps")
-    extent = derived(length, (start, stop, step), capacity, mapped(taken, length.count))
+    # Slices that drop as many rows, such as [1:] and [:-1], must have one length to be combined.
+    dropped = _rows_dropped(start, stop, step)
+    way = (start, stop, step) if dropped is None else ("dropped", dropped)
+    extent = length if dropped == 0 else derived(length, way, capacity, mapped(taken, length.count))
 
     def element(at: Index, read: Read, read_count: Read) -> Expr:
         is_planned = step > 0 and (start or 0) >= 0
@@ -133,6 +136,13 @@ def sliced(source: Nest, axis: int, part: slice) -> Nest:
 
     sources = (source, Use.ONCE), (length.count, Use.MANY)
     return Formula(replaced(source.shape, axis, extent), source.type, sources, element)
+
+
+def _rows_dropped(start: int | None, stop: int | None, step: int) -> int | None:
+    """How many rows a slice drops from every axis that has so many, if that is one number."""
+    if step == 1 and (start or 0) >= 0 and (stop is None or stop < 0):
+        return (start or 0) - (stop or 0)
+    return 0 if (start, stop, step) == (None, None, -1) else None
 
 
 def reshaped(source: Nest, shape: tuple[int, ...]) -> Nest:

@@ -9,7 +9,7 @@ from sima_kernels.ir.lengths import Length
 class Extent:
     """An extent in a shapeless trace, which has no value to go stale."""
 
-    def _refuse(self, *others: object) -> NoReturn:
+    def _refuse(self, *others: object, **options: object) -> NoReturn:
         raise KernelError("trace", "", self._reason())
 
     def _reason(self) -> str:

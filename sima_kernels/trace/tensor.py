@@ -119,6 +119,14 @@ class Traced(Tracer):
             advice = f"use sk.{name}"
         raise _Untraceable("trace", "", f".{name} cannot be traced; {advice}")
 
+    def __array__(self, *args: Any, **options: Any) -> NoReturn:
+        """NumPy asks for this in `table[index]` too, and gives no way to trace that."""
+        if self.spec.type.is_float:
+            self._no_value()
+        index = "np.flatnonzero(mask)" if self.dtype == bool else "indices"
+        advice = f"use sk's functions, such as sk.take(array, {index}, axis=0) to index an array"
+        raise KernelError("trace", "", f"a traced value has no data yet; {advice}")
+
     def __len__(self) -> int:
         if not self.ndim:
             raise TypeError("a traced value of rank 0 has no length")

@@ -40,6 +40,12 @@ FUNCTIONS = {
     "along_rows": lambda x, m, j: (x[m].max(-1), x[m].argmax(-1), sk.softmax(x[m]), x[m] @ X[:6]),
     "down_rows": lambda x, m, j: (x[m].sum(0), j[m].sum(), x[m].T @ x[m], sk.cumsum(j[m], 0)),
     "slices": lambda x, m, j: (x[m][:5], x[m][3:], x[m][::-1], x[m][-4:], x[m][1:-1:3]),
+    "slices_of_one_length": lambda x, m, j: (
+        x[m][1:] - x[m][:-1],
+        x[m][2:] + x[m][1:-1] * x[m][:-2],
+        x[m][::-1] - x[m],
+    ),
+    "tables": lambda x, m, j: (sk.take(X, np.flatnonzero(m), axis=0) + x[m],),
     "reshapes": lambda x, m, j: (
         x[m].reshape(-1, 2, 3).sum(1),
         x[m][:, :5].ravel(),
@@ -165,6 +171,10 @@ def test_out_has_the_full_capacity():
     [
         (lambda x, m: x[m] + x[~m], "may differ"),
         (lambda x, m: x[m] + x, "may differ"),
+        (lambda x, m: x[m][1:] + x[m][: ROWS - 1], "may differ"),
+        (lambda x, m: X[m], "sk.take(array, np.flatnonzero(mask), axis=0)"),
+        (lambda x, m: X[np.flatnonzero(m)], "sk.take(array, indices, axis=0)"),
+        (lambda x, m: np.arange(x[m].shape[0]), "only at run time"),
         (lambda x, m: x[m][m], "may differ"),
         (lambda x, m: np.concatenate([x[m], x], 1), "may differ"),
         (lambda x, m: x.T @ x[m], "may differ"),
