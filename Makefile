@@ -16,7 +16,8 @@ test: $(VENV)/has-test $(VENV)/has-oracles
 CPU ?= x86-64-v3
 test-cpu: export SIMA_KERNELS_CPU = $(CPU)
 test-cpu: $(VENV)/has-test $(VENV)/has-oracles
-	$(BIN)/python -m pytest -n auto tests/conversions tests/functions tests/pipeline $(ARGS)
+	$(BIN)/python -m pytest -n auto tests/conversions tests/functions tests/pipeline tests/images \
+		tests/planner/test_bands.py tests/planner/test_lane_loads.py $(ARGS)
 	$(BIN)/python -m fuzz.differential --seed 1 --minutes 0.5
 
 bench: $(VENV)/has-bench
