@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sima_kernels.errors import KernelError
+from sima_kernels.ir.views import squeezed
 from sima_kernels.spec.arrays import Array, as_array, is_array
 from sima_kernels.spec.memory import ALIGNMENT, alignment_gap
 from sima_kernels.spec.strides import reach, same_strides
@@ -77,7 +78,7 @@ def accept(port: Port, value: Any, *, writes: bool) -> Accepted:
 
 def _has_shape_of(spec: TensorSpec, shape: tuple[int, ...]) -> bool:
     """Whether an array of two or more axes has the logical shape, but for axes of extent 1."""
-    return len(shape) > 1 and [n for n in shape if n != 1] == [n for n in spec.shape if n != 1]
+    return len(shape) > 1 and squeezed(shape) == squeezed(spec.shape)
 
 
 def is_tensor(port: Port, shape: tuple[int, ...]) -> bool:
@@ -178,12 +179,23 @@ def _accept_buffer(port: Port, value: Any, writes: bool) -> Accepted:
             raise _refuse(port, "holds Python objects, not tensor bytes")
         if view.shape and view.ndim > 1:
             _refuse_values_as_storage(port, view.shape, _item_type(view))
+            _refuse_reordered_axes(port, view.shape)
         _check_size(port, view.nbytes)
         if not view.nbytes:  # It may have no address.
             return _storage(port, np.empty(0, np.uint8))
         # The executor sees no format or shape, so a memoryview with either is checked each time.
         typed = isinstance(value, memoryview) and (view.itemsize > 1 or view.ndim > 1)
         return _storage(port, flat_bytes(value) if typed else value)
+
+
+def _refuse_reordered_axes(port: Port, shape: tuple[int, ...]) -> None:
+    """A CHW buffer has as many bytes as a row-major HWC tensor, but is not its storage."""
+    spec = port.spec
+    given, wanted = squeezed(shape), squeezed(spec.shape)
+    is_reordered = given != wanted and sorted(given) == sorted(wanted)
+    if is_reordered and port.viewed_as is None and spec.is_row_major:
+        fix = 'if it holds the stored bytes, pass memoryview(x).cast("B")'
+        raise _refuse(port, f"has shape {shape}, the axes of {spec.summary()} reordered; {fix}")
 
 
 def _item_type(view: memoryview) -> np.dtype[Any]:

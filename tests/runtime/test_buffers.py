@@ -347,3 +347,13 @@ def test_a_buffer_that_is_shaped_like_the_tensor_is_not_raw_storage(as_buffer):
         execute(as_buffer(given.reshape(-1)))  # A flat one is accepted, and remembered.
         with pytest.raises(sk.KernelError, match="shaped like the values"):
             execute(as_buffer(given))
+
+
+@pytest.mark.parametrize("as_buffer", [memoryview, np.ctypeslib.as_ctypes])
+def test_a_buffer_with_reordered_axes_is_storage_only_of_such_a_layout(as_buffer):
+    values = np.arange(24, dtype=np.int8).reshape(2, 3, 4)
+    planes = as_buffer(values.transpose(2, 0, 1).copy())
+    planar = sk.TensorSpec(values.shape, "int8", layout=sk.Blocked(axes="HWC", order="CHW"))
+    assert_same_bits(dequant_plan(planar, scale=1).run(planes), values.astype(np.float32))
+    with pytest.raises(sk.KernelError, match="reordered"):
+        dequant_plan(spec(values.shape, "int8"), scale=1).run(planes)
