@@ -9,8 +9,9 @@ import numpy as np
 
 from sima_kernels.cli import terminal
 from sima_kernels.cli.readers import Source
-from sima_kernels.diagnose.storage import padded_bytes, squeezed, stacked, stored_frames
+from sima_kernels.diagnose.storage import padded_bytes, stacked, stored_frames
 from sima_kernels.errors import KernelError
+from sima_kernels.ir.views import squeezed
 from sima_kernels.pipeline import Pipeline
 from sima_kernels.runtime.buffers import Port, check_storage
 from sima_kernels.spec.arrays import Array

@@ -16,6 +16,7 @@ from sima_kernels.diagnose.storage import (
     values_of,
 )
 from sima_kernels.errors import KernelError, join_path
+from sima_kernels.ir.views import squeezed
 from sima_kernels.pipeline import Pipeline
 from sima_kernels.spec import dtypes
 from sima_kernels.spec.arrays import Array, as_array, is_array

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sima_kernels.ir.views import squeezed
 from sima_kernels.ops import cast
 from sima_kernels.spec.arrays import Array
 from sima_kernels.spec.layouts import Strided
@@ -27,10 +28,6 @@ def padded_bytes(spec: TensorSpec) -> int:
     strides = spec.layout.strides_bytes if isinstance(spec.layout, Strided) else ()
     rows = (spec.offset + extent * stride for extent, stride in zip(spec.shape, strides))
     return max([spec.requirements.storage_bytes, *rows])
-
-
-def squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(extent for extent in shape if extent != 1)
 
 
 def stacked(shape: tuple[int, ...], frame: tuple[int, ...]) -> int | None:
