@@ -9,8 +9,9 @@ from math import prod
 
 from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.box import Box
-from sima_kernels.planner.lanes import MAX_PANEL, MIN_LANES
+from sima_kernels.planner.lanes import MAX_PANEL, MIN_LANES, TILE
 from sima_kernels.planner.machine import Machine
+from sima_kernels.planner.map_schedules import tile
 from sima_kernels.planner.picks import picks
 from sima_kernels.planner.schedule import Loop, Schedule, Style, power_below, stepping
 from sima_kernels.spec.strides import Dim
@@ -83,13 +84,18 @@ def _elements(box: Box, along: Dim, outer: Sequence[Dim], machine: Machine) -> S
     """Each element of the innermost loop has an index of its own."""
     only_moves = _only_moves(box)
     if box.points < MANY_LOADS:
-        wide = not only_moves and along.extent >= MIN_LANES
+        wide = not only_moves and along.extent >= MIN_LANES, TILE
         return Schedule(Style.MAP, (stepping(along, MIN_LANES),) if wide else ())
     sharing = [dim for dim in outer if dim.extent >= SHARING_ROWS and not box.index_changes(dim)]
     if along.extent <= SHORT_ROW and only_moves and not sharing:
         return Schedule(Style.MAP, unrolled=(stepping(along, along.extent),))
     if along.extent <= FEW:
         return None
+    moved = [k for k in box.in_memory if box.index_changes(along, [k])]
+    if sharing and along.extent >= MIN_LANES and all(box.is_adjacent(sharing[0], k) for k in moved):
+        # Each index picks a run of memory, so a load brings one lane of a whole tile.
+        across = tile(sharing[0], box.pitch(moved[0]), TILE)
+        return Schedule(Style.MAP, (stepping(along, MIN_LANES),), (across,), transposes=True)
     rows = tuple(stepping(dim, SHARING_ROWS) for dim in sharing[:1])
     # The distance between the result's rows goes with the number of indices.
     picking = Schedule(Style.MAP, (_picking_lanes(box, along, machine),), rows, rows_apart=True)

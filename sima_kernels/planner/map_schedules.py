@@ -90,7 +90,7 @@ def with_transpose(box: Box, dims: Sequence[Dim], lanes: Sequence[Loop[int]]) ->
     """Lanes that packed bits have dictated, and a tile if another operand lies across them."""
     spare = [dim for dim in dims if dim not in map(dim_of, lanes)]
     found = _crossing(box, spare, dim_of(lanes[0]))
-    unrolled = () if found is None else (_tile(found[1], box.pitch(found[0]), TILE),)
+    unrolled = () if found is None else (tile(found[1], box.pitch(found[0]), TILE),)
     return Schedule(Style.MAP, tuple(lanes), unrolled, transposes=bool(unrolled))
 
 
@@ -104,7 +104,7 @@ def _crossing(box: Box, dims: Sequence[Dim], along: Dim) -> tuple[int, Dim] | No
     return None
 
 
-def _tile(dim: Dim, size: int, most: int) -> Loop[int]:
+def tile(dim: Dim, size: int, most: int) -> Loop[int]:
     """The unrolled side of a transpose: at least the 16 bytes that one load brings."""
     least = max(TILE // size, 4)
     most = max(most, least)
@@ -134,5 +134,5 @@ def _transposing(
         width = MAX_LANES
     rest = [dim for dim in dims if dim not in (along, across)]
     lanes = fill_lanes(box, [along, *rest], width, limit=width)
-    unrolled = _tile(across, box.pitch(operand), rows)
+    unrolled = tile(across, box.pitch(operand), rows)
     return Schedule(Style.MAP, tuple(lanes), (unrolled,), transposes=True)
