@@ -11,6 +11,7 @@ from sima_kernels.codegen.shortcuts import (
     from_half,
     intrinsic,
     is_float,
+    opaque,
     to_half,
     whole_quotient,
 )
@@ -37,7 +38,9 @@ def _permute(
     for k, window in enumerate(windows):
         registers = [shuffles.part(b, window, first, 16) for first in range(0, window.lanes, 16)]
         name = f"llvm.aarch64.neon.tbl{len(registers)}.v16i8"
-        pieces.append(b.call(name, *registers, shuffles.part(b, picks, 16 * k, 16)))
+        piece = b.call(name, *registers, shuffles.part(b, picks, 16 * k, 16))
+        # LLVM 20 aborts on a shuffle of two `tbl2` whose picks are not constants.
+        pieces.append(opaque(b, piece) if len(registers) == 2 else piece)
     return b.binary("or", earlier, shuffles.join(b, pieces))
 
 

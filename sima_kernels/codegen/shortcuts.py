@@ -47,6 +47,12 @@ def intrinsic(name: str) -> Callable[..., Value]:
     return lambda b, *operands: b.intrinsic(name, *operands)
 
 
+def opaque(b: Builder, value: Value) -> Value:
+    """The same vector, hidden from LLVM's rewriting. Given a constant, it can make worse code."""
+    hidden = b.intrinsic("arithmetic.fence", b.bitcast(value, "double"))
+    return b.bitcast(hidden, value.scalar, value.lanes)
+
+
 def from_half(b: Builder, codes: Value) -> Value:
     return b.convert("fpext", b.bitcast(codes, "half"), "float")
 

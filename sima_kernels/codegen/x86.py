@@ -14,6 +14,7 @@ from sima_kernels.codegen.shortcuts import (
     intrinsic,
     is_float,
     is_scalar,
+    opaque,
     to_half,
     whole_quotient,
 )
@@ -113,15 +114,9 @@ def _permute_widely(
             pieces.append(b.call("llvm.x86.avx512.vpermi2var.qi.512", low, indices, high))
     masks = [shuffles.part(b, used, 64 * k, 64) for k in range(len(pieces))]
     if used.is_constant:
-        masks = [_in_a_register(b, mask) for mask in masks]
+        masks = [opaque(b, mask) for mask in masks]
     rest = [shuffles.part(b, earlier, 64 * k, 64) for k in range(len(pieces))]
     return shuffles.join(b, [b.select(*each) for each in zip(masks, pieces, rest)])
-
-
-def _in_a_register(b: Builder, value: Value) -> Value:
-    """Hides a constant from LLVM, which would turn a cheap instruction on it into several."""
-    hidden = b.intrinsic("arithmetic.fence", b.bitcast(value, "double"))
-    return b.bitcast(hidden, value.scalar, value.lanes)
 
 
 def _pair_of_bytes(b: Builder, low: Value, high: Value) -> Value:
@@ -131,14 +126,14 @@ def _pair_of_bytes(b: Builder, low: Value, high: Value) -> Value:
     pieces = []
     for first in range(0, low.lanes, 16):
         picks = [first + k // 4 + (low.lanes if k % 4 == 2 else 0) for k in range(64)]
-        hidden = _in_a_register(b, b.constants("i8", picks))
+        hidden = opaque(b, b.constants("i8", picks))
         pieces.append(_permute_widely(b, hidden, used, [both], constant("i8", 0, 64)))
     return b.bitcast(shuffles.join(b, pieces), "i32")
 
 
 def _high_halves(b: Builder, value: Value) -> Value:
     """One shuffle for each 32 lanes."""
-    picks = _in_a_register(b, b.constants("i16", range(1, 64, 2)))
+    picks = opaque(b, b.constants("i16", range(1, 64, 2)))
 
     def two_registers(both: Value) -> Value:
         low, high = (b.bitcast(shuffles.part(b, both, first, 16), "i16") for first in (0, 16))
