@@ -10,7 +10,6 @@ from sima_kernels.diagnose import lineage
 from sima_kernels.diagnose.storage import (
     bytes_of,
     fits,
-    squeezed,
     stacked,
     stored_frames,
     values_of,
