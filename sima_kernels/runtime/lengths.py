@@ -29,8 +29,10 @@ def cut(outputs: list[Array], varying: Sequence[int], counts: Array) -> list[Arr
 
 
 def wholes_of(outs: Iterable[Any]) -> list[Any]:
-    """`outs`, with the whole buffer in place of each earlier result."""
+    """`outs`, with the whole buffer in place of each earlier result that may be written."""
     return [
-        base.cell_contents if type(base := getattr(out, "base", None)) is CellType else out
+        base.cell_contents
+        if type(base := getattr(out, "base", None)) is CellType and out.flags.writeable
+        else out
         for out in outs
     ]

@@ -158,7 +158,9 @@ def test_take_of_many_indices_stays_inside_its_buffers(case):
     for machine in in_registers:
         assert "axis in registers" in str(describe(plan.program_for(machine), 1))
     for side in SIDES:
-        assert_same_bits(take(guarded(x, side), guarded(index, side)), x.take(index, axis))
+        assert_same_bits(
+            take(guarded(x, side), guarded(index, side)), x.take(index.astype(int), axis)
+        )
     for bad in (bad for bad in (extent, -extent - 1) if limits.min <= bad <= limits.max):
         index.flat[-1] = bad
         with pytest.raises(sk.KernelError, match=f"index {bad} is out of range"):

@@ -76,8 +76,10 @@ def test_every_kind_of_type(dtype):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_the_nans_next_to_the_infinities_and_at_the_ends_are_equal(dtype):
     bits = np.array([-np.inf, np.inf], dtype).view(f"u{np.dtype(dtype).itemsize}")
-    ones = ~bits.dtype.type(0)
-    x = np.array([*bits, *(bits + 1), ones >> 1, ones, bits[0] + 1], bits.dtype).view(dtype)
+    ones = np.iinfo(bits.dtype).max
+    x = np.array(
+        [*bits.tolist(), *(bits + 1).tolist(), ones >> 1, ones, int(bits[0]) + 1], bits.dtype
+    ).view(dtype)
     assert sk.top_k(x, 7)[1].tolist() == [2, 3, 4, 5, 6, 1, 0]
 
 

@@ -269,3 +269,12 @@ def test_a_product_with_long_rows_at_every_length():
     for count in (*range(10), ROWS - 1, ROWS):
         rows = X[mask_of(count, ROWS)]
         assert_same_bits(product(X, mask_of(count, ROWS), other), rows @ other + rows[:, :1] ** 2)
+
+
+def test_an_earlier_result_that_was_made_read_only_is_not_written():
+    positive = sk.jit(lambda x: x[x > 0])
+    kept = positive(np.float32([1, -2, 3]))
+    kept.flags.writeable = False
+    with pytest.raises(sk.KernelError):
+        positive(np.float32([4, 5, 6]), out=kept)
+    assert kept.tolist() == [1, 3]
