@@ -84,7 +84,7 @@ def _elements(box: Box, along: Dim, outer: Sequence[Dim], machine: Machine) -> S
     """Each element of the innermost loop has an index of its own."""
     only_moves = _only_moves(box)
     if box.points < MANY_LOADS:
-        wide = not only_moves and along.extent >= MIN_LANES, TILE
+        wide = not only_moves and along.extent >= MIN_LANES
         return Schedule(Style.MAP, (stepping(along, MIN_LANES),) if wide else ())
     sharing = [dim for dim in outer if dim.extent >= SHARING_ROWS and not box.index_changes(dim)]
     if along.extent <= SHORT_ROW and only_moves and not sharing:

@@ -56,6 +56,7 @@ class Loop(NamedTuple, Generic[N]):
 
 def stepping(dim: Dim, step: int) -> Loop[int]:
     """All of a box's loop, `step` elements at a time."""
+    assert step <= max(dim.extent, 1), "a step longer than its loop would leave the buffers"
     trips = dim.extent if step == 1 else -(-dim.extent // step)  # `Blocks` stay what they are.
     return Loop(step, dim.strides, trips, 0, dim.extent - step)
 

@@ -38,3 +38,12 @@ def test_positions_known_at_run_time(shape, dtype):
     x, positions = sample(shape, dtype), np.concatenate([f(shape[1]) for f in ORDERS.values()])
     plan = traced(lambda x, k: sk.take(x, k, 1), *map(sk.TensorSpec.of, (x, positions)))
     check(plan, [x, positions], [x.take(positions, 1)])
+
+
+@pytest.mark.parametrize(("channels", "dtype"), [(19, "uint8"), (8, "int16"), (45, "float32")])
+def test_slices_at_run_time_positions_are_transposed_as_tiles(channels, dtype):
+    x, positions = sample((3, 40, channels), dtype), ORDERS["both ends"](40)
+    specs = map(sk.TensorSpec.of, (x, positions))
+    plan = traced(lambda x, k: sk.take(x, k, 1).transpose(0, 2, 1), *specs)
+    assert "transposes in registers" in plan.explain()
+    check(plan, [x, positions], [x.take(positions, 1).transpose(0, 2, 1)])
