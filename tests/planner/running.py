@@ -9,6 +9,7 @@ import numpy as np
 from fuzz.buffers import UNTOUCHED, check_output, compile_guarded
 from sima_kernels import Pipeline
 from sima_kernels.codegen.host import native
+from sima_kernels.runtime.kernels import _calling_through_got
 from tests.harness import GARBAGE
 from tests.reference.guard import guarded
 from tests.reference.layouts import to_storage
@@ -30,7 +31,9 @@ def check(plan, inputs, expected):
 def run_source(program, source, *inputs):
     """The one result of IR that defines `run`. This machine must have all that the IR needs."""
     target = replace(native())
-    engine = llvm.create_mcjit_compiler(target.optimized(source), target.llvm_machine)
+    # As the package links its kernels. Otherwise LLVM may abort in a process that has grown large.
+    module = target.optimized(_calling_through_got(source))
+    engine = llvm.create_mcjit_compiler(module, target.llvm_machine, use_lmm=True)
     engine.finalize_object()
     (result,) = program.outputs
     out, workspace = np.empty(result.shape, result.dtype), np.empty(program.memory_bytes(1), "u1")
