@@ -80,14 +80,29 @@ class Compiled:
             results = lengths.cut(results, self.varying, counts)
             return results[0] if tree is RESULT else shaped(tree, results)
 
+        are_plain = all(map(buffers.is_plain, allocators))
         if self.varying:
-            return cut
+            return self._cutting_fresh_results(fixed) if allocators and are_plain else cut
         is_flat = tree is RESULT or (type(tree) is tuple and len(tree) == tree.count(RESULT))
-        if is_flat and all(map(buffers.is_plain, allocators)):
+        if is_flat and are_plain:
             return self._executor.bound("call", tuple(fixed), tree, allocates=bool(allocators))
         if not allocators:
             return None
         return fresh if tree is RESULT else several
+
+    def _cutting_fresh_results(self, fixed: Sequence[Any]) -> QuickCall:
+        """The native executor makes the whole results, and last their counts."""
+        call = self._executor.bound("call", tuple(fixed), (), allocates=True)
+        tree, varying = self.tree, self.varying
+
+        def cut(inputs: Sequence[Any], out: None) -> Any:
+            if (made := call(inputs, None)) is None:
+                return None
+            *wholes, counts = made
+            results = lengths.cut(wholes, varying, counts)
+            return results[0] if tree is RESULT else shaped(tree, results)
+
+        return cut
 
 
 def shaped(tree: Any, results: Sequence[Any]) -> Any:
