@@ -1,13 +1,11 @@
 """Shortcuts for aarch64. Every such CPU has NEON."""
 
-from collections.abc import Sequence
 from functools import partial
 
-from sima_kernels.codegen import shuffles
+from sima_kernels.codegen import arm_shuffles, shuffles
 from sima_kernels.codegen.builder import Builder, Value, constant
 from sima_kernels.codegen.shortcuts import (
     ANCHOR,
-    FLOAT4_VALUES,
     Shortcut,
     entries,
     fills,
@@ -15,7 +13,6 @@ from sima_kernels.codegen.shortcuts import (
     intrinsic,
     is_float,
     nearest_code,
-    opaque,
     quotient_code,
     to_half,
     whole_quotient,
@@ -80,18 +77,6 @@ def _signed_dot(b: Builder, *operands: Value) -> Value:
     return shuffles.by_register(b, 16, partial(_sdot, b), *operands)
 
 
-def _from_float4(b: Builder, codes: Value) -> Value:
-    """A `tbl` for each of the two bytes of a value that are not 0."""
-
-    def register(index: Value) -> Value:
-        planes = (b.constants("i8", FLOAT4_VALUES >> shift & 255) for shift in (16, 24))
-        low, high = (b.call("llvm.aarch64.neon.tbl1.v16i8", plane, index) for plane in planes)
-        halves = b.bitcast(b.shuffle(low, high, [k // 2 + k % 2 * 16 for k in range(32)]), "i16")
-        return b.bitcast(b.binary("shl", b.convert("zext", halves, "i32"), 16), "float")
-
-    return shuffles.by_register(b, 16, register, b.binary("and", codes, 15))
-
-
 def _centred(b: Builder, code: Value, zero_point: Value) -> Value:
     """The addition joins the widening, and no conversion is left: the A76 has half their rate."""
     anchor = constant("float", ANCHOR, code.lanes)
@@ -134,47 +119,6 @@ def _to_bfloat16(b: Builder, value: Value) -> Value:
     return b.select(is_number, rounded, constant("i16", 0x7FC0, value.lanes))
 
 
-def _deinterleave(b: Builder, count: int, like: Value, pointer: Value) -> list[Value]:
-    """`ld3` or `ld4`."""
-    name = f"llvm.aarch64.neon.ld{count}.v{like.lanes}{like.scalar}.p0"
-    return b.read_by(name, count, like, pointer)
-
-
-def _interleave(b: Builder, vectors: Sequence[Value], pointer: Value) -> None:
-    """`st2`, `st3` or `st4`."""
-    name = f"llvm.aarch64.neon.st{len(vectors)}.v{vectors[0].lanes}{vectors[0].scalar}.p0"
-    b.store_by(name, vectors, pointer)
-
-
-def _permute(
-    b: Builder, picks: Value, used: Value, windows: Sequence[Value], earlier: Value
-) -> Value:
-    """`tbl`, which takes 16 bytes from up to four registers, and gives 0 for a negative pick."""
-    assert picks.lanes == 16 * len(windows), "planned for another machine"
-    pieces = []
-    for k, window in enumerate(windows):
-        registers = [shuffles.part(b, window, first, 16) for first in range(0, window.lanes, 16)]
-        name = f"llvm.aarch64.neon.tbl{len(registers)}.v16i8"
-        piece = b.call(name, *registers, shuffles.part(b, picks, 16 * k, 16))
-        # LLVM 20 aborts on a shuffle of two `tbl2` whose picks are not constants.
-        pieces.append(opaque(b, piece) if len(registers) == 2 else piece)
-    return b.binary("or", earlier, shuffles.join(b, pieces))
-
-
-def _look_up(b: Builder, plane: Value, codes: Value) -> Value:
-    """`tbl` for the first 64 entries. `tbx` does the others, and keeps lanes that it misses."""
-    rows = [b.read("i8", 16, b.offset(plane, first)) for first in range(0, 256, 16)]
-    pieces = []
-    for lane in range(0, codes.lanes, 16):
-        index = shuffles.part(b, codes, lane, 16)
-        found = b.call("llvm.aarch64.neon.tbl4.v16i8", *rows[:4], index)
-        for k in (4, 8, 12):
-            moved = b.binary("sub", index, 16 * k)
-            found = b.call("llvm.aarch64.neon.tbx4.v16i8", found, *rows[k : k + 4], moved)
-        pieces.append(found)
-    return shuffles.join(b, pieces)
-
-
 SHORTCUTS = (
     Shortcut(Op.FROM_HALF, "neon", from_half),
     Shortcut(Op.TO_HALF, "neon", to_half),
@@ -192,8 +136,8 @@ SHORTCUTS = (
     Shortcut(Op.QUOTIENT_CODE, "neon", partial(quotient_code, _clamped)),
     Shortcut(Op.TO_INT8, "neon", partial(_saturate, "sqxtn"), fills(32)),
     Shortcut(Op.TO_UINT8, "neon", partial(_saturate, "sqxtun"), fills(32)),
-    Shortcut(Op.DEINTERLEAVE, "neon", _deinterleave),
-    Shortcut(Op.INTERLEAVE, "neon", _interleave),
+    Shortcut(Op.DEINTERLEAVE, "neon", arm_shuffles.deinterleave),
+    Shortcut(Op.INTERLEAVE, "neon", arm_shuffles.interleave),
     Shortcut(Op.PAIR_DOT, "neon", _pair_dot, fills(16)),
     Shortcut(Op.HIGH_PRODUCT, "neon", _high_product, fills(16)),
     Shortcut(Op.SHORT_TO_UINT8, "neon", partial(_saturate, "sqxtun"), fills(16)),
@@ -201,9 +145,9 @@ SHORTCUTS = (
     Shortcut(Op.WORD, "neon", word, fills(4)),
     Shortcut(Op.SIGNED_DOT, "dotprod", _signed_dot, fills(16)),
     Shortcut(Op.MIXED_DOT, "dotprod", with_other_sign(_signed_dot), fills(16)),
-    Shortcut(Op.FROM_FLOAT4, "neon", _from_float4, fills(16)),
-    Shortcut(Op.PERMUTE, "neon", _permute),
-    Shortcut(Op.LOOKUP, "neon", _look_up, entries(2, least_lanes=16)),
+    Shortcut(Op.FROM_FLOAT4, "neon", arm_shuffles.from_float4, fills(16)),
+    Shortcut(Op.PERMUTE, "neon", arm_shuffles.permute),
+    Shortcut(Op.LOOKUP, "neon", arm_shuffles.look_up, entries(2, least_lanes=16)),
 )
 
 # As in x86.py, the features of a CPU that is known only by name show in how it compiles this.

@@ -1,0 +1,60 @@
+"""NEON's ways to move bytes between lanes: structured loads and stores, and table lookups."""
+
+from collections.abc import Sequence
+
+from sima_kernels.codegen import shuffles
+from sima_kernels.codegen.builder import Builder, Value
+from sima_kernels.codegen.shortcuts import FLOAT4_VALUES, opaque
+
+
+def deinterleave(b: Builder, count: int, like: Value, pointer: Value) -> list[Value]:
+    """`ld3` or `ld4`."""
+    name = f"llvm.aarch64.neon.ld{count}.v{like.lanes}{like.scalar}.p0"
+    return b.read_by(name, count, like, pointer)
+
+
+def interleave(b: Builder, vectors: Sequence[Value], pointer: Value) -> None:
+    """`st2`, `st3` or `st4`."""
+    name = f"llvm.aarch64.neon.st{len(vectors)}.v{vectors[0].lanes}{vectors[0].scalar}.p0"
+    b.store_by(name, vectors, pointer)
+
+
+def permute(
+    b: Builder, picks: Value, used: Value, windows: Sequence[Value], earlier: Value
+) -> Value:
+    """`tbl`, which takes 16 bytes from up to four registers, and gives 0 for a negative pick."""
+    assert picks.lanes == 16 * len(windows), "planned for another machine"
+    pieces = []
+    for k, window in enumerate(windows):
+        registers = [shuffles.part(b, window, first, 16) for first in range(0, window.lanes, 16)]
+        name = f"llvm.aarch64.neon.tbl{len(registers)}.v16i8"
+        piece = b.call(name, *registers, shuffles.part(b, picks, 16 * k, 16))
+        # LLVM 20 aborts on a shuffle of two `tbl2` whose picks are not constants.
+        pieces.append(opaque(b, piece) if len(registers) == 2 else piece)
+    return b.binary("or", earlier, shuffles.join(b, pieces))
+
+
+def look_up(b: Builder, plane: Value, codes: Value) -> Value:
+    """`tbl` for the first 64 entries. `tbx` does the others, and keeps lanes that it misses."""
+    rows = [b.read("i8", 16, b.offset(plane, first)) for first in range(0, 256, 16)]
+    pieces = []
+    for lane in range(0, codes.lanes, 16):
+        index = shuffles.part(b, codes, lane, 16)
+        found = b.call("llvm.aarch64.neon.tbl4.v16i8", *rows[:4], index)
+        for k in (4, 8, 12):
+            moved = b.binary("sub", index, 16 * k)
+            found = b.call("llvm.aarch64.neon.tbx4.v16i8", found, *rows[k : k + 4], moved)
+        pieces.append(found)
+    return shuffles.join(b, pieces)
+
+
+def from_float4(b: Builder, codes: Value) -> Value:
+    """A `tbl` for each of the two bytes of a value that are not 0."""
+
+    def register(index: Value) -> Value:
+        planes = (b.constants("i8", FLOAT4_VALUES >> shift & 255) for shift in (16, 24))
+        low, high = (b.call("llvm.aarch64.neon.tbl1.v16i8", plane, index) for plane in planes)
+        halves = b.bitcast(b.shuffle(low, high, [k // 2 + k % 2 * 16 for k in range(32)]), "i16")
+        return b.bitcast(b.binary("shl", b.convert("zext", halves, "i32"), 16), "float")
+
+    return shuffles.by_register(b, 16, register, b.binary("and", codes, 15))
