@@ -19,6 +19,7 @@ from . import (
     folds,
     frames,
     movement,
+    numpy_calls,
     selection,
     stages,
     stalls,
@@ -54,7 +55,10 @@ GROUPS = {
     "sorting and selecting": {
         "top_k": selection.top_k,
         "argsort": selection.argsort,
+        "sort": numpy_calls.sort,
         "nms": selection.nms,
+        "masked_rows": numpy_calls.masked_rows,
+        "bincount": numpy_calls.bincount,
     },
     "detection": {
         "heads": detection.heads,
