@@ -5,11 +5,13 @@ from dataclasses import replace
 from math import gcd, inf, prod
 
 from sima_kernels.ir.index import CannotFuse
-from sima_kernels.planner import fold_schedules, map_schedules
+from sima_kernels.planner import along_schedules, map_schedules
+from sima_kernels.planner.across_schedules import across_panel
 from sima_kernels.planner.box import Box
 from sima_kernels.planner.indexed_schedules import indexed_panel
 from sima_kernels.planner.lanes import LIGHT_STEP, MAX_LANES, MIN_LANES, fill_lanes, heavy_operands
 from sima_kernels.planner.machine import Machine
+from sima_kernels.planner.reduced_loops import with_segments
 from sima_kernels.planner.schedule import Loop, Schedule, Style, dim_of, stepping
 from sima_kernels.spec.strides import Dim
 
@@ -55,7 +57,7 @@ def whole_bytes(box: Box) -> list[Box]:
 
 def schedule(box: Box, machine: Machine, zeros: int = 0) -> Schedule[int]:
     """How to run a box whose output has `zeros` padding elements after each innermost run."""
-    if sparse := fold_schedules.sparse_panel(box):
+    if sparse := along_schedules.sparse_panel(box):
         return replace(sparse, loops=_loops_around(box, sparse, machine))
     choices = [dim for dim in box.dims if any(dim.strides[k] for k in box.choices)]
     if box.packed or prod(dim.extent for dim in choices) > MAX_CHOICES:
@@ -66,7 +68,7 @@ def schedule(box: Box, machine: Machine, zeros: int = 0) -> Schedule[int]:
         unrolled = tuple(stepping(dim, dim.extent) for dim in choices) + chosen.unrolled
         chosen = replace(chosen, unrolled=unrolled)
     if chosen.style in (Style.ACROSS, Style.ROW):
-        chosen = fold_schedules.with_segments(box, chosen, machine)
+        chosen = with_segments(box, chosen, machine)
     chosen = replace(chosen, loops=_loops_around(box, chosen, machine))
     return replace(chosen, last_step_apart=True) if _counts_much(box, chosen, machine) else chosen
 
@@ -101,7 +103,7 @@ def _panel(box: Box, dims: list[Dim], machine: Machine, zeros: int) -> Schedule[
     small = work < SMALL_BOX and not box.is_indexed
     if dims and map_schedules.is_copy(box, dims[0]):
         return Schedule(Style.COPY, (stepping(dims[0], 1),))
-    if along := fold_schedules.along_panel(box, dims, machine, small):
+    if along := along_schedules.along_panel(box, dims, machine, small):
         return along
     if box.packed:
         rows_fill_bytes = all(dims[0].extent * box.pitch(k) % 8 == 0 for k in box.in_memory)
@@ -114,10 +116,8 @@ def _panel(box: Box, dims: list[Dim], machine: Machine, zeros: int) -> Schedule[
         long = [dim for dim in dims[:1] if dim.extent >= MIN_LANES and not box.folds]
         return Schedule(style, tuple(stepping(dim, MIN_LANES) for dim in long))
     if box.folds:
-        scan = fold_schedules.scan_panel(box, dims)
-        return scan or (
-            fold_schedules.across_panel(box, dims, machine) if dims else Schedule(style)
-        )
+        scan = along_schedules.scan_panel(box, dims)
+        return scan or (across_panel(box, dims, machine) if dims else Schedule(style))
     return map_schedules.map_panel(box, dims, machine, zeros) if dims else Schedule(style)
 
 

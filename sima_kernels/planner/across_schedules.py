@@ -1,0 +1,118 @@
+"""Panels for folds that have a lane for each result."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import inf, prod
+
+from sima_kernels.planner.box import Box
+from sima_kernels.planner.folding import (
+    CHEAP_STEP,
+    RESULTS_TOGETHER,
+    folded_operands,
+    main_operand,
+    segment_dims,
+    tracks_positions,
+    widest_state,
+)
+from sima_kernels.planner.lanes import (
+    MAX_LANES,
+    MIN_LANES,
+    fill_lanes,
+    is_scattered,
+)
+from sima_kernels.planner.machine import Machine
+from sima_kernels.planner.reduced_loops import ROW_FROM_STEPS
+from sima_kernels.planner.schedule import (
+    Schedule,
+    Style,
+    power_below,
+    stepping,
+)
+from sima_kernels.spec.strides import Dim
+
+# A step with more operands, such as a long filter's, is too much code to repeat for several rows.
+MAX_SHARED_OPERANDS = 16
+# Folding down columns whose rows lie further apart than this would open a new page at each step.
+FAR_ROW_BYTES = 512
+# Rows that lie a multiple of this apart compete for a few sets of the cache.
+COLLIDING_ROW_BYTES = 256
+
+
+def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[int]:
+    """A lane for each result. Rows that lie along the fold are transposed in registers."""
+    main = main_operand(box)
+    asked = [dim for dim in dims if dim.strides == box.asked_lanes]
+    # Under an index, as in a resize, strides do not say what is near, so the output's order stays.
+    indexed = any(box.index_changes(dim, [main]) for dim in dims)
+    if indexed and not asked and (filtering := _filtering(box, dims, machine)):
+        return filtering
+    by_columns = not indexed and any(box.is_adjacent(dim, main) for dim in dims)
+    if by_columns:
+        # A loop that changes an index moves the operand by about that index's scale.
+        scale = min(map(abs, box.access(main).scales), default=inf)
+        moves = {
+            d: abs(d.strides[main]) or (scale if box.index_changes(d, [main]) else inf)
+            for d in dims
+        }
+        dims = sorted(dims, key=moves.__getitem__)
+    dims = asked + [dim for dim in dims if dim not in asked]
+    # Four registers for each accumulator hide the wait for its step.
+    width = max(min(4 * machine.register_bytes // widest_state(box), MAX_LANES), MIN_LANES)
+    if box.cost - box.folding_cost > CHEAP_STEP:  # Long work after the fold needs four too.
+        width = max(width, min(4 * machine.float_lanes, MAX_LANES))
+    transposes = (
+        not indexed
+        and any(box.is_adjacent(segment[0], main) for segment in segment_dims(box))
+        and dims[0].strides[main] != 0
+        and not box.is_adjacent(dims[0], main)
+    )
+    if transposes and is_scattered(box, dims[0], main):
+        # One register of the source, or two where each step waits long for the one before.
+        registers = 2 if tracks_positions(box) and box.pitch(main) == 4 else 1
+        # Sixteen rows of floats in narrow registers would spill while they are transposed.
+        least = MIN_LANES // 2 if machine.is_narrow and box.pitch(main) >= 4 else MIN_LANES
+        width = max(registers * machine.register_bytes // box.pitch(main), least)
+    # Pixels of three channels end on a vector's edge after three vectors.
+    lanes = fill_lanes(box, dims, width, limit=width if transposes else 3 * width)
+    schedule = Schedule(Style.ACROSS, tuple(lanes), transposes=transposes)
+    shared = [dim for dim in dims[len(lanes) :] if _is_product(box, dims[0], dim)]
+    if shared and len(box.in_memory) <= MAX_SHARED_OPERANDS:
+        rows = stepping(shared[0], min(RESULTS_TOGETHER, shared[0].extent))
+        return replace(schedule, unrolled=(rows,))
+    far = all(not dims or dims[0].strides[main] > FAR_ROW_BYTES for dims in box.reduced or ())
+    # A filter's rows are in the cache already, from the results before.
+    far = far and not box.has_planned_indices
+    if by_columns and far and lanes[-1].trips > 1 and box.steps >= ROW_FROM_STEPS:
+        return schedule if _is_cached(box, machine) else replace(schedule, style=Style.ROW)
+    return schedule
+
+
+def _is_cached(box: Box, machine: Machine) -> bool:
+    """Whether the rows are few, or bytes that stay in the cache, as a YOLO's classes do."""
+    main = main_operand(box)
+    if box.bytes_of(main) <= 2 * machine.l1_bytes:
+        return True
+    spread = all(dims[0].strides[main] % COLLIDING_ROW_BYTES for dims in segment_dims(box))
+    return box.pitch(main) == 1 and spread and box.bytes_of(main) <= machine.l2_bytes
+
+
+def _filtering(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[int] | None:
+    """For a long filter along a row: as many rows as fit the registers share its tables."""
+    if not (box.has_planned_indices and any(map(box.index_changes, dims[:2]))):
+        return None
+    lanes = fill_lanes(box, dims, max(machine.float_lanes, MIN_LANES // 2))
+    held = len(box.body.state) * -(-prod(loop.step for loop in lanes) // machine.float_lanes)
+    count = min(power_below(max(machine.registers * 3 // 4 // held, 1)), RESULTS_TOGETHER)
+    rows = [dim for dim in dims[len(lanes) :] if dim.extent >= count and not box.index_changes(dim)]
+    if not rows:
+        return None
+    unrolled = (stepping(rows[0], count),) if count > 1 else ()
+    return Schedule(Style.ACROSS, tuple(lanes), unrolled, widest=machine.float_lanes)
+
+
+def _is_product(box: Box, along: Dim, other: Dim) -> bool:
+    """Whether two operands each ignore a loop, as in a matrix product, so that rows share loads."""
+    folded = folded_operands(box)
+    moving = [k for k in folded if along.strides[k] or box.index_changes(along, [k])]
+    still = not any(other.strides[k] or box.index_changes(other, [k]) for k in moving)
+    return bool(moving) and len(moving) < len(folded) and still

@@ -1,0 +1,180 @@
+"""Panels for folds whose lanes go along the reduced loop: merged, scanned or sparse."""
+
+from collections.abc import Sequence
+from math import inf, prod
+
+from sima_kernels.ir.index import CannotFuse
+from sima_kernels.planner.box import Box
+from sima_kernels.planner.folding import (
+    CHEAP_STEP,
+    RESULTS_TOGETHER,
+    folded_operands,
+    main_operand,
+    segment_dims,
+    tracks_positions,
+    widest_state,
+)
+from sima_kernels.planner.lanes import (
+    MAX_LANES,
+    MIN_LANES,
+    best_step,
+    powers_of_two,
+)
+from sima_kernels.planner.machine import Machine
+from sima_kernels.planner.reduced_loops import in_steps
+from sima_kernels.planner.schedule import (
+    Loop,
+    Run,
+    Schedule,
+    SegmentLoops,
+    Style,
+    part_of,
+    power_below,
+    stepping,
+)
+from sima_kernels.spec.strides import Dim
+
+# With fewer results than this, lanes across them would stay mostly empty.
+FEW_RESULTS = 8
+# Merging is a small part of the work on rows this long, so they can afford more accumulators.
+LONG_ROW = 512
+# Where there are many rows, log steps beat transposing them only from this length on.
+LONG_SCAN = 128
+
+
+def _fixed_order_lines_up(box: Box) -> bool:
+    """Whether each segment begins a round of the accumulators, and walks through them."""
+    for update, (inner, *outer) in zip(box.body.updates, segment_dims(box)):
+        assert update.position is not None
+        k = box.numbers[update.position]
+        starts = [box.offsets[k], *(dim.strides[k] for dim in outer)]
+        if any(start % box.ways for start in starts) or (
+            inner.strides[k] != 1 and inner.extent > 1
+        ):
+            return False
+    return True
+
+
+def _accumulators(box: Box, dims: Sequence[Dim], machine: Machine, small: bool) -> int:
+    """How many accumulators each result gets, or 0 if lanes are better spent across results."""
+    if not box.body.merged or not box.reduced:
+        return 0
+    inner = [segment[0] for segment in segment_dims(box)]
+    possible = not box.packed and not any(map(box.index_changes, inner))
+    if box.ways:
+        if not (possible and _fixed_order_lines_up(box)):
+            raise CannotFuse("a float sum's fixed order does not line up with how its values lie")
+        return box.ways
+    main, slow = main_operand(box), tracks_positions(box)
+    longest = max(inner, key=lambda dim: dim.extent)
+    size, few = box.pitch(main), prod(dim.extent for dim in dims) < FEW_RESULTS
+    # A row must fill a register to repay merging it, or four if that is slow. So the maximum of 80
+    # bytes goes along its row, and their argmax does not.
+    enough = max(MIN_LANES, machine.register_bytes // size) * (4 if slow else 1)
+    # Blocks of 16 channels are first folded into each other, and so count as one row.
+    row = longest.extent if slow else box.steps
+    factors = folded_operands(box) if any(not dim.strides[main] for dim in dims) else [main]
+    nearest = all(
+        abs(longest.strides[k]) <= abs(dim.strides[k] or inf) for dim in dims for k in factors
+    )
+    if (
+        small
+        or not possible
+        or longest.extent < MIN_LANES
+        or row < (MIN_LANES if few else enough)
+        or not (few or nearest)
+    ):
+        return 0
+    # Without other results beside it, a row needs several registers to hide the wait for each step.
+    alone = prod(dim.extent for dim in dims) < RESULTS_TOGETHER
+    registers = RESULTS_TOGETHER if alone else 2 if slow and longest.extent >= LONG_ROW else 1
+    lanes = registers * machine.register_bytes // max(size, widest_state(box) // 2)
+    return min(max(lanes, MIN_LANES // 2), MAX_LANES, power_below(longest.extent))
+
+
+def along_panel(
+    box: Box, dims: Sequence[Dim], machine: Machine, small: bool
+) -> Schedule[int] | None:
+    """Lanes along the reduced loop, if the fold can merge and that is better."""
+    count = _accumulators(box, dims, machine, small)
+    if not count:
+        return None
+    lanes = _side_by_side(box, dims, machine, count)
+    # A float sum has few accumulators, but whatever is fused into it gets four whole registers.
+    widest = max(machine.register_bytes // prod(loop.step for loop in lanes), machine.float_lanes)
+    widths = dict.fromkeys([max(count, widest), count])
+    segments = []
+    for inner, *outer in segment_dims(box):
+        runs, done = [], 0
+        for width in widths:
+            if trips := (inner.extent - done) // width:
+                runs.append(Run(part_of(inner, width, done, trips), (stepping(inner, width),)))
+                done += trips * width
+        if spare := inner.extent - done:
+            last = min(count, inner.extent)
+            loop = part_of(inner, 1, inner.extent - last, 1)
+            runs.append(Run(loop, (stepping(inner, last),), skipped=count - spare))
+        segments.append(SegmentLoops(tuple(runs), tuple(stepping(dim, 1) for dim in outer)))
+    return Schedule(Style.ALONG, lanes, segments=tuple(segments), accumulators=count)
+
+
+def _side_by_side(
+    box: Box, dims: Sequence[Dim], machine: Machine, accumulators: int
+) -> tuple[Loop[int], ...]:
+    """The results that a panel folds together, each along its own row."""
+    most = RESULTS_TOGETHER
+    if box.steps < LONG_ROW and box.folding_cost <= CHEAP_STEP:
+        # Merging is most of a short row's work, and it fills its vectors only with as many rows.
+        sizes = (accumulators * state.type.itemsize for state in box.body.state)
+        held = sum(max(size // machine.register_bytes, 1) for size in sizes)
+        fitting = power_below(max(machine.registers * 3 // 4 // held, 1))
+        most = max(min(accumulators, fitting), most)
+    main = main_operand(box)
+    # A loop that reads the same values again comes first, since its results share their loads.
+    for dim in sorted(dims, key=lambda dim: dim.strides[main] != 0)[:1]:
+        if (step := best_step(dim.extent, powers_of_two(1, most))) > 1:
+            return (stepping(dim, step),)
+    return ()
+
+
+def _is_long_exact_scan(box: Box, operand: int) -> bool:
+    shortest = MIN_LANES if box.points < FEW_RESULTS else LONG_SCAN
+    return (
+        all(update.term is not None for update in box.body.updates)
+        and not box.packed
+        and not box.is_indexed
+        and any(
+            dims[0].extent >= shortest and box.is_adjacent(dims[0], operand)
+            for dims in segment_dims(box)
+        )
+    )
+
+
+def scan_panel(box: Box, dims: Sequence[Dim]) -> Schedule[int] | None:
+    """Log steps in a register, for an exact scan that is read and written along its line."""
+    if not _is_long_exact_scan(box, 0):
+        return None
+    if dims and not _is_long_exact_scan(box, main_operand(box)):
+        return None
+    count = MIN_LANES if widest_state(box) <= 4 else MIN_LANES // 2
+    segments = []
+    for inner, *outer in segment_dims(box):
+        runs = in_steps(inner, count) if inner.extent >= MIN_LANES else (Run(stepping(inner, 1)),)
+        segments.append(SegmentLoops(runs, tuple(stepping(dim, 1) for dim in outer)))
+    return Schedule(Style.SCAN, segments=tuple(segments), accumulators=count)
+
+
+def sparse_panel(box: Box) -> Schedule[int] | None:
+    """For a fold that takes only some steps: a vector finds them, and they go one by one."""
+    if all(update.when is None for update in box.body.updates):
+        return None
+    segments = []
+    for inner, *outer in segment_dims(box):
+        width = min(power_below(inner.extent), MAX_LANES)
+        trips, spare = divmod(inner.extent, width)
+        lanes = (stepping(inner, width),)
+        runs = [Run(part_of(inner, width, 0, trips), lanes)]
+        if spare:
+            runs.append(Run(part_of(inner, 1, inner.extent - width, 1), lanes, width - spare))
+        segments.append(SegmentLoops(tuple(runs), tuple(stepping(dim, 1) for dim in outer)))
+    return Schedule(Style.SPARSE, segments=tuple(segments))

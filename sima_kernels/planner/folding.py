@@ -1,0 +1,39 @@
+"""What the schedules of folds ask about a box."""
+
+from sima_kernels.ir.primitives import Op
+from sima_kernels.planner.box import Box
+from sima_kernels.planner.lanes import (
+    heavy_operands,
+)
+from sima_kernels.spec.strides import Dim
+
+# Results that are folded side by side, to hide the wait for each step and to share their merging.
+RESULTS_TOGETHER = 4
+# A step with more instructions than this, such as an exp, would make many rows too much code.
+CHEAP_STEP = 20
+
+
+def main_operand(box: Box) -> int:
+    """The source with the most bytes."""
+    written = {box.numbers[store.destination] for store in box.body.stores}
+    return next((k for k in heavy_operands(box) if k not in written), 0)
+
+
+def segment_dims(box: Box) -> list[list[Dim]]:
+    """Each segment's loops. One of a single step gets a loop too."""
+    return [dims or [Dim(1, (0,) * len(box.operands))] for dims in box.reduced or ()]
+
+
+def folded_operands(box: Box) -> list[int]:
+    """Those in memory that move from step to step."""
+    reduced = [dim for dims in segment_dims(box) for dim in dims]
+    return [k for k in box.in_memory if any(dim.strides[k] for dim in reduced)]
+
+
+def widest_state(box: Box) -> int:
+    return max((state.type.itemsize for state in box.body.state), default=1)
+
+
+def tracks_positions(box: Box) -> bool:
+    """Whether it is an argmax or the like, whose steps and merges are slow."""
+    return len(box.body.state) > 1 and any(node.op is Op.INDEX for node in box.operands)
