@@ -1,27 +1,20 @@
 """The kinds of differential case. Each draws one program and raises if it misbehaves."""
 
 import json
-import textwrap
 from functools import partial
 
 import numpy as np
 
 import sima_kernels as sk
 from fuzz import narrow_data, numpy_functions, operations
-from fuzz.buffers import check_index_error, check_run, stored
+from fuzz.buffers import check_failure, check_run, stored
+from fuzz.decoders import decoder
+from fuzz.programs import Program, document
 from fuzz.selections import Selection
 from tests.images import drawing
 from tests.reference import assert_same_bits, dtypes, images
 from tests.reference.guard import SIDES, guarded
 from tests.reference.layouts import to_storage
-
-
-def describe(draw, text):
-    draw.log(textwrap.shorten(text, 900))
-
-
-def document(spec):
-    return spec.model_dump(mode="json")
 
 
 def conversion(draw):
@@ -34,72 +27,13 @@ def conversion(draw):
     target = draw.spec(x.shape, chosen.dtype, writable=True)
     fields = {"input": document(source), "output": document(target), "params": chosen.params}
     text = json.dumps({"op": chosen.op, **fields})
-    describe(draw, text)
+    draw.describe(text)
     check_run(draw, sk.loads(text), [raw], [chosen.oracle(x)])
 
 
-class Program:
-    """A random graph, grown one operation at a time. Tensors are known by their position."""
-
-    def __init__(self, draw, makers, length, shape=None, types=None):
-        self.draw = draw
-        self.values = []
-        self.inputs = {}
-        """Each input's spec and storage."""
-        self.steps = {}
-        """The operation that writes each other tensor, and what it reads."""
-        dtype = draw.dtype(types or draw.choice([operations.NUMBERS, operations.CHAINABLE]))
-        latest = self._add_input(draw.values(draw.shape() if shape is None else shape, dtype))
-        for _ in range(length):
-            source = latest if draw.chance(0.75) else draw.randrange(len(self.values))
-            latest = self.add_step(source, makers)
-        self.outputs = [at for at in self.steps if at == latest or draw.chance(0.15)]
-
-    def _add_input(self, array):
-        spec = self.draw.spec(array.shape, array.dtype.name)
-        raw, array = stored(self.draw, spec, array)
-        describe(self.draw, f"t{len(self.values)} = {json.dumps(document(spec))}")
-        self.inputs[len(self.values)] = spec, raw
-        self.values.append(array)
-        return len(self.values) - 1
-
-    def _operand(self, array, may_share):
-        """An earlier tensor where one fits, so that graphs have diamonds as well as chains."""
-        key = array.shape, array.dtype
-        alike = [at for at, value in enumerate(self.values) if (value.shape, value.dtype) == key]
-        if may_share and alike and self.draw.chance(0.7):
-            return self.draw.choice(alike)
-        return self._add_input(array)
-
-    def add_step(self, source, makers):
-        chosen = operations.operation(self.draw, self.values[source], makers)
-        may_share = chosen.op in ("map", "concat", "dot")
-        reads = [source, *(self._operand(array, may_share) for array in chosen.others)]
-        at = len(self.values)
-        describe(self.draw, f"t{at} = {chosen.op}{reads} {chosen.dtype or ''} {chosen.params}")
-        self.values.append(chosen.evaluate(*(self.values[read] for read in reads)))
-        self.steps[at] = chosen, reads
-        return at
-
-    def step_document(self, at, declare):
-        chosen, value = self.steps[at][0], self.values[at]
-        fields = {"op": chosen.op, "params": chosen.params}
-        if declare or chosen.dtype:
-            fields["output"] = document(
-                self.draw.spec(value.shape, value.dtype.name, writable=True)
-            )
-            describe(self.draw, f"t{at} is stored as {json.dumps(fields['output'])}")
-        return fields
-
-    def run(self, *arguments, step=lambda chosen, *operands: chosen.call(*operands)):
-        values = dict(zip(self.inputs, arguments))
-        for at, (chosen, reads) in self.steps.items():
-            values[at] = step(chosen, *(values[read] for read in reads))
-        return [values[at] for at in self.outputs]
-
-    def check(self, runnable):
-        raws = [raw for _, raw in self.inputs.values()]
-        check_run(self.draw, runnable, raws, [self.values[at] for at in self.outputs])
+def check_outputs(program, runnable):
+    expected = [program.values[at] for at in program.outputs]
+    check_run(program.draw, runnable, program.storage, expected)
 
 
 def single_plan(program):
@@ -118,20 +52,34 @@ def plan(draw):
 
 def bad_index(draw):
     """One index out of range must be an error, whatever the layouts."""
-    shape = tuple(max(extent, 1) for extent in draw.shape() or (5,))
+    is_total = draw.chance(0.25)
+    shape = draw.filled_shape(max_rank=1 if is_total else 6)
+    maker = operations.scatter_reduce if is_total else operations.indexing
     while True:
-        program = Program(draw, [operations.indexing], 1, shape)
+        program = Program(draw, [maker], 1, shape, operations.TOTALS if is_total else None)
         index = program.values[1].copy()
         if index.size and index.dtype.kind == "i":
             break
     ((chosen, _),) = program.steps.values()
-    (loaded, raws), extent = single_plan(program), shape[chosen.params["axis"]]
+    (loaded, raws), extent = single_plan(program), shape[chosen.params.get("axis", 0)]
     limits = np.iinfo(index.dtype)
     bad = draw.choice([extent, -extent - 1, limits.min, limits.max])
     index.flat[draw.randrange(index.size)] = bad
     raws[1], index = stored(draw, loaded.input_specs[1], index)
     if bad in index:  # A zero stride may have overwritten it.
-        check_index_error(draw, loaded, raws)
+        check_failure(draw, loaded, raws, "index")
+
+
+def unmet(draw):
+    """A `require` whose condition is false must be an error, whatever it is fused with."""
+    program = Program(draw, [operations.require], 1, draw.filled_shape())
+    makers = [operations.conversion, operations.transpose, operations.reshape, operations.pad]
+    for _ in range(draw.randint(0, 2)):
+        program.add_step(len(program.values) - 1, makers)
+    program.outputs = [len(program.values) - 1]
+    (x, _), (_, condition) = program.storage, program.specs
+    false, _ = stored(draw, condition, np.array(False))
+    check_failure(draw, program.traced(), [x, false], "invalid_buffer")
 
 
 def pipeline(draw):
@@ -145,18 +93,18 @@ def pipeline(draw):
     inputs = {f"t{at}": document(spec) for at, (spec, _) in program.inputs.items()}
     outputs = [f"t{at}" for at in program.outputs]
     text = json.dumps({"op": "pipeline", "inputs": inputs, "steps": steps, "outputs": outputs})
-    program.check(sk.loads(text))
+    check_outputs(program, sk.loads(text))
 
 
 def graph(draw):
     """A traced function, planned for any input layouts."""
     program = Program(draw, [*operations.TRACED, operations.nms], draw.randint(2, 7))
-    program.check(sk.jit(program.run).plan(*(spec for spec, _ in program.inputs.values())))
+    check_outputs(program, program.traced())
 
 
 def results(draw):
     """Several folds of one tensor, which may share a pass, and their uses, all as results."""
-    shape = tuple(max(extent, 1) for extent in draw.shape() or (5,))
+    shape = draw.filled_shape()
     program = Program(draw, [operations.elementwise, *operations.STEPS], draw.randint(0, 1), shape)
     source, first = len(program.values) - 1, len(program.values)
     if program.values[source].ndim and program.values[source].size:
@@ -168,7 +116,7 @@ def results(draw):
         earlier = draw.randrange(min(first, len(program.values) - 1), len(program.values))
         program.add_step(earlier, [operations.elementwise] * 20 + operations.TRACED)
     program.outputs = [at for at in program.steps if draw.chance(0.7)] or list(program.steps)
-    program.check(sk.jit(program.run).plan(*(spec for spec, _ in program.inputs.values())))
+    check_outputs(program, program.traced())
 
 
 def vmap(draw):
@@ -183,7 +131,7 @@ def check_batch(draw, program):
         draw.axis(x.ndim + 1) if x is arrays[0] or draw.chance(0.6) else None for x in arrays
     ]
     out_axis = draw.choice([0, -1])
-    describe(draw, f"batch of {size}, in_axes {in_axes}, out_axes {out_axis}")
+    draw.describe(f"batch of {size}, in_axes {in_axes}, out_axes {out_axis}")
 
     def item(x, axis):
         # Shuffling gives each item other values and keeps indices in range.
@@ -225,16 +173,31 @@ def numpy(draw):
     """NumPy's own functions and assignments among other steps, for any layouts or for some rows."""
     makers = numpy_functions.MAKERS * 8 + operations.TRACED
     while True:
-        shape = tuple(max(extent, 1) for extent in draw.shape(max_rank=4) or (5,))
+        shape = draw.filled_shape(max_rank=4)
         program = Program(draw, makers, draw.randint(1, 4), shape)
         if program.values[-1].ndim:
             break
     if draw.chance(0.6):
-        program.check(sk.jit(program.run).plan(*(spec for spec, _ in program.inputs.values())))
+        check_outputs(program, program.traced())
         return
     rows = Selection(draw, program)
     for _ in range(draw.randint(1, 4)):
         rows.try_a_step(makers)
+    rows.check()
+
+
+def routine(draw):
+    """Sorting, top-k, NMS and totals by index, of a vector or of the part that a mask keeps."""
+    shape = (draw.randint(1, draw.choice([20, 70, 300, 5000])),)
+    if draw.chance(0.4):
+        program = Program(draw, operations.ROUTINES, 1, shape, operations.NUMBERS)
+        check_outputs(program, program.traced())
+        return
+    program = Program(draw, [operations.require], 1, shape, operations.NUMBERS)
+    rows = Selection(draw, program)
+    for _ in range(draw.randint(1, 3)):
+        if rows.expected.ndim:
+            rows.try_a_step([*operations.ROUTINES, operations.require])
     rows.check()
 
 
@@ -261,14 +224,13 @@ def product(draw):
 def check_stored(draw, program):
     """The last value of a traced program, stored in any layout."""
     program.outputs, expected = program.outputs[-1:], program.values[-1]
-    specs, raws = zip(*program.inputs.values())
-    check_run(draw, in_any_layout(draw, sk.jit(program.run).plan(*specs)), raws, [expected])
+    check_run(draw, in_any_layout(draw, program.traced()), program.storage, [expected])
 
 
 def in_any_layout(draw, traced):
     (result,) = traced.output_specs
     target = draw.spec(result.shape, result.dtype, writable=True)
-    describe(draw, json.dumps(document(target)))
+    draw.describe(json.dumps(document(target)))
     store = sk.ops.cast.Plan(input=result, output=target)
     steps = [*traced.steps, sk.Step(store, reads=list(traced.outputs), writes="stored")]
     return sk.Pipeline(inputs=traced.inputs, steps=steps, outputs=["stored"])
@@ -283,7 +245,7 @@ def camera(draw):
     rgb, size = images.to_rgb(buffer, **fields), drawing.sizes(rng)[1]
     if draw.chance(0.2):
         boxes = drawing.boxes(rng, draw.randint(1, 4), *rgb.shape[:2])
-        describe(draw, f"{fields}, boxes {boxes.tolist()} to {size}")
+        draw.describe(f"{fields}, boxes {boxes.tolist()} to {size}")
         sized, pixels = (
             partial(sk.crop_resize, boxes=boxes, size=size),
             images.crop_resize(rgb, boxes, size),
@@ -294,7 +256,7 @@ def camera(draw):
         mode = "stretch" if max(rgb.shape[:2]) > 8 * min(rgb.shape[:2]) else mode
         fill = draw.choice([114, (1, 2, 3)])
         fit = sk.Fit(rgb.shape[:2], size, mode, draw.choice(images.METHODS), fill)
-        describe(draw, f"{fields}, {fit}")
+        draw.describe(f"{fields}, {fit}")
         sized, pixels = (
             fit.image,
             images.placed(images.resize(rgb, fit.size, fit.method), size, fit.offset, fill),
@@ -310,13 +272,16 @@ KINDS = {
         conversion,
         plan,
         bad_index,
+        unmet,
         pipeline,
         graph,
         results,
         vmap,
         selection,
         numpy,
+        routine,
         camera,
+        decoder,
         channels,
         product,
     )

@@ -2,6 +2,7 @@
 
 import math
 import random
+import textwrap
 
 import numpy as np
 
@@ -21,6 +22,9 @@ class Draw(random.Random):
         """With an Arm `cpu`, the programs that are drawn run under emulation."""
         super().__init__(seed)
         self.log, self.cpu = log, cpu
+
+    def describe(self, text):
+        self.log(textwrap.shorten(text, 900))
 
     def chance(self, probability):
         return self.random() < probability
@@ -51,6 +55,10 @@ class Draw(random.Random):
         elif rank and self.chance(0.03):
             shape[self.randrange(rank)] = 0
         return tuple(shape)
+
+    def filled_shape(self, max_rank=6):
+        """One with an axis and an element."""
+        return tuple(max(extent, 1) for extent in self.shape(max_rank) or (5,))
 
     def values(self, shape, dtype):
         """Any bit pattern, or moderate numbers with many ties."""

@@ -2,12 +2,13 @@
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 
 import numpy as np
 
 import sima_kernels as sk
+from sima_kernels.trace.tensor import call as traced_op
 from tests.images import drawing
 from tests.reference import arithmetic, assert_same_bits, dtypes, images, selection
 
@@ -18,6 +19,7 @@ CHAINABLE = [
 ]
 NOT_CODES = ["bool", "float8_e8m0fnu", *dtypes.WIDE_FLOATS]
 NUMBERS = [*dtypes.WHOLE_INTEGERS, "float32", "float64"]
+TOTALS = ["int32", "int64", "float32", "float64"]
 
 
 @dataclass
@@ -51,6 +53,11 @@ def assert_same_values(actual, expected):
 
 def function(op, params, oracle=None, **fields):
     return Operation(op, params, partial(getattr(sk, op), **params), oracle, **fields)
+
+
+def unnamed(op, params, oracle, **fields):
+    """An op that has no function of its own: only NumPy's functions and JSON give it."""
+    return Operation(op, params, sk.jit(lambda *xs: traced_op(op, *xs, **params)), oracle, **fields)
 
 
 def granularity(draw, shape):
@@ -180,6 +187,42 @@ def nms(draw, x):
 
     call, oracle = partial(digest, sk.nms), partial(digest, selection.nms)
     return Operation("nms", params, call, oracle, others[: draw.randint(1, 2)])
+
+
+def scatter_reduce(draw, x, count=None):
+    if x.dtype.name not in TOTALS or x.ndim != 1 or not x.size:
+        return None
+    ufuncs = {"sum": np.add, "max": np.maximum, "min": np.minimum}
+    reduction = draw.choice(list(ufuncs))
+    index = draw.indices(draw.choice([0, 1, 7, 40, 3000]) if count is None else count, len(x))
+    others = [index, draw.values(draw.choice([index.shape, index.shape, (1,)]), x.dtype.name)]
+
+    def oracle(x, index, updates):
+        x = x.copy()
+        ufuncs[reduction].at(x, index, np.broadcast_to(updates, index.shape))
+        return x
+
+    params = {"reduce": reduction}
+    return unnamed("scatter_reduce", params, oracle, others=others, compare=assert_same_values)
+
+
+def totals(draw, x):
+    """Only for traced graphs: x is a `scatter_reduce`'s updates, so their number may vary."""
+    if x.dtype.name not in TOTALS or x.ndim != 1:
+        return None
+    start = draw.values((draw.choice([1, 5, 33, 40_000]),), x.dtype.name)
+    chosen = scatter_reduce(draw, start, len(x))
+    return replace(
+        chosen,
+        call=lambda x, index, start: chosen.call(start, index, x),
+        oracle=lambda x, index, start: chosen.oracle(start, index, x),
+        others=[chosen.others[0], start],
+    )
+
+
+def require(draw, x):
+    params = {"message": "a {condition} is unmet"}
+    return unnamed("require", params, lambda x, condition: x, others=[np.array(True)])
 
 
 def view(op, params, call):
@@ -359,8 +402,9 @@ def flip(draw, x):
 
 STEPS = [conversion, reduction, scan, transpose, reshape, crop] * 2
 STEPS += [conversion, reduction, softmax, broadcast, pad, concat, indexing, indexing, dot, sort]
-STEPS += [resize, crop_resize]
+STEPS += [resize, crop_resize, scatter_reduce, require]
 TRACED = STEPS + [elementwise] * 9 + [flip, windowed_fold, top_k]
+ROUTINES = [sort, sort, top_k, top_k, nms, scatter_reduce, totals, totals]
 
 
 def operation(draw, x, makers):

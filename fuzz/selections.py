@@ -4,10 +4,7 @@ import numpy as np
 
 import sima_kernels as sk
 from fuzz import numpy_functions, operations
-from fuzz.buffers import UNTOUCHED, compile_guarded
-from fuzz.emulation import emulated_outputs
-from tests.reference import assert_same_bits
-from tests.reference.guard import SIDES, guarded
+from fuzz.buffers import check_run
 from tests.reference.layouts import to_storage
 
 
@@ -49,8 +46,7 @@ class Selection:
         return x
 
     def plan(self):
-        specs = [spec for spec, _ in self.program.inputs.values()]
-        return sk.jit(self.run).plan(specs, self.arrays)
+        return sk.jit(self.run).plan(self.program.specs, self.arrays)
 
     def as_operand(self, array):
         """One with as many rows as were kept goes under the same mask."""
@@ -73,32 +69,10 @@ class Selection:
         except sk.KernelError:  # Most often it was drawn for this one length.
             self.steps, self.arrays = before
         else:
-            self.draw.log(f"then {chosen.op} {chosen.dtype or ''} {chosen.params}"[:900])
+            self.draw.describe(f"then {chosen.op} {chosen.dtype or ''} {chosen.params}")
             self.expected = chosen.evaluate(self.expected, *chosen.others)
 
     def check(self):
-        plan = self.plan()
-        assert sk.loads(plan.to_json()) == plan
-        self.draw.log(plan.explain())
-        raws = [raw for _, raw in self.program.inputs.values()]
-        if self.draw.cpu:
-            self._check_emulated(plan, raws)
-            return
-        for side in SIDES:
-            size = plan.output_specs[0].requirements.storage_bytes
-            out = guarded(np.full(size, UNTOUCHED, np.uint8), side)
-            inputs = [guarded(raw, side).data for raw in raws]
-            inputs += [
-                guarded(array, side) if array.flags.c_contiguous else array for array in self.arrays
-            ]
-            execute = compile_guarded(plan, self.draw.choice([1, 2, 3, 8]), side)
-            assert_same_bits(execute(*inputs, out={"output": out.data})["output"], self.expected)
-            assert (out[self.expected.nbytes :] == UNTOUCHED).all(), "a write beyond the length"
-
-    def _check_emulated(self, plan, raws):
+        plan, raws = self.plan(), self.program.storage
         arrays = map(to_storage, plan.input_specs[len(raws) :], self.arrays)
-        out, *lengths = emulated_outputs(self.draw.cpu, plan, [*raws, *arrays])
-        rows, rest = np.split(out, [self.expected.nbytes])
-        assert_same_bits(rows.view(self.expected.dtype), self.expected.ravel())
-        assert all(each.view(np.int64) == len(self.expected) for each in lengths)
-        assert (rest == UNTOUCHED).all(), "a write beyond the length"
+        check_run(self.draw, plan, [*raws, *arrays], [self.expected])
