@@ -9,7 +9,7 @@ from sima_kernels.ir.ordering import count_operand
 from sima_kernels.ir.varying import require_fixed, require_same_length
 from sima_kernels.ops import indexing
 from sima_kernels.plan import NaryPlan
-from sima_kernels.spec.dtypes import INT16, INT32, INT64
+from sima_kernels.spec.dtypes import INT16, INT32, INT64, UINT8
 from sima_kernels.spec.model import Model
 
 _DTYPES = ("int32", "int64", "float32", "float64")
@@ -42,9 +42,11 @@ class Plan(NaryPlan):
         def position(value: Expr) -> Expr:
             return indexing.position_of(value, extent, self.op).convert(narrowest)
 
+        # A byte is always a position among 256, so it needs neither a check nor a wider copy.
+        is_inside = index.type is UINT8 and extent > UINT8.max
         operands = {
             "x": source,
-            "positions": mapped(position, index),
+            "positions": index if is_inside else mapped(position, index),
             "updates": updates,
             "count": count_operand(count),
         }

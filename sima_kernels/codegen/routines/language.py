@@ -11,7 +11,7 @@ from typing import TypeAlias
 from sima_kernels.codegen.arithmetic import scalar_type
 from sima_kernels.codegen.builder import Builder, Value, constant
 from sima_kernels.ir.expr import encode
-from sima_kernels.spec.dtypes import BOOL, INT64, DType
+from sima_kernels.spec.dtypes import BOOL, INT64, UINT8, DType
 
 Operand: TypeAlias = "Number | float"
 
@@ -75,7 +75,7 @@ class Number:
         """As an integer type. A float must fit it."""
         if self.type.is_float:
             op = "fptosi"
-        elif self.type is BOOL:
+        elif self.type in (BOOL, UINT8):
             op = "zext"
         else:
             op = "sext" if type.bits > self.type.bits else "trunc"

@@ -6,6 +6,8 @@ from functools import partial
 
 from sima_kernels.codegen.routines.language import Array, Code, Number, select
 
+_TOGETHER = 4
+
 
 def _scatter(
     combine: Callable[[Number, Number], Number],
@@ -16,9 +18,22 @@ def _scatter(
     result, positions, updates = arrays["result"], arrays["positions"], arrays["updates"]
     with code.range(0, numbers["extent"]) as place:
         result[place] = arrays["x"][place]
-    with code.range(0, arrays["count"][0]) as k:
+
+    def update(k: Number, value: Number) -> None:
         place = positions[k]
-        result[place] = combine(result[place], updates[k * numbers["step"]])
+        result[place] = combine(result[place], value)
+
+    count, is_shared = arrays["count"][0], numbers["step"].equals(0)
+    with code.when(is_shared):
+        # A histogram's one update stays in a register, and four steps share the loop's own work.
+        shared, whole = updates[0], count - count % _TOGETHER
+        with code.range(0, whole, _TOGETHER) as k:
+            for later in range(_TOGETHER):
+                update(k + later, shared)
+        with code.range(whole, count) as k:
+            update(k, shared)
+    with code.when(~is_shared), code.range(0, count) as k:
+        update(k, updates[k])
 
 
 def _larger(old: Number, new: Number) -> Number:

@@ -82,7 +82,11 @@ def bincount(x: Array, weights: Any = None, minlength: int = 0) -> Array:
         counts = _few_counts(x, bins)
     if bins == minlength:
         return counts
-    length = np.where(count(x, 0) > 0, x.max(initial=0).astype(np.int64) + 1, 0)
+    if weights is None:
+        # The last bin that was hit is found without reading the values again.
+        length = np.where(counts > 0, np.arange(1, bins + 1), 0).max()
+    else:
+        length = np.where(count(x, 0) > 0, x.max(initial=0).astype(np.int64) + 1, 0)
     return counts[np.arange(bins) < np.maximum(length, minlength)]
 
 
