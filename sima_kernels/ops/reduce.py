@@ -1,6 +1,7 @@
 """`sum`, `prod`, `max`, `min`, `argmax` and `argmin`, with NumPy's meaning and result types."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
@@ -8,12 +9,13 @@ from pydantic import BeforeValidator
 from sima_kernels.errors import invalid
 from sima_kernels.ir import extremes, sums, varying
 from sima_kernels.ir.casts import cast, machine_type
-from sima_kernels.ir.expr import Check, checked
+from sima_kernels.ir.expr import Check, checked, literal
 from sima_kernels.ir.lengths import length_of
 from sima_kernels.ir.monoids import CumMax, CumMin, CumProd, CumSum
 from sima_kernels.ir.nest import Nest, mapped
 from sima_kernels.ir.views import reshaped, transposed
 from sima_kernels.plan import UnaryPlan, resolve_axis
+from sima_kernels.spec.dtypes import INT64
 from sima_kernels.spec.fields import Flag, Int, Ints, whole_number
 from sima_kernels.spec.model import Model
 
@@ -68,6 +70,11 @@ class Plan(UnaryPlan):
 def reduced(op: str, source: Nest, axes: Sequence[int]) -> Nest:
     if op.startswith("arg"):
         varying.require_leading([source.shape[axis] for axis in axes], op)
+        extents = [source.shape[axis] for axis in axes]
+        if prod(extents) == 1 and not length_of(extents):
+            # A single candidate, as in a detector of one class, wins without being read.
+            kept = tuple(n for axis, n in enumerate(source.shape) if axis not in axes)
+            return mapped(lambda _: literal(0, INT64), reshaped(source, kept))
         span = range(axes[0], axes[-1] + 1) if axes else range(0)
         return extremes.arg_extreme(source, span, largest=op == "argmax")
     if op in ("max", "min"):
