@@ -17,10 +17,13 @@ from sima_kernels.planner.folding import (
 from sima_kernels.planner.lanes import (
     MAX_LANES,
     MIN_LANES,
+    TILE,
     fill_lanes,
+    heavy_operands,
     is_scattered,
 )
 from sima_kernels.planner.machine import Machine
+from sima_kernels.planner.map_schedules import crossing, tile
 from sima_kernels.planner.reduced_loops import ROW_FROM_STEPS
 from sima_kernels.planner.schedule import (
     Schedule,
@@ -46,8 +49,14 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
     indexed = any(box.index_changes(dim, [main]) for dim in dims)
     if indexed and not asked and (filtering := _filtering(box, dims, machine)):
         return filtering
-    by_columns = not indexed and any(box.is_adjacent(dim, main) for dim in dims)
+    if not indexed and not asked and (transposing := _transposing_scan(box, dims, machine)):
+        return transposing
+    # A scan writes as much as it reads, so either side may give the lanes, or need transposing.
+    sides = heavy_operands(box) if _is_scan(box) else [main]
+    adjacent = [k for k in sides if any(box.is_adjacent(dim, k) for dim in dims)]
+    by_columns = not indexed and bool(adjacent)
     if by_columns:
+        main = adjacent[0]
         # A loop that changes an index moves the operand by about that index's scale.
         scale = min(map(abs, box.access(main).scales), default=inf)
         moves = {
@@ -60,12 +69,9 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
     width = max(min(4 * machine.register_bytes // widest_state(box), MAX_LANES), MIN_LANES)
     if box.cost - box.folding_cost > CHEAP_STEP:  # Long work after the fold needs four too.
         width = max(width, min(4 * machine.float_lanes, MAX_LANES))
-    transposes = (
-        not indexed
-        and any(box.is_adjacent(segment[0], main) for segment in segment_dims(box))
-        and dims[0].strides[main] != 0
-        and not box.is_adjacent(dims[0], main)
-    )
+    crossed = [k for k in sides if not indexed and _lies_along_fold(box, dims[0], k)]
+    transposes = bool(crossed)
+    main = crossed[0] if crossed else main
     if transposes and is_scattered(box, dims[0], main):
         # One register of the source, or two where each step waits long for the one before.
         registers = 2 if tracks_positions(box) and box.pitch(main) == 4 else 1
@@ -82,9 +88,38 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
     far = all(not dims or dims[0].strides[main] > FAR_ROW_BYTES for dims in box.reduced or ())
     # A filter's rows are in the cache already, from the results before.
     far = far and not box.has_planned_indices
-    if by_columns and far and lanes[-1].trips > 1 and box.steps >= ROW_FROM_STEPS:
+    if (
+        by_columns
+        and not transposes
+        and far
+        and lanes[-1].trips > 1
+        and box.steps >= ROW_FROM_STEPS
+    ):
         return schedule if _is_cached(box, machine) else replace(schedule, style=Style.ROW)
     return schedule
+
+
+def _is_scan(box: Box) -> bool:
+    return any(update.stores for update in box.body.updates)
+
+
+def _lies_along_fold(box: Box, lanes: Dim, operand: int) -> bool:
+    """Whether an operand is adjacent from step to step, and apart from lane to lane."""
+    along = any(box.is_adjacent(segment[0], operand) for segment in segment_dims(box))
+    return along and lanes.strides[operand] != 0 and not box.is_adjacent(lanes, operand)
+
+
+def _transposing_scan(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[int] | None:
+    """A tile of lines, for a scan that is read along one of its loops and written along another."""
+    is_long = box.is_adjacent(dims[0], 0) and dims[0].extent >= MIN_LANES
+    found = crossing(box, dims, dims[0]) if is_long and _is_scan(box) else None
+    if found is None:
+        return None
+    operand, across = found
+    width = max(machine.register_bytes // widest_state(box), MIN_LANES)
+    # Accumulators take registers too, so the tile is half as tall as a map's.
+    rows = tile(across, box.pitch(operand), TILE // 2)
+    return Schedule(Style.ACROSS, tuple(fill_lanes(box, dims[:1], width)), (rows,), transposes=True)
 
 
 def _is_cached(box: Box, machine: Machine) -> bool:

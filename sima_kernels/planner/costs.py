@@ -55,6 +55,12 @@ def hint(box: Box, schedule: Schedule[int], machine: Machine, operand: int) -> H
     if box.folds and span > PREFETCH_DISTANCE:
         return Hint.NONE
     too_large = box.bytes_moved >= OUTGROWN * machine.last_cache_bytes
+    # Prefetches cost 5 to 30% where the last cache is nearly full, or a transpose is within it.
+    is_tight = box.bytes_moved > machine.last_cache_bytes / 2 or (
+        schedule.transposes and not box.folds
+    )
+    if is_tight and not too_large:
+        return Hint.NONE
     streams = operand == 0 and too_large and _writes_whole_lines(box, schedule)
     return Hint.STREAM if streams else Hint.PREFETCH
 

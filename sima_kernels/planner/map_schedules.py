@@ -1,6 +1,7 @@
 """Panels for boxes without a fold: straight, transposing, or a plain copy."""
 
 from collections.abc import Sequence
+from itertools import product
 from math import prod
 
 from sima_kernels.ir.expr import Immediate, walk
@@ -62,7 +63,7 @@ def map_panel(box: Box, dims: Sequence[Dim], machine: Machine, zeros: int) -> Sc
     if machine.interleaves and _has_mixed_channels(box, dims):
         lanes = fill_lanes(box, dims[1:], MAX_LANES, limit=MAX_LANES)
         return Schedule(Style.MAP, tuple(lanes), (stepping(dims[0], dims[0].extent),))
-    if found := _crossing(box, dims, dims[0]):
+    if found := crossing(box, dims, dims[0]):
         return _transposing(box, dims, machine, *found)
     scattered = any(is_scattered(box, dims[0], k) for k in heavy_operands(box))
     if not scattered and not zeros and _waits_on_itself(box, dims[0], machine):
@@ -139,17 +140,21 @@ def _without_ragged_row(lanes: list[Loop[int]]) -> list[Loop[int]]:
 def with_transpose(box: Box, dims: Sequence[Dim], lanes: Sequence[Loop[int]]) -> Schedule[int]:
     """Lanes that packed bits have dictated, and a tile if another operand lies across them."""
     spare = [dim for dim in dims if dim not in map(dim_of, lanes)]
-    found = _crossing(box, spare, dim_of(lanes[0]))
+    found = crossing(box, spare, dim_of(lanes[0]))
     unrolled = () if found is None else (tile(found[1], box.pitch(found[0]), TILE),)
     return Schedule(Style.MAP, tuple(lanes), unrolled, transposes=bool(unrolled))
 
 
-def _crossing(box: Box, dims: Sequence[Dim], along: Dim) -> tuple[int, Dim] | None:
-    """An operand that is scattered along a loop, and another loop along which it is adjacent."""
+def crossing(box: Box, dims: Sequence[Dim], along: Dim) -> tuple[int, Dim] | None:
+    """An operand that is scattered along a loop, and another loop along which it is adjacent.
+
+    Every second element, as of a slice with a step, is near enough.
+    """
     for operand in heavy_operands(box):
         if along.strides[operand] and not box.is_adjacent(along, operand):
-            for dim in dims:
-                if box.is_adjacent(dim, operand):
+            steps = (1, 2) if is_scattered(box, along, operand) else (1,)
+            for step, dim in product(steps, dims):
+                if abs(dim.strides[operand]) == step * box.pitch(operand):
                     return operand, dim
     return None
 

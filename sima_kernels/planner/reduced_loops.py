@@ -40,7 +40,8 @@ def _segment_loops(
     box: Box, schedule: Schedule[int], dims: list[Dim], machine: Machine
 ) -> SegmentLoops[int]:
     whole_row = TILE if machine.shares_kernels else 2 * TILE
-    deepest, most = len(dims), whole_row if schedule.transposes else WINDOW_STEPS
+    transposes_steps = schedule.transposes and not schedule.unrolled
+    deepest, most = len(dims), whole_row if transposes_steps else WINDOW_STEPS
     if box.asked_unroll is not None:
         deepest, most = min(box.asked_unroll, len(dims)), MAX_ASKED_STEPS
     elif not schedule.lanes or (box.has_planned_indices and box.cost > LIGHT_INDEXED_STEP):
@@ -49,7 +50,7 @@ def _segment_loops(
         deepest = min(deepest, len(dims) - 1)
     depth = max(k for k in range(deepest + 1) if prod(dim.extent for dim in dims[:k]) <= most)
     around = tuple(stepping(dim, 1) for dim in dims[1:])
-    if not depth and schedule.transposes and dims[0].extent > whole_row:
+    if not depth and transposes_steps and dims[0].extent > whole_row:
         return SegmentLoops(_tiles(box, dims[0], machine), around)
     if not depth and schedule.style is Style.ROW and _takes_rows_together(box, dims[0]):
         return SegmentLoops(in_steps(dims[0], ROWS_TOGETHER), around)

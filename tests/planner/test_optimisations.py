@@ -155,6 +155,39 @@ def test_hints_follow_the_size(name, prefetches, streams):
     assert ("llvm.prefetch" in source, "nontemporal" in source) == (prefetches, streams)
 
 
+def test_nothing_is_prefetched_where_the_last_cache_is_nearly_full_or_holds_a_transpose():
+    nearly = spec((AVX512_VBMI.last_cache_bytes // 10,), "float32")
+    across = spec((1000, 900), "float32", (4, 4000))
+    for tensor in (nearly, across):
+        doubled = traced(lambda x: x * 2, tensor).program_for(AVX512_VBMI)
+        assert "prefetches" not in schedule_text(doubled)
+
+
+@on_every_machine
+@pytest.mark.parametrize("axis", range(3))
+def test_a_scan_of_interleaved_channels_into_planes_transposes(axis, machine):
+    pixels = spec((64, 50, 60), "float32", (4, 15360, 256))
+    (job,) = traced(lambda x: sk.cumsum(x, axis), pixels).program_for(machine).jobs
+    assert job.schedule.transposes
+    assert 4 in job.schedule.lanes[0].strides
+
+
+def test_every_second_column_is_transposed_in_registers():
+    columns = spec((300, 400), "float32", (8, 2400))
+    (job,) = traced(lambda x: x * 2, columns).program_for(AVX512_VBMI).jobs
+    assert job.schedule.transposes
+
+
+def test_the_best_of_one_class_reads_nothing():
+    (job,) = traced(lambda x: x.argmax(1), spec((8400, 1), "float32")).program_for(AVX2).jobs
+    assert job.box.in_memory == [0]
+
+
+def test_a_histogram_of_bytes_reads_them_only_to_count_them():
+    jobs = traced(np.bincount, spec((99999,), "uint8")).program_for(AVX2).jobs
+    assert max(job.box.points * job.box.steps for job in jobs) <= 256
+
+
 def test_a_machine_that_takes_no_hints_gets_none():
     for name in ("huge dequant", "softmax of long rows"):
         text = schedule_text(program(name, NEON))
