@@ -13,7 +13,7 @@ from sima_kernels.detection import families, selection
 from sima_kernels.detection.checks import check, named
 from sima_kernels.detection.families import Candidates, Heads, Tensor
 from sima_kernels.errors import invalid, unknown
-from sima_kernels.functions.eager import prepared_by, run, tensor
+from sima_kernels.functions.eager import prepared_by, tensor
 from sima_kernels.functions.fit import Fit
 from sima_kernels.ops.parameters.field import real_array
 from sima_kernels.spec.arrays import Array
@@ -143,7 +143,7 @@ class BoxDecoder(Model):
         if not tensors:
             check(_by_role(tensors, counts), self)
         options = self, fit, tuple(counts)
-        return run(_detect, tuple(tensors), None, options, is_key=True)  # type: ignore[no-any-return]
+        return _detect.run(tuple(tensors), None, options, True)  # type: ignore[no-any-return]
 
 
 def _by_role(tensors: Any, counts: Any) -> Heads:

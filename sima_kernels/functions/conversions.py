@@ -9,11 +9,9 @@ from sima_kernels import ops
 from sima_kernels.errors import KernelError, invalid, translated
 from sima_kernels.float_mode import in_default_mode
 from sima_kernels.functions.eager import (
-    Build,
+    Function,
     prepare,
     prepared_by,
-    run,
-    run_once,
     single_op,
     tensor,
 )
@@ -34,8 +32,12 @@ from sima_kernels.trace.tensor import Traced, call, record, refuse_out
 
 _AS_THEY_ARE = frozenset((int, float, list, type(None)))
 _NUMPY_NUMBERS = frozenset((np.float32, np.float64, np.int8, np.uint8, np.int32, np.int64))
-# A larger array is converted at each call, since the cache would keep a copy of every one.
+# A smaller array is converted once, and known again by its bytes. The cache keeps a copy of each.
 _REMEMBERED_BYTES = 1 << 15
+# A kernel checks and converts larger arrays of these as it reads them. NumPy converts any others.
+_KERNEL_CONVERTS = frozenset(
+    map(np.dtype, "float16 float32 float64 int8 uint8 int16 uint16 int32 uint32 int64".split())  # noqa: SIM905
+)
 _PARAMS: dict[str, type[ScaleParams]] = {"dequant": ops.dequant.Params, "quant": ops.quant.Params}
 _DYNAMIC_QUANTIZE = single_op("dynamic_quantize")
 
@@ -64,9 +66,9 @@ def dequantize(
     is_plain = divisor is bias is axis is block_size is None
     if is_plain and type(scale) is float and type(zero_point) is int:
         # A scale of 0 or NaN, which `==` would confuse, is refused.
-        return run(_dequantize, (x,), out, (dtype, scale, zero_point), is_key=True)
+        return _DEQUANTIZE.run((x,), out, (dtype, scale, zero_point), True)
     parameters = {"scale": scale, "zero_point": zero_point, "divisor": divisor, "bias": bias}
-    return _convert(_dequantize, x, out, dtype, parameters, axis, block_size)
+    return _convert(_DEQUANTIZE, x, out, dtype, parameters, axis, block_size)
 
 
 def _dequantize(
@@ -113,9 +115,9 @@ def quantize(
             type(limits) is tuple and len(limits) == 2 and type(limits[0]) is type(limits[1]) is int
         )
         is_key = has_flags and has_plain_limits and axis is block_size is None
-        return run(_quantize, (x,), out, (dtype, scale, zero_point, multiplier, *settings), is_key)
+        return _QUANTIZE.run((x,), out, (dtype, scale, zero_point, multiplier, *settings), is_key)
     parameters = {"scale": scale, "zero_point": zero_point, "multiplier": multiplier}
-    return _convert(_quantize, x, out, dtype, parameters, *settings)
+    return _convert(_QUANTIZE, x, out, dtype, parameters, *settings)
 
 
 def _quantize(
@@ -153,7 +155,7 @@ def cast(x: Any, dtype: "DTypeLike", *, out: Any = None) -> Any:
     """The same numbers in another dtype: floats round once, and integers saturate."""
     if isinstance(x, Symbol):
         return x._record("cast", (x,), _name(dtype))
-    return run(_CAST, (x,), out, (dtype,))
+    return _CAST.run((x,), out, (dtype,))
 
 
 def _name(dtype: Any) -> str:
@@ -205,7 +207,7 @@ def _as_input(name: str, number: Number, codes: DType, real: DType) -> Traced:
 
 
 def _convert(
-    make: Build, x: Any, out: Any, dtype: Any, parameters: dict[str, Any], *settings: Any
+    function: Function, x: Any, out: Any, dtype: Any, parameters: dict[str, Any], *settings: Any
 ) -> Any:
     """A conversion with any parameters. Arrays that a kernel reads well are passed as they are."""
     tensors, options, is_remembered = [x], [dtype], True
@@ -214,21 +216,23 @@ def _convert(
             value = value.item()
         elif type(value) not in _AS_THEY_ARE and not isinstance(value, generic):
             value = value if type(value) is ndarray else _as_parameter(name, value)
-            if type(value) is ndarray and value.size > 1 and is_operand(name, value.dtype):
-                tensors.append(value)
-                value = _AsTensor
-            elif type(value) is ndarray and value.nbytes > _REMEMBERED_BYTES:
-                is_remembered = False
+            if type(value) is ndarray:
+                is_large = value.nbytes > _REMEMBERED_BYTES
+                is_read_well = value.size > 1 and is_operand(name, value.dtype)
+                if is_read_well or (is_large and value.dtype in _KERNEL_CONVERTS):
+                    tensors.append(value)
+                    value = _AsTensor
+                elif is_large:
+                    is_remembered = False
         options.append(value)
     try:
-        return (run if is_remembered else run_once)(
-            make, tuple(tensors), out, (*options, *settings)
-        )
+        run = function.run if is_remembered else function.run_once
+        return run(tuple(tensors), out, (*options, *settings))
     except KernelError as error:
         if error.field.startswith("params") and not isinstance(x, Tracer):
             # A plan with the values in it can name the one at fault, which a kernel cannot.
             stand_in = Traced(Value(TensorSpec.of(tensor(x))))
-            make((stand_in,), None, dtype, *parameters.values(), *settings)
+            function.make((stand_in,), None, dtype, *parameters.values(), *settings)
         raise
 
 
@@ -281,9 +285,9 @@ def _from_operands(
     return _record(op, x, dtype, operands | options)
 
 
-_CAST = prepared_by(_cast)
+_CAST, _DEQUANTIZE, _QUANTIZE = prepared_by(_cast), Function(_dequantize), Function(_quantize)
 
 
 def dynamic_quantize(x: Any, *, out: Any = None) -> Any:
     """ONNX's DynamicQuantizeLinear: uint8 codes, their scale and their zero point."""
-    return run(_DYNAMIC_QUANTIZE, (x,), out, ())
+    return _DYNAMIC_QUANTIZE.run((x,), out, ())

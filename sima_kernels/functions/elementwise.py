@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy import ndarray
 
-from sima_kernels.functions.eager import prepared_by, run, tensor
+from sima_kernels.functions.eager import prepared_by, tensor
 from sima_kernels.ir.tracer import Tracer
 from sima_kernels.trace.numbers import Number
 
@@ -34,12 +34,12 @@ def _apply(op: str, out: Any, first: Any, *others: Any) -> Any:
             options.append(None)
     if not tensors:
         return _apply(op, out, tensor(first), *others)
-    return run(_build, tuple(tensors), out, tuple(options))
+    return _build.run(tuple(tensors), out, tuple(options))
 
 
 def sigmoid(x: Any, *, out: Any = None) -> Any:
     """`1 / (1 + exp(-x))`, without overflow."""
-    return run(_build, (x,), out, ("sigmoid", None))
+    return _build.run((x,), out, ("sigmoid", None))
 
 
 def where(c: Any, a: Any, b: Any, *, out: Any = None) -> Any:
@@ -56,9 +56,9 @@ def clip(x: Any, lo: Any, hi: Any, *, out: Any = None) -> Any:
     """As `numpy.clip`; a bound may be None."""
     # Among floats `==` confuses only the two zeros, so without -0.0 the bounds are their own key.
     if type(lo) is type(hi) is float and hi and (lo or copysign(1, lo) > 0):
-        return run(_clip_to_floats, (x,), out, (lo, hi), True)
+        return _clip_to_floats.run((x,), out, (lo, hi), True)
     if type(lo) in _NUMBERS and type(hi) in _NUMBERS and type(x) is ndarray:
-        return run(_build, (x,), out, ("clip", None, lo, hi))
+        return _build.run((x,), out, ("clip", None, lo, hi))
     if lo is None or hi is None:
         bound = next((each for each in (lo, hi) if each is not None), x)
         return _apply("maximum" if hi is None else "minimum", out, x, bound)

@@ -7,7 +7,7 @@ import numpy as np
 
 from sima_kernels.caching import cached_property
 from sima_kernels.errors import KernelError, invalid, translated
-from sima_kernels.functions.eager import prepared_by, rows, run
+from sima_kernels.functions.eager import prepared_by, rows
 from sima_kernels.limits import MAX_IMAGE_SIDE, require_within
 from sima_kernels.ops import cast, resize
 from sima_kernels.ops.pad import Value
@@ -91,21 +91,21 @@ class Fit(Model):
 
     def image(self, x: Any, axes: Any = None, *, out: Any = None) -> Any:
         """A source image, resized and then padded or cropped to the target."""
-        return run(_image, (x,), out, (self, axes))
+        return _image.run((x,), out, (self, axes))
 
     def boxes(self, b: Any, *, out: Any = None) -> Any:
         """Rows of x1, y1, x2, y2, from the target's pixels to the source's, and clipped to it."""
-        return run(_boxes, (rows(b, "b", 4),), out, (self,))
+        return _boxes.run((rows(b, "b", 4),), out, (self,))
 
     def points(self, p: Any, *, out: Any = None) -> Any:
         """Rows of x and y, from the target's pixels to the source's. A third value is kept."""
-        return run(_points, (rows(p, "p", 2),), out, (self,))
+        return _points.run((rows(p, "p", 2),), out, (self,))
 
     def restore(
         self, x: Any, method: MethodName = "linear", axes: Any = None, *, out: Any = None
     ) -> Any:
         """A map of the whole target at any resolution, such as logits, as one of the source."""
-        return run(_restore, (x,), out, (self, method, axes))
+        return _restore.run((x,), out, (self, method, axes))
 
 
 def _axes(x: Any, axes: Any) -> tuple[int, int]:

@@ -5,7 +5,7 @@ from reprlib import repr as shorten
 from typing import Any, Protocol
 
 from sima_kernels.errors import invalid, translated
-from sima_kernels.functions.eager import prepared_by, run, single_op, tensor
+from sima_kernels.functions.eager import prepared_by, single_op, tensor
 from sima_kernels.ir.expr import placeholder
 from sima_kernels.ir.function import Constant
 from sima_kernels.ir.monoids import MONOIDS, Monoid
@@ -48,7 +48,7 @@ def _reduction(op: str) -> Reduction:
     build = single_op(op, "axis", "keepdims")
 
     def reduction(x: Any, axis: Any = None, *, keepdims: bool = False, out: Any = None) -> Any:
-        return run(build, (x,), out, (axis, keepdims))
+        return build.run((x,), out, (axis, keepdims))
 
     return _named(reduction, op, f"As `numpy.{op}`, with its result type.")  # type: ignore[no-any-return]
 
@@ -73,7 +73,7 @@ def _scan(op: str) -> Scan:
         dtype: "DTypeLike | None" = None,
         out: Any = None,
     ) -> Any:
-        return run(build, (x,), out, (axis, reverse, inclusive, dtype))
+        return build.run((x,), out, (axis, reverse, inclusive, dtype))
 
     doc = f"As MLX's `{op}`, except that integer sums and products widen unless `dtype` is given."
     return _named(running, op, doc)  # type: ignore[no-any-return]
@@ -109,7 +109,7 @@ _SOFTMAX = single_op("softmax", "axis")
 
 def softmax(x: Any, axis: int = -1, *, out: Any = None) -> Any:
     """`exp(x - max) / sum` along an axis."""
-    return run(_SOFTMAX, (x,), out, (axis,))
+    return _SOFTMAX.run((x,), out, (axis,))
 
 
 @prepared_by
@@ -125,7 +125,7 @@ def dot(
     a: Any, b: Any, *, ring: Ring | None = None, dtype: "DTypeLike | None" = None, out: Any = None
 ) -> Any:
     """`a @ b` over a ring. Integers of under 32 bits widen to int32, unless `dtype` is given."""
-    return run(_dot, (a, b), out, (ring, dtype))
+    return _dot.run((a, b), out, (ring, dtype))
 
 
 @prepared_by
@@ -214,7 +214,7 @@ def map_reduce_post(
     parallel = params.loops[: len(loops) - reduced]
     shapes = [None if maps else params.loops[len(loops) - x.ndim :] for x in folded]
     shapes += [None if post_maps or out_map else parallel[len(parallel) - x.ndim :] for x in extra]
-    return run(_general, (*folded, *extra), out, (params, tuple(shapes)))
+    return _general.run((*folded, *extra), out, (params, tuple(shapes)))
 
 
 def map_reduce(

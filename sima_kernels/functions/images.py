@@ -6,7 +6,7 @@ from typing import Any
 from numpy import frombuffer, ndarray, uint8
 
 from sima_kernels.errors import KernelError
-from sima_kernels.functions.eager import prepared_by, rows, run, tensor
+from sima_kernels.functions.eager import prepared_by, rows, tensor
 from sima_kernels.ops.resize import MethodName
 from sima_kernels.ops.to_rgb import misfit
 from sima_kernels.spec.frames import Frame
@@ -37,7 +37,7 @@ def to_rgb(buffer: Any, frame: Frame, *, out: Any = None) -> Any:
         buffer = (
             frombuffer(buffer, uint8) if isinstance(buffer, UNTYPED) else tensor(buffer, "buffer")
         )
-    return run(_to_rgb, (buffer,), out, (frame,))
+    return _to_rgb.run((buffer,), out, (frame,))
 
 
 def resize(
@@ -53,7 +53,7 @@ def resize(
     On uint8, `linear`, `nearest` and `area` have OpenCV's bits, and `linear_antialias` and
     `cubic_antialias` Pillow's.
     """
-    return run(_resize, (x,), out, (size, method, axes))
+    return _resize.run((x,), out, (size, method, axes))
 
 
 def crop_resize(image: Any, boxes: Any, size: Sequence[int], *, out: Any = None) -> Any:
@@ -61,4 +61,4 @@ def crop_resize(image: Any, boxes: Any, size: Sequence[int], *, out: Any = None)
 
     Boxes are first clipped to the image, and an empty one gives zeros.
     """
-    return run(_crop_resize, (tensor(image, "image"), rows(boxes, "boxes", 4)), out, (size,))
+    return _crop_resize.run((tensor(image, "image"), rows(boxes, "boxes", 4)), out, (size,))

@@ -7,9 +7,10 @@ from typing import Any, Literal
 import numpy as np
 
 from sima_kernels.errors import invalid
-from sima_kernels.functions.eager import prepared_by, run, single_op
+from sima_kernels.functions.eager import prepared_by, single_op
 from sima_kernels.functions.variable_plans import record_pad
 
+_SEQUENCES = list, tuple
 _BROADCAST = single_op("broadcast", "shape")
 _CONCAT = single_op("concat", "axis")
 _PAD = prepared_by(record_pad)
@@ -20,7 +21,7 @@ _SCATTER = single_op("scatter", "axis")
 
 def broadcast(x: Any, shape: Sequence[int], *, out: Any = None) -> Any:
     """As `numpy.broadcast_to`, but the result has memory of its own."""
-    return run(_BROADCAST, (x,), out, (shape,))
+    return _BROADCAST.run((x,), out, (shape,))
 
 
 def concat(xs: Sequence[Any], axis: int = 0, *, out: Any = None) -> Any:
@@ -28,7 +29,7 @@ def concat(xs: Sequence[Any], axis: int = 0, *, out: Any = None) -> Any:
     tensors = tuple(xs) if hasattr(xs, "__iter__") else ()
     if not tensors:
         raise invalid("xs", f"expected a list of at least one array, got {shorten(xs)}")
-    return run(_CONCAT, tensors, out, (axis,))
+    return _CONCAT.run(tensors, out, (axis,))
 
 
 def pad(
@@ -43,21 +44,21 @@ def pad(
 
     `value` is a number, or one for each index of the result's last axis, such as a colour.
     """
-    return run(_PAD, (x,), out, (widths, mode, value))
+    return _PAD.run((x,), out, (widths, mode, value))
 
 
 def gather(x: Any, index: Any, axis: int, *, out: Any = None) -> Any:
     """As `torch.gather`. An index out of range is an error."""
-    return run(_GATHER, (x, index), out, (axis,), type(axis) is int)
+    return _GATHER.run((x, index), out, (axis,), type(axis) is int)
 
 
 def take(x: Any, index: Any, axis: int, *, out: Any = None) -> Any:
     """As `numpy.take`: the axes of `index` replace `axis`."""
-    if type(index) in (list, tuple) and not index:
+    if type(index) in _SEQUENCES and not index:
         index = np.zeros(0, np.int64)
-    return run(_TAKE, (x, index), out, (axis,), type(axis) is int)
+    return _TAKE.run((x, index), out, (axis,), type(axis) is int)
 
 
 def scatter(x: Any, index: Any, updates: Any, axis: int, *, out: Any = None) -> Any:
     """As `Tensor.scatter`: a copy of `x` with updates, of which the last duplicate wins."""
-    return run(_SCATTER, (x, index, updates), out, (axis,))
+    return _SCATTER.run((x, index, updates), out, (axis,))

@@ -4,13 +4,12 @@ from typing import Any
 
 from numpy import int64, ndarray, zeros
 
-from sima_kernels.functions.eager import prepared_by, recent_calls, run, single_op, tensor
+from sima_kernels.functions.eager import prepared_by, single_op, tensor
 from sima_kernels.functions.staged_nms import nms_of_arrays, recent_stages
 from sima_kernels.functions.variable_plans import record_nms
 from sima_kernels.ir.tracer import Tracer
 
 _TOP_K, _NMS = single_op("top_k", "k", "axis"), prepared_by(record_nms)
-_recent_top_k = recent_calls[_TOP_K]
 
 
 def top_k(x: Any, k: int, axis: int = -1, *, out: Any = None) -> Any:
@@ -19,10 +18,7 @@ def top_k(x: Any, k: int, axis: int = -1, *, out: Any = None) -> Any:
     The largest is first. As in `max`, that is NaN, and 0 is above -0. Among equals the lower index
     is first.
     """
-    # `run` would ask too, but reaching it takes a tenth of a small call.
-    if (found := _recent_top_k.recall((k, axis), (x,), out)) is not None:
-        return found
-    return run(_TOP_K, (x,), out, (k, axis), type(k) is type(axis) is int)
+    return _TOP_K.run((x,), out, (k, axis), type(k) is type(axis) is int)
 
 
 def nms(
@@ -40,14 +36,14 @@ def nms(
     is above `iou`. Equal scores go to the lower index, and a NaN score is never kept.
     """
     given = (boxes, scores) if classes is None else (boxes, scores, classes)
-    if (kept := recent_stages.recall((iou, limit), given, out)) is not None:
+    if (kept := recent_stages.run(given, out, (iou, limit))) is not None:
         return kept
     if not type(boxes) is type(scores) is ndarray or type(classes) not in (ndarray, type(None)):
         boxes, scores = _rows(boxes, "boxes", 4), _rows(scores, "scores")
         classes = None if classes is None else _rows(classes, "classes")
         if any(isinstance(each, Tracer) for each in (boxes, scores, classes)):
             tensors = (boxes, scores) if classes is None else (boxes, scores, classes)
-            return run(_NMS, tensors, out, (iou, limit))
+            return _NMS.run(tensors, out, (iou, limit))
     return nms_of_arrays(boxes, scores, classes, iou, limit, out)
 
 

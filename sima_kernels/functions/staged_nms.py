@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from sima_kernels.errors import KernelError
-from sima_kernels.functions.recent import RecentCalls
 from sima_kernels.ir.index import Index
 from sima_kernels.ir.lengths import Length
 from sima_kernels.ir.nest import Nest, mapped
@@ -23,6 +22,7 @@ from sima_kernels.spec.arrays import Array, as_array, is_array
 from sima_kernels.spec.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
 from sima_kernels.spec.tensor import TensorSpec
 from sima_kernels.trace.graph import trace
+from sima_kernels.trace.recent import RecentCalls
 from sima_kernels.trace.tensor import call
 
 # Unused capacity takes no time, and a detector of 640 by 640 pixels has 8,400 cells.

@@ -294,16 +294,23 @@ def allocator(spec: TensorSpec, *, aligned: bool) -> Callable[[], Array]:
 
     if _pads_around_elements(spec):
         return with_own_padding
+    is_dense = size == prod(shape) * dtype.itemsize and (spec.is_row_major or spec.strides is None)
     if aligned or size >= ALIGNED_FROM_BYTES:
-        return at_aligned_address
-    if size == prod(shape) * dtype.itemsize and (spec.is_row_major or spec.strides is None):
+        is_simple = is_dense and new is np.empty
+        return partial(aligned_empty, shape, dtype) if is_simple else at_aligned_address
+    if is_dense:
         return partial(new, shape, dtype)
     return lambda: np.ndarray(shape, dtype, new(size, byte), offset, strides)
 
 
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    memory = np.empty(prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory, alignment_gap(memory))
+
+
 def is_plain(allocate: Callable[[], Array]) -> bool:
-    """Whether an allocator is only `np.empty`, which the native executor can stand in for."""
-    return isinstance(allocate, partial) and allocate.func is np.empty
+    """Whether an allocator makes dense, empty arrays, as the native executor can in its place."""
+    return isinstance(allocate, partial) and allocate.func in (np.empty, aligned_empty)
 
 
 def is_like_fresh(out: Array, allocate: Callable[[], Array]) -> bool:

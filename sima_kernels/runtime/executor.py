@@ -224,6 +224,8 @@ class Executor:
             signatures[k].is_replaceable = True
         for k in self._varying:
             signatures[len(self._inputs) + k].varies = True
+        for signature in signatures[len(self._inputs) :]:
+            signature.is_aligned = signature.high >= buffers.ALIGNED_FROM_BYTES
         written = [each.argument for each in accepted[len(self._inputs) :]]
         binding = structs.Binding(
             program=self._program,

@@ -2,8 +2,9 @@
 
 import ctypes
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import c_int, c_int64
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -99,6 +100,8 @@ class Signature(ctypes.Structure):
         ("is_replaceable", c_int64),
         # Of an output: whether only its first rows are the result.
         ("varies", c_int64),
+        # Of an output: whether a fresh one starts on a cache line.
+        ("is_aligned", c_int64),
     )
 
 
@@ -116,6 +119,19 @@ class Binding(ctypes.Structure):
         # Whether a thread is using the buffers of `call_staged`.
         ("buffers_taken", c_int64),
     )
+
+
+class RecentCall(NamedTuple):
+    """A call that `recall` may repeat; see `trace/recent.py`."""
+
+    options: tuple[Any, ...]
+    # For each option the type of which any value fits, or None if it must be the same.
+    kinds: tuple[type | None, ...]
+    takes_out: bool
+    # The general form that serves it, or None if it has a plan of its own.
+    form: object
+    is_current: Callable[[], bool] | None
+    call: Callable[..., Any]
 
 
 class Slot(ctypes.Structure):
@@ -144,8 +160,8 @@ class Pool(ctypes.Structure):
         ("wake_nanoseconds", c_int64),
         # Python objects that the builtins compare others with.
         *((name, Address) for name in ("none", "tuple_type", "dict_type", "cell_type")),
-        *((name, Address) for name in ("float_type", "int_type")),
-        *_to_next_cache_line(10),
+        *((name, Address) for name in ("float_type", "int_type", "true", "byte_dtype")),
+        *_to_next_cache_line(12),
         ("in_use", c_int64),
         ("last_end", c_int64),
         *_to_next_cache_line(18),
@@ -178,6 +194,9 @@ class PyArrayObject(ctypes.Structure):
 
 
 C_CONTIGUOUS, WRITEABLE = 0x1, 0x400  # Among an array's flags
+# Where a tuple has its length, and where its items start.
+LENGTH_OFFSET, ITEMS_OFFSET = object.__basicsize__, tuple.__basicsize__
+FLOAT_OFFSET = float.__basicsize__ - 8  # Of the value in a Python float
 
 
 class PyBuffer(ctypes.Structure):
@@ -218,7 +237,16 @@ class Memory:
 
 def match_real_objects() -> bool:
     """Whether this CPython and NumPy lay out their objects as the structs above say."""
-    return ctypes.sizeof(ctypes.c_void_p) == 8 and _reads_arrays() and _reads_buffers()
+    is_wide = ctypes.sizeof(ctypes.c_void_p) == 8
+    return is_wide and _reads_arrays() and _reads_buffers() and _reads_tuples_and_floats()
+
+
+def _reads_tuples_and_floats() -> bool:
+    sample = None, int, 1.5
+    length = c_int64.from_address(id(sample) + LENGTH_OFFSET).value
+    items = (Address * 3).from_address(id(sample) + ITEMS_OFFSET)
+    real = ctypes.c_double.from_address(id(sample[2]) + FLOAT_OFFSET).value
+    return (length, [*items], real) == (3, [*map(id, sample)], 1.5)
 
 
 def _reads_arrays() -> bool:

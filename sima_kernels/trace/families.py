@@ -9,6 +9,8 @@ whatever has been seen to change is variable:
   the first 1,024 and the last 256, and a few plans serve every extent.
 - Rows that are mixed are copied into buffers of one capacity, and counted; see `counted_rows.py`.
 
+If only the numbers keep changing, the rows that keep coming back get a form of their own.
+
 A function that meets ever new lengths of rows would also compile for each. So after its first few
 lengths, even a family's first calls take a general form, whose kernels serve many lengths.
 
@@ -39,11 +41,6 @@ Retrace = Callable[[Sequence[Any], bool], Graph]
 FIRST_CALLS = 4
 # So many lengths of the last axis get kernels of their own in each function.
 FIRST_LENGTHS = 16
-# After so many repeats a general form has lost about the time that a plan takes to make.
-REPEATS = 256
-# A call counts as one more repeat for each so many bytes of its first array.
-_REPEAT_BYTES = 1 << 18
-_MOST_COUNTED = 4096
 
 
 class _Split(NamedTuple):
@@ -75,9 +72,8 @@ class Family:
         if len(lengths) < FIRST_LENGTHS:
             lengths.update(own)
         self._shares_kernels = not lengths.issuperset(own)
-        # Calls are counted by their hashes. A collision only changes when one gets its own plan.
+        # These are known by their hashes. A collision only changes when a call gets its own plan.
         self._first_calls: dict[int, tuple[Any, ...]] = {}
-        self._repeats: dict[int, int] = {}
         self._changed: set[int] = set()
         self._needed = set(needed)
         self._splits: list[_Split] = []
@@ -90,33 +86,31 @@ class Family:
         keys: tuple[Hashable, ...],
         arrays: Sequence[Array],
         out: Any,
-    ) -> Any:
-        """The result, or None if the call needs its own plan. `arrays` end with those of `out`.
+    ) -> tuple[Any, Form] | None:
+        """The result and the form that gave it, or None if the call needs its own plan.
 
+        `arrays` end with those of `out`.
         `partial(retrace, *given)` is a Retrace, which few calls need to have made.
         """
         call = keys
         for each in arrays:
             call += (len(each) if each.ndim else None,)
         call += (None,)  # So that something is always fixed.
-        name, repeats, first_calls = hash(call), self._repeats, self._first_calls
+        name, first_calls = hash(call), self._first_calls
         if len(first_calls) < FIRST_CALLS:
             first_calls[name] = call
         if name in first_calls and not self._shares_kernels:
             return None
-        count = repeats.pop(name, 0) + 1 + (arrays[0].nbytes // _REPEAT_BYTES if arrays else 0)
-        if count > REPEATS:
-            return None
-        if len(repeats) > _MOST_COUNTED:
-            repeats.clear()
-        repeats[name] = count
-        for variable, fixed in self._splits:
+        for variable, fixed in reversed(self._splits):
             entry = self._cache.entries.get((self, variable, fixed(call)))
             if entry is None:
-                break
-            entry.was_used = True
-            if entry.value and (result := entry.value.run(values, arrays, out)) is not None:
-                return result
+                continue
+            form, entry.was_used = entry.value, True
+            if form and form.earns_plan(values, arrays):
+                if type(form) is Whole or not form.numbers:
+                    return None
+            elif form and (result := form.run(values, arrays, out)) is not None:
+                return result, form
         return self._with_new_forms(partial(retrace, *given), call, values, arrays, out)
 
     def _with_new_forms(
@@ -126,7 +120,7 @@ class Family:
         values: Sequence[Any],
         arrays: Sequence[Array],
         out: Any,
-    ) -> Any:
+    ) -> tuple[Any, Form] | None:
         for earlier in [*self._first_calls.values()]:
             self._changed |= {k for k, key in enumerate(earlier) if key != call[k]}
         self._split(call, values)
@@ -142,7 +136,7 @@ class Family:
                 return None
             self._cache.add(key, form or False, form.nbytes if form else 0)
             if form and (result := form.run(values, arrays, out)) is not None:
-                return result
+                return result, form
         return None
 
     def _split(self, call: tuple[Any, ...], values: Sequence[Any]) -> None:
@@ -161,7 +155,8 @@ class Family:
     ) -> Form | None:
         """Raises NeedsValue once a number has proved to shape the program."""
         cut = sorted(k - len(values) for k in variable if k >= len(values))
-        recording, ordinary = Recording(values), retrace(values, False)
+        numbers = sorted(k for k in variable if k < len(values))
+        recording, ordinary = Recording(values, numbers), retrace(values, False)
         compile = partial(Compiled, shares_kernels=self._shares_kernels)
         if not variable:
             return Whole(compile(ordinary, out), recording, len(ordinary.inputs))

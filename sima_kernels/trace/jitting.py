@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial, update_wrapper
 from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
-from numpy import asarray, generic, ndarray, number
+from numpy import generic, ndarray
 
 from sima_kernels.caching import Cache
 from sima_kernels.errors import KernelError
@@ -14,14 +14,18 @@ from sima_kernels.ir.tracer import Tracer
 from sima_kernels.pipeline import Pipeline
 from sima_kernels.spec.arrays import TORCH_TYPES, without_torch
 from sima_kernels.spec.tensor import TensorSpec
+from sima_kernels.trace import quick_arguments
 from sima_kernels.trace.compiled import Compiled, QuickCall, with_full_capacity
 from sima_kernels.trace.families import Family
 from sima_kernels.trace.flags import state
+from sima_kernels.trace.forms import Form
 from sima_kernels.trace.graph import Graph, parameters_of, trace
 from sima_kernels.trace.guards import TOO_LARGE, Guard
 from sima_kernels.trace.keys import exact, is_static
 from sima_kernels.trace.leaves import as_leaf
 from sima_kernels.trace.numbers import is_variable
+from sima_kernels.trace.quick_arguments import KEYWORDS
+from sima_kernels.trace.recent import RecentCalls
 from sima_kernels.trace.second_attempt import with_second_attempt
 from sima_kernels.trace.tensor import argument, refuse_out, value_of
 from sima_kernels.trace.trees import flatten, map_leaves, outline, with_numbers
@@ -44,6 +48,7 @@ class Jitted(Generic[_Arguments, _Result]):
 
     A call starts from the latest stage that the cache holds: a quick call, if an earlier one
     looked like it, a compiled graph, or a trace. Each holds only while the guard of its trace does.
+    The latest quick calls are found without a key.
     A call that would need a new plan is first offered to its family.
     """
 
@@ -53,7 +58,7 @@ class Jitted(Generic[_Arguments, _Result]):
         self.shapeless = shapeless
         # None until a call under RetainGraph, which users need not prove to a type checker.
         self.graph: Retained | Any = None
-        self._cache = Cache()
+        self._cache, self._recent = Cache(), RecentCalls()
         self._row_lengths: set[int] = set()
         self._reads_too_much = False
         # Whether it has given results of varying length, which may come back as `out`.
@@ -105,12 +110,23 @@ class Jitted(Generic[_Arguments, _Result]):
         out = options.pop("out", None) if options and not self._has_own_out else None
         if TORCH_TYPES and args and type(args[0]) in TORCH_TYPES:
             args = tuple(map(without_torch, args))
+        given = (*args, KEYWORDS, *options.values(), *options) if options else args
+        if not state.blocks and (result := self._recent.run(given, out, given)) is not None:
+            return result
+        return self._call_by_key(args, options, given, out)
+
+    def _call_by_key(
+        self, args: tuple[Any, ...], options: dict[str, Any], given: tuple[Any, ...], out: Any
+    ) -> Any:
         quick = None
         if args and not options and type(first := args[0]) is ndarray and not state.blocks:
-            quick = first.shape, first.dtype, out is None
+            quick = first.shape, first.dtype, out is None, *map(type, args)
             entry = self._cache.entries.get(quick)
             if entry and entry.is_current() and (result := entry.value(args, out)) is not None:
                 entry.was_used = True
+                if self._recent.is_due():
+                    nbytes = self._cache.nbytes_of(quick)
+                    self._remember(given, entry.value, out, nbytes, entry.is_current)
                 return result
         if out is not None and self._varies:
             out = with_full_capacity(out)
@@ -130,16 +146,21 @@ class Jitted(Generic[_Arguments, _Result]):
             numbers: list[Any] = []
             outline((*args, options or None, out), kind, numbers, 1 if self.shapeless else 0)
             traced = None
-            if (family := self._cache.get(tuple(kind))) is None:
+            if (related := self._cache.get(tuple(kind))) is None:
                 traced = _, guard = self._traced(args, options, arrays)
                 needed = range(len(numbers)) if guard.uses_type else ()
                 family = Family(self._cache, self._row_lengths, arrays, needed, is_users=True)
-                self._cache.add(tuple(kind), family, guard.nbytes, guard.holds)
+                self._cache.add(tuple(kind), (family, guard), guard.nbytes, guard.holds)
+            else:
+                family, guard = related
             # A function that changes what it reads must not run again for the same call.
             if traced is None or guard.holds():
-                given = args, options, arrays
-                result = family.run(self._with_numbers, given, numbers, exact(numbers), arrays, out)
-                if result is not None:
+                call = args, options, arrays
+                served = family.run(self._with_numbers, call, numbers, exact(numbers), arrays, out)
+                if served is not None:
+                    result, form = served
+                    if self._recent.is_due():
+                        self._remember_form(given, form, out, guard)
                     return result
             graph, guard = traced or self._traced(args, options, arrays)
             compiled = Compiled(graph, out)
@@ -148,15 +169,36 @@ class Jitted(Generic[_Arguments, _Result]):
             self._cache.add(tuple(key), known, compiled.nbytes + guard.nbytes, guard.holds)
         compiled, guard = known
         result = compiled(arrays)
-        if (
-            quick
-            and all(type(arg) is ndarray or isinstance(arg, number) for arg in args)
-            and (quick_call := compiled.quick_call())
-        ):
-            if any(type(arg) is not ndarray for arg in args):
-                quick_call = _taking_scalars(quick_call, [*map(type, args)])
-            self._cache.add(quick, quick_call, compiled.nbytes + guard.nbytes, guard.holds)
+        has_key = quick and len(quick_arguments.input_positions(args)) == len(args)
+        if not has_key and not (self._recent.is_due() and quick_arguments.are_flat(given)):
+            return result
+        if quick_call := compiled.quick_call():
+            quick_call = quick_arguments.with_own_plan(quick_call, given)
+            nbytes = compiled.nbytes + guard.nbytes
+            if has_key:
+                self._cache.add(quick, quick_call, nbytes, guard.holds)
+            else:
+                self._remember(given, quick_call, out, nbytes, guard.holds)
         return result
+
+    def _remember(
+        self,
+        given: tuple[Any, ...],
+        call: QuickCall,
+        out: Any,
+        nbytes: int,
+        is_current: Callable[[], bool],
+    ) -> None:
+        free = quick_arguments.input_positions(given)
+        self._recent.add(given, call, out, nbytes, free=free, is_current=is_current)
+
+    def _remember_form(self, given: tuple[Any, ...], form: Form, out: Any, guard: Guard) -> None:
+        if form.quick_call and quick_arguments.are_flat(given):
+            numbers = quick_arguments.number_positions(given)
+            free = quick_arguments.input_positions(given) + [numbers[k] for k in form.numbers]
+            call = quick_arguments.with_general_form(form.quick_call, given)
+            nbytes = form.nbytes + guard.nbytes
+            self._recent.add(given, call, out, nbytes, free=free, form=form, is_current=guard.holds)
 
     def _traced(
         self, args: Sequence[Any], options: dict[str, Any], arrays: Sequence[Any]
@@ -218,15 +260,6 @@ class Jitted(Generic[_Arguments, _Result]):
     def explain(self, /, *specs: Any, **options: Any) -> str:
         """What `plan(...).explain()` says. Nothing is compiled."""
         return self.plan(*specs, **options).explain()
-
-
-def _taking_scalars(call: QuickCall, kinds: list[type]) -> QuickCall:
-    """A quick call for arguments of these types, of which some are NumPy's scalars."""
-
-    def converting(args: tuple[Any, ...], out: Any) -> Any:
-        return call(tuple(map(asarray, args)), out) if [*map(type, args)] == kinds else None
-
-    return converting
 
 
 def _in_trace(leaf: Any, path: str) -> Any:

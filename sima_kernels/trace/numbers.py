@@ -41,8 +41,10 @@ class NeedsValue(BaseException):
 class Recording:
     """What one trace does with its numbers. Each has a slot in a list, the arguments first."""
 
-    def __init__(self, arguments: Sequence[Any]) -> None:
+    def __init__(self, arguments: Sequence[Any], variable: Sequence[int]) -> None:
         self.is_open = True
+        # The positions of the arguments that have stand-ins.
+        self.variable = variable
         # The positions of the arguments whose values the trace needed.
         self.needed: set[int] = set()
         self.inputs: list[Value] = []
@@ -61,13 +63,13 @@ class Recording:
         self.inputs.append(Value(TensorSpec(shape=(), dtype=type.name)))
         return self.inputs[-1]
 
-    def operands(self, arguments: Sequence[Any]) -> list[bytes] | None:
+    def operands(self, arguments: Sequence[Any]) -> tuple[bytes, ...] | None:
         """The bytes of each input, or None if these arguments need a trace of their own.
 
         That trace then gives the special result, or the error, of a number that does not fit.
         """
         slots: Any = [*arguments] if self._steps else arguments
-        found = []
+        found: tuple[bytes, ...] = ()
         try:
             for step, kind in self._steps:
                 slots.append(step(slots))
@@ -79,7 +81,7 @@ class Recording:
                     return None
                 if accepts and not accepts(value):
                     return None
-                found.append(encode(value))
+                found += (encode(value),)
         except (ArithmeticError, ValueError, struct.error, KernelError):
             return None
         return found

@@ -7,12 +7,17 @@ import numpy as np
 import pytest
 
 import sima_kernels as sk
-from sima_kernels.functions import eager, recent
-from sima_kernels.runtime import entry
+from sima_kernels.functions import eager
+from sima_kernels.runtime import buffers, entry
+from sima_kernels.runtime.buffers import ALIGNED_FROM_BYTES
 from sima_kernels.runtime.executor import VaryingExecutor
+from sima_kernels.trace import recent
 from sima_kernels.trace.compiled import Compiled
-from sima_kernels.trace.families import REPEATS
+from sima_kernels.trace.families import Family
+from sima_kernels.trace.forms import InPieces
+from sima_kernels.trace.repeats import REPEATS
 from tests.harness import refused
+from tests.trace.support import assert_same_trees
 
 X = np.arange(-5, 15, dtype="float32")
 
@@ -119,3 +124,83 @@ def test_a_recent_call_writes_only_to_the_out_that_is_given():
     assert out.tolist() == np.cumsum(X).tolist()
     assert sk.cumsum(X + 2, 0, out=out) is out
     assert out.tolist() == np.cumsum(X + 2).tolist()
+
+
+def test_a_large_result_is_aligned_and_freed(monkeypatch):
+    x = np.ones(ALIGNED_FROM_BYTES // 4, "float32")
+    for _ in range(2 * recent.ADDS_EVERY):
+        sk.sigmoid(x)
+    monkeypatch.setattr(buffers, "alignment_gap", None)
+    results = [sk.sigmoid(x * 0) for _ in range(3)]
+    assert all(each.ctypes.data % 64 == 0 and each.flags.carray for each in results)
+    assert all((each == 0.5).all() for each in results)
+    memory = weakref.ref(results.pop().base)
+    assert memory() is None
+
+
+def new_bounds():
+    return np.linspace(1, 9, 2 * recent.ADDS_EVERY).tolist()
+
+
+CLIPS = {
+    "function": lambda: sk.clip,
+    "jit": lambda: sk.jit(np.clip, shapeless=True),
+    "keywords": lambda: (
+        lambda x, lo, hi, f=sk.jit(sk.clip, shapeless=True), **out: f(x, hi=hi, lo=lo, **out)  # noqa: B008
+    ),
+}
+
+
+@pytest.fixture(params=CLIPS)
+def clip(request):
+    return CLIPS[request.param]()
+
+
+def test_new_numbers_are_served_without_a_key(clip, monkeypatch):
+    for bound in new_bounds():
+        clip(X, -1, bound)
+    with monkeypatch.context() as patch:
+        patch.setattr(Family, "run", None)
+        assert clip(X, -1, 2.25).tolist() == np.clip(X, -1, 2.25).tolist()
+    others = (X, -2, 2.5), (X, -1, 3), (X, -1, 1e300), (X[::-1], -1, 2.5), (X.view("i4"), -1, 2.5)
+    with np.errstate(over="ignore"):
+        for arguments in others:
+            assert_same_trees(clip(*arguments), sk.jit(np.clip)(*arguments))
+
+
+@pytest.mark.parametrize("takes_out", [False, True])
+def test_new_rows_are_served_without_a_key(clip, takes_out, monkeypatch):
+    table = np.arange(-100, 284, dtype="float32").reshape(-1, 3)
+
+    def check(x, bound):
+        out = {"out": np.empty_like(x)} if takes_out else {}
+        assert_same_trees(clip(x, -1, bound, **out), np.clip(x, -1, bound))
+
+    for k, bound in enumerate(new_bounds()):
+        check(table[: 65 + k % 15], bound)
+    with monkeypatch.context() as patch:
+        patch.setattr(Family, "run", None)
+        check(table[:80], 2.25)
+    for x in table[:70, :2], table[:70].astype("float64"), table[:1]:
+        check(x, 2.5)
+    x = table[:70].copy()
+    assert_same_trees(clip(x, -1, 2.5, out=x), np.clip(table[:70], -1, 2.5))
+
+
+def test_rows_that_keep_coming_with_new_numbers_run_whole(monkeypatch):
+    scaled = sk.jit(lambda x, gain: x * gain, shapeless=True)
+    for rows in range(2, 8):
+        scaled(X[:rows], rows / 3)
+    for k in range(REPEATS + 2 * recent.ADDS_EVERY):
+        scaled(X[:7], k / 7)
+    monkeypatch.setattr(InPieces, "_parts", None)
+    assert scaled(X[:7], 0.5).tolist() == (X[:7] / 2).tolist()
+
+
+def test_a_recent_call_of_a_jitted_function_is_guarded():
+    outside = {"bias": 1}
+    scaled = sk.jit(lambda x, gain: x * gain + outside["bias"])
+    for gains in [2.0] * 3, new_bounds():
+        for outside["bias"] in (1, 2):
+            for gain in gains:
+                assert_same_trees(scaled(X, gain), X * np.float32(gain) + outside["bias"])

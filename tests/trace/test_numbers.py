@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import sima_kernels as sk
-from sima_kernels.trace.families import FIRST_CALLS, REPEATS
+from sima_kernels.trace.families import FIRST_CALLS
+from sima_kernels.trace.repeats import REPEATS
 from tests.trace.support import assert_same_trees
 
 rng = np.random.default_rng(0)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import sima_kernels as sk
+from sima_kernels.functions import conversions
 from sima_kernels.ops import dequant
 from tests.reference import assert_same_bits
 
@@ -72,3 +73,17 @@ def test_a_zero_point_of_minus_zero():
 def test_the_same_values_are_refused(transform, function, x, parameters, field):
     with pytest.raises(sk.KernelError, match=field):
         transform(function)(x, *parameters, axis=0)
+
+
+@pytest.mark.parametrize("whole", ["int32", "int64", "float64"])
+@pytest.mark.parametrize(("function", "dtype"), [(sk.dequantize, "uint16"), (sk.quantize, "f4")])
+def test_large_parameters_are_read_as_they_are(function, dtype, whole, monkeypatch):
+    rng, count = np.random.default_rng(0), 9000
+    x = rng.integers(0, 100, count).astype(dtype)
+    scale, zero_point = rng.uniform(0.5, 2, count), rng.integers(-99, 99, count).astype(whole)
+    expected = function(x, scale.astype("float32"), zero_point.astype("int16"), axis=0)
+    monkeypatch.setattr(conversions, "read_values", None)
+    assert_same_bits(function(x, scale, zero_point, axis=0), expected)
+    scale[77] = 1e300
+    with pytest.raises(sk.KernelError, match=r"scale\[77\].*overflows"):
+        function(x, scale, zero_point, axis=0)

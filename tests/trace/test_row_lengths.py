@@ -8,7 +8,7 @@ import pytest
 import sima_kernels as sk
 from sima_kernels.planner.machine import AVX512_VBMI
 from sima_kernels.runtime import kernels
-from sima_kernels.trace import families
+from sima_kernels.trace import families, repeats
 from tests.reference import assert_same_bits
 
 SHARING = replace(AVX512_VBMI, shares_kernels=True)
@@ -49,7 +49,7 @@ def test_first_lengths_and_one_that_keeps_coming_get_their_own(monkeypatch):
     monkeypatch.setattr(families, "FIRST_LENGTHS", 1)
     jitted = sk.jit(lambda x: x.max(1))
     first, second, third = (rows(length, "int8") for length in (100, 101, 102))
-    for x in [first, second] + [third] * 2 * families.REPEATS:
+    for x in [first, second] + [third] * 2 * repeats.REPEATS:
         jitted(x)
     assert [kernel.machine.shares_kernels for kernel in used] == [False, True, True, False]
     assert used[1] == used[2]

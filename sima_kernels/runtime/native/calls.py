@@ -9,6 +9,8 @@ from ctypes import c_int
 from sima_kernels.runtime.native.compiler import c_function, native
 from sima_kernels.runtime.native.intrinsics import (
     compare_and_swap,
+    item_of,
+    size_of,
     stack_words,
     store_release,
     words_at,
@@ -29,23 +31,30 @@ from sima_kernels.runtime.native.results import (
     copy,
     drop,
     hold,
-    item_of,
     new_array,
+    new_output,
     packed,
-    size_of,
     unpack,
     view_of_rows,
     whole_of,
 )
 from sima_kernels.runtime.native.workers import pool_at
-from sima_kernels.runtime.structs import C_CONTIGUOUS, WRITEABLE, Binding, Pool, PyArrayObject
+from sima_kernels.runtime.structs import (
+    C_CONTIGUOUS,
+    FLOAT_OFFSET,
+    WRITEABLE,
+    Binding,
+    Pool,
+    PyArrayObject,
+    RecentCall,
+)
 
 # A staged call on so few rows takes less time than handing the GIL over is worth.
 HOLDS_GIL_ROWS = 100
 EQUAL = 2  # Py_EQ
+OPTIONS, KINDS, TAKES_OUT, FORM, IS_CURRENT, CALL = range(len(RecentCall._fields))
 
 compare = c_function("PyObject_RichCompareBool", c_int, int, int, c_int)
-is_true = c_function("PyObject_IsTrue", c_int, int)
 as_int = c_function("PyLong_AsLongLong", int, int)
 # Python 3.10 exports only the form with a dict, which without keywords does the same.
 _VECTORCALL = "PyObject_Vectorcall" if sys.version_info >= (3, 11) else "PyObject_VectorcallDict"
@@ -73,8 +82,7 @@ def take_outputs(pool: Pool, binding: Binding, arguments: int, first: int, given
     while k < binding.count:
         known = signature_at(binding.signatures, k)
         if k >= given:
-            hold(known.dtype)
-            output = new_array(known.type, known.dtype, known.rank, known.shape, 0, 0, 0, 0)
+            output = new_output(pool, known)
         elif known.varies:
             output = whole_of(pool, words_at(arguments)[k], known.type)
         else:
@@ -114,7 +122,7 @@ def call(pool_array: PyArrayObject, objects: int, object_count: int) -> int:
     fixed, tree, inputs, out = given[1], given[2], given[3], given[4]
     passed, first = size_of(inputs), program_at(binding.program, 0).input_count
     count = binding.count - first - binding.has_counts
-    if passed < 0 or passed + size_of(fixed) != first or count < 1:
+    if passed + size_of(fixed) != first or count < 1:
         return declined(pool)
     arguments = stack_words(binding.count)
     k, outputs = 0, arguments + 8 * first
@@ -218,41 +226,64 @@ def copy_found(found: PyArrayObject, rows: int) -> int:
 
 
 @native
-def are_same(pool: Pool, recorded: int, given: int) -> int:
-    """Whether two tuples hold the very same objects, or equal numbers of the same types."""
-    k = size_of(recorded)
+def fits(pool: Pool, record: int, given: int) -> int:
+    """Whether options are those of a RecentCall: the same objects, or equal numbers of one type."""
+    options, kinds = item_of(record, OPTIONS), item_of(record, KINDS)
+    k = size_of(options)
     if k != size_of(given):
         return 0
     while k > 0:
         k -= 1
-        one, other = item_of(recorded, k), item_of(given, k)
-        if one != other:
-            kind = array_at(one, 0).type
-            is_number = kind == pool.float_type or kind == pool.int_type
-            if not is_number or kind != array_at(other, 0).type:
+        one, other = item_of(options, k), item_of(given, k)
+        kind = array_at(other, 0).type
+        if item_of(kinds, k) != pool.none:
+            if kind != item_of(kinds, k):
                 return 0
-            if compare(one, other, EQUAL) == 0 or is_true(one) == 0:  # 0.0 equals -0.0.
+        elif one != other:
+            if kind != array_at(one, 0).type:
+                return 0
+            if kind == pool.float_type:  # By their bits, since 0.0 equals -0.0.
+                if words_at(one + FLOAT_OFFSET)[0] != words_at(other + FLOAT_OFFSET)[0]:
+                    return 0
+            elif kind != pool.int_type or compare(one, other, EQUAL) == 0:
                 return 0
     return 1
 
 
 @native
-def recall(pool_array: PyArrayObject, objects: int, object_count: int) -> int:
-    """`recall(recent, options, inputs, out)`: the results of a recent call that fits, or None.
+def repeat(pool: Pool, record: int, objects: int) -> int:
+    """The results of a RecentCall for `inputs, out, options`, or None, or 0 if Python raised."""
+    if item_of(record, IS_CURRENT) != pool.none:
+        answer = call_object(item_of(record, IS_CURRENT), 0, 0, 0)
+        if answer == 0:
+            return 0
+        drop(answer)
+        if answer != pool.true:
+            return declined(pool)
+    count = 2 if item_of(record, FORM) == pool.none else 3
+    return call_object(item_of(record, CALL), objects, count, 0)
 
-    `recent` is a list of `(options, quick call, None unless it takes an out)`.
+
+@native
+def recall(pool_array: PyArrayObject, objects: int, object_count: int) -> int:
+    """`recall(recent, otherwise, inputs, out, options, ...)`, as `RecentCalls.run` describes.
+
+    `recent` is a list of RecentCall, and `inputs` and `options` are tuples.
     """
     given, pool = words_at(objects), pool_at(pool_array.data, 0)
-    k = 0
-    while k < list_size(given[0]):
-        record = list_item(given[0], k)
-        has_like_out = (item_of(record, 2) == pool.none) == (given[3] == pool.none)
-        if has_like_out and are_same(pool, item_of(record, 0), given[1]):
+    recent, otherwise, out, options = given[0], given[1], given[3], given[4]
+    k, passed_on = 0, objects + 16
+    while k < list_size(recent):
+        record = list_item(recent, k)
+        has_like_out = (item_of(record, TAKES_OUT) == pool.true) == (out != pool.none)
+        if has_like_out and fits(pool, record, options):
             hold(record)  # Another thread may take it from the list while it runs.
-            results = call_object(item_of(record, 1), objects + 16, 2, 0)
+            results = repeat(pool, record, passed_on)
             drop(record)
             if results != pool.none:
                 return results
             drop(results)
         k += 1
-    return declined(pool)
+    if otherwise == pool.none:
+        return declined(pool)
+    return call_object(otherwise, passed_on, object_count - 2, 0)

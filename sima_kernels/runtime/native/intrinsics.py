@@ -14,6 +14,7 @@ from numba.extending import intrinsic
 
 from sima_kernels.runtime import float_control
 from sima_kernels.runtime.native.compiler import numba_type
+from sima_kernels.runtime.structs import ITEMS_OFFSET, LENGTH_OFFSET
 
 _Struct = TypeVar("_Struct", bound=ctypes.Structure)
 _WORD = ir.IntType(64)
@@ -48,6 +49,23 @@ def array_of(struct: type[_Struct]) -> Callable[[int, int], _Struct]:
 def words_at(context: Any, address: Any) -> Any:
     """A pointer that can be indexed."""
     return _emitting(types.CPointer(int64)(int64), lambda b, at: b.inttoptr(at, _POINTER))
+
+
+def _word_of(builder: ir.IRBuilder, address: Any, offset: int, index: Any) -> Any:
+    words = builder.inttoptr(builder.add(address, _WORD(offset)), _POINTER)
+    return builder.load(builder.gep(words, [index]))
+
+
+@_intrinsic
+def size_of(context: Any, items: Any) -> Any:
+    """The length of a tuple, without a check that it is one."""
+    return _emitting(int64(int64), lambda b, at: _word_of(b, at, LENGTH_OFFSET, _WORD(0)))
+
+
+@_intrinsic
+def item_of(context: Any, items: Any, index: Any) -> Any:
+    """A borrowed reference to an item of a tuple, without any check."""
+    return _emitting(int64(int64, int64), lambda b, at, k: _word_of(b, at, ITEMS_OFFSET, k))
 
 
 @_intrinsic

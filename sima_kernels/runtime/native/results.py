@@ -8,9 +8,10 @@ from ctypes import c_int
 
 from sima_kernels.runtime import numpy_api
 from sima_kernels.runtime.native.compiler import c_function, native
-from sima_kernels.runtime.native.intrinsics import stack_words, words_at
+from sima_kernels.runtime.native.intrinsics import item_of, size_of, stack_words, words_at
 from sima_kernels.runtime.native.launch import array_at
-from sima_kernels.runtime.structs import WRITEABLE, Pool
+from sima_kernels.runtime.structs import WRITEABLE, Pool, Signature
+from sima_kernels.spec.memory import ALIGNMENT
 
 numpy_api.declare()
 # Of a type, a dtype, a rank, a shape, strides, data and flags. It keeps the dtype's reference.
@@ -18,14 +19,36 @@ new_array = c_function("PyArray_NewFromDescr", int, int, int, c_int, int, int, i
 set_base = c_function("PyArray_SetBaseObject", c_int, int, int)
 hold, drop = c_function("Py_IncRef", None, int), c_function("Py_DecRef", None, int)
 new_cell, cell_contents = c_function("PyCell_New", int, int), c_function("PyCell_Get", int, int)
-new_tuple, size_of = c_function("PyTuple_New", int, int), c_function("PyTuple_Size", int, int)
-item_of = c_function("PyTuple_GetItem", int, int, int)
+new_tuple = c_function("PyTuple_New", int, int)
 set_item = c_function("PyTuple_SetItem", c_int, int, int, int)
 copy_dict, dict_size = c_function("PyDict_Copy", int, int), c_function("PyDict_Size", int, int)
 next_pair = c_function("PyDict_Next", c_int, int, int, int, int)
 set_value = c_function("PyDict_SetItem", c_int, int, int, int)
 compare_text = c_function("PyUnicode_Compare", c_int, int, int)
 copy = c_function("memmove", int, int, int, int)
+
+
+@native
+def new_output(pool: Pool, known: Signature) -> int:
+    """A dense array with the shape and dtype of a signature, as `buffers.allocator` makes it."""
+    if known.is_aligned == 0:
+        hold(known.dtype)
+        return new_array(known.type, known.dtype, known.rank, known.shape, 0, 0, 0, 0)
+    size = stack_words(1)
+    words_at(size)[0] = known.high + ALIGNMENT
+    hold(pool.byte_dtype)
+    memory = new_array(known.type, pool.byte_dtype, 1, size, 0, 0, 0, 0)
+    if memory == 0:
+        return 0
+    data = (array_at(memory, 0).data + ALIGNMENT - 1) & -ALIGNMENT
+    hold(known.dtype)
+    output = new_array(known.type, known.dtype, known.rank, known.shape, 0, data, WRITEABLE, 0)
+    if output == 0:
+        drop(memory)
+    elif set_base(output, memory) != 0:
+        drop(output)
+        return 0
+    return output
 
 
 @native
