@@ -68,6 +68,20 @@ class Loader(Footprint):
             planes.append(self._tiles[name][place])
         return self._joined(planes)
 
+    def load_widened(self, vector: Vector) -> Value | None:
+        """Bytes that lie 2 or 4 apart as int32, by one shuffle for each register."""
+        keys = self.keys(vector)
+        step = keys[1][1] - keys[0][1] if len(keys) >= self.machine.float_lanes else 0
+        if self.operand.packed or step not in (2, 4) or not is_run(keys, step):
+            return None
+        count, pieces = min(self.machine.register_bytes // step, len(keys)), []
+        for row, first in keys[::count]:
+            if (start := self._first_channel(first, step, count)) is None:
+                return None
+            window = self._window(row, start, count * step)
+            pieces.append(shuffles.widened(self.b, window, first - start, step))
+        return shuffles.join(self.b, pieces)
+
     def _joined(self, planes: Sequence[Value]) -> Value:
         """Elements from a vector for each of their planes."""
         picks = [(plane, lane) for lane in range(planes[0].lanes) for plane in planes]
@@ -141,17 +155,22 @@ class Loader(Footprint):
         (row, first), count = keys[0], keys[1][1] - keys[0][1]
         if count not in (3, 4) or not is_run(keys, count):
             return None
-        own, others, loads = self.siblings
-        low = self._extent[0] - max(-min(others, default=0), 0) // self.granule
-        high = self._extent[1] + max(others, default=0) // self.granule
-        start = min(first - (first - low) % count, high - count * len(keys))
-        if start < max(low, first - count + 1):
+        if (start := self._first_channel(first, count, len(keys))) is None:
             return None
+        own, _, loads = self.siblings
         name = (*row, count, self.granule), start * self.granule + own
         if name not in loads:
             like = constant(self.scalar, 0, len(keys))
             loads[name] = shortcut.emit(self.b, count, like, self.address(row, start))
         return loads[name][first - start]
+
+    def _first_channel(self, first: int, channels: int, pixels: int) -> int | None:
+        """Where whole pixels that hold a channel begin, if all of them are safe to read."""
+        others = self.siblings.others
+        low = self._extent[0] - max(-min(others, default=0), 0) // self.granule
+        high = self._extent[1] + max(others, default=0) // self.granule
+        start = min(first - (first - low) % channels, high - channels * pixels)
+        return start if start >= max(low, first - channels + 1) else None
 
     def _cover(self, keys: Iterable[Key | None], size: int, on_grid: int) -> dict[Key, Key]:
         """The window that holds each key. Windows on a grid are shared between vectors."""

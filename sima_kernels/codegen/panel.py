@@ -7,7 +7,7 @@ from itertools import groupby
 from math import ceil
 from typing import TypeVar, cast
 
-from sima_kernels.codegen import arithmetic, tables
+from sima_kernels.codegen import arithmetic, shuffles, tables
 from sima_kernels.codegen.arithmetic import scalar_type
 from sima_kernels.codegen.builder import Value, constant
 from sima_kernels.codegen.context import Context, Loops, Offsets
@@ -20,10 +20,12 @@ from sima_kernels.ir.fold import Store
 from sima_kernels.ir.primitives import COMPOSITES, Op
 from sima_kernels.planner.kernel import Beside, Instruction, Kernel
 from sima_kernels.planner.schedule import Point, power_above, vectors
-from sima_kernels.spec.dtypes import BOOL
+from sima_kernels.spec.dtypes import BOOL, INT32, UINT8
 
 _Footprint = TypeVar("_Footprint", bound=Footprint)
 _EVERY_LOOP = -1
+# The bit of the first loop, which in a schedule `in_pairs` runs over a pair.
+_PAIR = 1
 # An index that takes no more than these is quicker to read again for each lane than to extract.
 _READING = frozenset({Op.LOAD, Op.CONVERT, Op.BITCAST, Op.MUL, Op.LITERAL, Op.ARGUMENT})
 
@@ -71,6 +73,8 @@ class Panel:
         changes, lanes = self._changes[number], vector.lanes
         if not changes & ((1 << len(self.lanes)) - 1):
             lanes = ((0,) * len(self.lanes),)
+        elif self.kernel.schedule.in_pairs and not changes & _PAIR:
+            lanes = tuple((0, *lane[1:]) for lane in lanes)
         return Vector(lanes, _masked(vector.position, changes >> len(self.lanes)))
 
     def bind(self, number: int, vector: Vector, value: Value) -> None:
@@ -90,13 +94,38 @@ class Panel:
                 pending.pop()
                 continue
             current, at = pending[-1]
-            needs = [(arg, self._narrowed(arg, at)) for arg in self._needs(self.code[current], at)]
+            needs = [
+                (arg, self._narrowed(arg, part))
+                for arg in self._needs(self.code[current], at)
+                for part in self._parts(self.code[current], at)
+            ]
             if missing := [need for need in needs if need not in self._values]:
                 pending += reversed(missing)
             else:
                 args = [self._values[need] for need in needs]
                 self._values[current, at] = self._compute(self.code[current], at, args)
         return self.b.splat(self._values[wanted], vector.width)
+
+    def _parts(self, instruction: Instruction, vector: Vector) -> list[Vector]:
+        """The vectors on which an instruction's operands are computed.
+
+        With lanes in pairs, the int32 values between bytes and a HIGH_HALF are computed for the
+        even lanes and for the odd ones. Both then find the values that they share.
+        """
+        op, _, args, _ = instruction
+        if not self.kernel.schedule.in_pairs or not vector.width:
+            return [vector]
+        if op is Op.HIGH_HALF and vector.width > 2:
+            return [vector._replace(lanes=vector.lanes[first::2]) for first in (0, 1)]
+        is_parted = len({lane[0] for lane in vector.lanes}) == 1
+        if is_parted and self._widens_byte(instruction) and self._changes[args[0]] & _PAIR:
+            whole = tuple((k, *lane[1:]) for lane in vector.lanes for k in (0, 1))
+            return [vector._replace(lanes=whole)]
+        return [vector]
+
+    def _widens_byte(self, instruction: Instruction) -> bool:
+        op, type, args, _ = instruction
+        return op is Op.CONVERT and type is INT32 and self.code[args[0]].type is UINT8
 
     def _shortcut(self, instruction: Instruction, vector: Vector) -> Shortcut | None:
         last = scalar_type(self.code[instruction.args[-1]].type)
@@ -106,7 +135,8 @@ class Panel:
         """The operands that must be computed first, on the same lanes."""
         op, _, args, _ = instruction
         if op in COMPOSITES:
-            return args[1:] if self._shortcut(instruction, vector) else args[:1]
+            is_split = len(self._parts(instruction, vector)) > 1
+            return args[1:] if is_split or self._shortcut(instruction, vector) else args[:1]
         if op is Op.CHOOSE and (choice := self._settled(args[0], vector)) is not None:
             return (args[1 + choice],)
         if op is Op.AFTER:
@@ -148,6 +178,13 @@ class Panel:
             case Op.AFTER:
                 self.value(operands[1], self._distinct_lanes(operands[1], vector))
                 return b.splat(args[0], vector.width)
+            case Op.CONVERT if args[0].lanes > vector.width:
+                return shuffles.widened(b, args[0], vector.lanes[0][0], 2)
+            case Op.CONVERT if widened := self._widened_load(instruction, vector):
+                return widened
+            case Op.HIGH_HALF if len(args) == 2:
+                even, odd = (b.splat(arg, vector.width // 2) for arg in args)
+                return shuffles.high_halves(b, even, odd, self.kernel.machine)
         args = [b.splat(arg, vector.width) for arg in args]
         if shortcut := self._shortcut(instruction, vector):
             return cast(Value, shortcut.emit(b, *args))
@@ -275,6 +312,13 @@ class Panel:
             by_lane = zip(*(self._index_by_lane(index, vector) for index in indices))
             loader.move_rows(vector, list(by_lane))
         return loader.load(vector)
+
+    def _widened_load(self, conversion: Instruction, vector: Vector) -> Value | None:
+        """A conversion of loaded bytes to int32, where that is cheaper without the bytes."""
+        op, _, indices, operand = self.code[conversion.args[0]]
+        if op is Op.LOAD and not indices and self._widens_byte(conversion):
+            return self._loaders[operand].load_widened(vector)
+        return None
 
     def _siblings(self, operand: int) -> Siblings:
         operands = self.kernel.operands

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from math import gcd
 
 from sima_kernels.codegen.builder import Builder, Value, constant
+from sima_kernels.planner.machine import Machine
 from sima_kernels.planner.schedule import power_above
 
 # x86 and NEON both interleave cheaply within blocks of this size.
@@ -76,6 +77,23 @@ def interleave(b: Builder, vectors: Sequence[Value], rounds: int) -> list[Value]
         pairs = zip(result, result[len(result) // 2 :])
         result = [b.shuffle(*pair, half) for pair in pairs for half in (low, high)]
     return result
+
+
+def widened(b: Builder, vector: Value, first: int, step: int) -> Value:
+    """Some evenly spaced bytes of a vector, each as an int32."""
+    zero = vector.lanes
+    picks = [pick for k in range(first, vector.lanes, step) for pick in (k, zero, zero, zero)]
+    return b.bitcast(b.shuffle(vector, constant("i8", 0, vector.lanes), picks), "i32")
+
+
+def high_halves(b: Builder, even: Value, odd: Value, machine: Machine) -> Value:
+    """The upper 16 bits of each int32 of two vectors, which take turns."""
+    # A shift and a blend beat the shuffle on a CPU that cannot permute 16-bit lanes freely.
+    blends = machine.shuffle_bytes(2) < machine.register_bytes
+    count, moved = 2 * even.lanes, 0 if blends else 1
+    even = b.binary("lshr", even, 16) if blends else even
+    picks = [k + count if k % 2 else k + moved for k in range(count)]
+    return b.shuffle(b.bitcast(even, "i16"), b.bitcast(odd, "i16"), picks)
 
 
 def tile_places(lanes: int, columns: int, block: int) -> list[list[tuple[int, int]]]:

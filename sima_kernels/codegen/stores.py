@@ -139,9 +139,9 @@ class Storer(Footprint):
 
     def _put_channels(self, row: Row, offsets: Sequence[int], places: dict[int, Pick]) -> int:
         """Stores the start of a run, if whole registers take turns in it. Gives that length."""
-        lanes = BLOCK_BYTES // self.granule
+        lanes = self.machine.register_bytes // self.granule
         shortcut = self.target.shortcut(Op.INTERLEAVE, self.scalar, lanes)
-        if not shortcut or self.on_store:
+        if not shortcut or self.on_store or self.machine.shuffle_bytes(self.granule) > BLOCK_BYTES:
             return 0
         for count in (3, 4):
             picks = [places[offset] for offset in offsets[: count * lanes]]

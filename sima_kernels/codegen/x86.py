@@ -128,6 +128,25 @@ def _saturate(kind: str, b: Builder, value: Value) -> Value:
     return b.bitcast(in_order, "i8")
 
 
+def _short_to_uint8(b: Builder, value: Value) -> Value:
+    """64 lanes by a pack and a shuffle, where LLVM would take five instructions."""
+
+    def two_registers(both: Value) -> Value:
+        low, high = (shuffles.part(b, both, first, 32) for first in (0, 32))
+        packed = b.call("llvm.x86.avx512.packuswb.512", low, high, like=constant("i8", 0, 64))
+        return b.shuffle(packed, None, [k // 8 % 4 * 16 + k // 32 * 8 + k % 8 for k in range(64)])
+
+    return shuffles.by_register(b, 128, two_registers, value)
+
+
+def _interleave(b: Builder, vectors: Sequence[Value], pointer: Value) -> None:
+    """LLVM knows a short sequence for this, if it sees one shuffle and not its operands."""
+    every, lanes = shuffles.join(b, [opaque(b, each) for each in vectors]), vectors[0].lanes
+    low, high = (shuffles.part(b, every, first, 2 * lanes) for first in (0, 2 * lanes))
+    picks = [channel * lanes + k for k in range(lanes) for channel in range(len(vectors))]
+    b.store(b.shuffle(low, high, picks), pointer)
+
+
 def _select(b: Builder, condition: Value, *options: Value) -> Value:
     """Keeps bit logic out of a masked instruction, where LLVM up to 22.1.0 gets it wrong.
 
@@ -230,6 +249,10 @@ def _float_vectors(scalar: str, lanes: int) -> bool:
     return is_float(scalar, lanes) and fills(16)(scalar, lanes)
 
 
+def _wide_bytes(scalar: str, lanes: int) -> bool:
+    return scalar == "i8" and lanes >= 32
+
+
 def _blocks(scalar: str, lanes: int) -> bool:
     return lanes == 16
 
@@ -245,6 +268,8 @@ SHORTCUTS = (
     Shortcut(Op.MINIMUM, "avx512bw", partial(_extreme, 0b0100), _float_vectors),
     Shortcut(Op.TO_INT8, "avx512bw", partial(_saturate, "s"), fills(256)),
     Shortcut(Op.TO_UINT8, "avx512bw", partial(_saturate, "u"), fills(256)),
+    Shortcut(Op.SHORT_TO_UINT8, "avx512bw", _short_to_uint8, fills(128)),
+    Shortcut(Op.INTERLEAVE, "avx2", _interleave, _wide_bytes),
     Shortcut(Op.HIGH_HALF, "avx512bw", _high_halves, fills(128)),
     Shortcut(Op.PAIR_OF_BYTES, "avx512vbmi", _pair_of_bytes, fills(32)),
     Shortcut(Op.FROM_END, "sse2", from_end, is_scalar),

@@ -158,9 +158,11 @@ def _from_yuv(buffer: Nest, frame: Frame, color: Color, *, is_stored: bool) -> N
         return _byte(buffer, read, _offset(frame, samples, row, column))
 
     def converted(read: Read, row: Position, column: Position) -> list[Expr]:
-        shared = _shared(row, shared_by[0]), _shared(column, shared_by[1])
-        yuv = sample(read, luma, row, column), *(sample(read, each, *shared) for each in chroma)
-        return _rgb(_MATRICES[color], *yuv)
+        by_blocks = _runs_over_pairs(column)
+        shared = [_shared(*each, by_blocks=by_blocks) for each in zip((row, column), shared_by)]
+        y, uv = sample(read, luma, row, column), (sample(read, each, *shared) for each in chroma)
+        # Luma that a shuffle must pick out is widened by that same shuffle.
+        return _rgb(_MATRICES[color], y if by_blocks else y.convert(INT32), *uv)
 
     def element(at: Index, read: Read) -> Expr:
         row, column, channel = at
@@ -221,27 +223,34 @@ def _samples_in_words(
     return [sample(luma, column), *(sample(each, column >> 1) for each in chroma)]
 
 
-def _shared(position: Position, pixels: int) -> Position:
-    """The chroma sample of a row or a column, where so many pixels share one."""
+def _runs_over_pairs(position: Position) -> bool:
+    """Whether it takes every pixel of whole pairs, so that halving it cuts no loop."""
+    offset, strides, scales = resolve(position)
+    odd = [(k, loop.extent) for loop, k in strides.items() if k % 2]
+    is_even = all(each % 2 == 0 for each in (offset, *scales.values()))
+    return is_even and len(odd) == 1 and odd[0][0] == 1 and odd[0][1] % 2 == 0
+
+
+def _shared(position: Position, pixels: int, *, by_blocks: bool = False) -> Position:
+    """The chroma sample of a row or a column, where so many pixels share one.
+
+    `by_blocks` gives those pixels a loop of their own, in which their chroma is multiplied once.
+    """
     _, strides, _ = resolve(position)
-    if all(stride % pixels == 0 for stride in strides.values()):
+    is_whole = all(stride % pixels == 0 for stride in strides.values())
+    if is_whole or (by_blocks and _runs_over_pairs(position)):
         return position // pixels
-    # Dividing the position would split the loop into odd and even steps, which halves the lanes.
+    # Dividing the position would cut its loop into many boxes.
     return dynamic(to_expr(position) >> (pixels.bit_length() - 1))
 
 
-def _rgb(matrix: _Matrix, *samples: Expr) -> list[Expr]:
-    y, u, v = (each.convert(INT32) for each in samples)
-    luma = y.at_least(matrix.black) * matrix.luma
-
-    def channel(*terms: tuple[Expr, int]) -> Expr:
-        # Taking off black and the chroma's 128, and rounding, all go into one constant.
-        constant = (1 << (_BITS - 1)) - matrix.black * matrix.luma - 128 * sum(k for _, k in terms)
-        total = sum((chroma * k for chroma, k in terms), luma + constant)
-        return cast(high_half(total) >> (_BITS - 16), UINT8)
-
-    red, blue = channel((v, matrix.red_v)), channel((u, matrix.blue_u))
-    return [red, channel((u, matrix.green_u), (v, matrix.green_v)), blue]
+def _rgb(matrix: _Matrix, y: Expr, *chroma: Expr) -> list[Expr]:
+    luma = (y.at_least(matrix.black) - matrix.black).convert(INT32) * matrix.luma
+    u, v = (each.convert(INT32) - 128 for each in chroma)
+    colours = v * matrix.red_v, u * matrix.green_u + v * matrix.green_v, u * matrix.blue_u
+    # The half that rounds goes with the chroma, which pixels share.
+    totals = (luma + (colour + (1 << (_BITS - 1))) for colour in colours)
+    return [cast(high_half(total) >> (_BITS - 16), UINT8) for total in totals]
 
 
 def _is_flat(shape: tuple[int, ...]) -> bool:

@@ -20,7 +20,7 @@ from sima_kernels.planner.lanes import (
     powers_of_two,
 )
 from sima_kernels.planner.machine import Machine
-from sima_kernels.planner.schedule import Loop, Schedule, Style, dim_of, stepping
+from sima_kernels.planner.schedule import Loop, Schedule, Style, dim_of, power_below, stepping
 from sima_kernels.spec.strides import Dim
 
 # libc's memcpy and memset beat a plain loop on runs of at least this many bytes.
@@ -49,6 +49,8 @@ def is_copy(box: Box, run: Dim) -> bool:
 
 
 def map_panel(box: Box, dims: Sequence[Dim], machine: Machine, zeros: int) -> Schedule[int]:
+    if paired := _pixel_pairs(box, dims, machine):
+        return paired
     by_lane = not box.has_planned_indices and box.index_changes(dims[0])
     is_heavy = box.cost > HEAVY_PIXEL or (box.is_indexed and machine.is_narrow)
     if box.choices and (is_heavy or by_lane):
@@ -79,6 +81,19 @@ def map_panel(box: Box, dims: Sequence[Dim], machine: Machine, zeros: int) -> Sc
             break
         panel.append(stepping(dim, dim.extent))
     return Schedule(Style.MAP, tuple(lanes), tuple(panel[len(lanes) :]))
+
+
+def _pixel_pairs(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[int] | None:
+    """Lanes along a row whose pixels share their chroma in pairs, and two rows if those do too."""
+    pairs = [d for d in dims if d.extent == 2 and not all(d.strides[k] for k in box.in_memory)]
+    if len(dims) < 2 or dims[0] not in pairs or any(map(box.index_changes, dims[:2])):
+        return None
+    if not any(node.op is Op.HIGH_HALF for node in walk(box.body.work())):
+        return None
+    count = power_below(min(machine.register_bytes // 2, dims[1].extent))
+    lanes = stepping(dims[0], 2), stepping(dims[1], count)
+    rows = [stepping(dim, 2) for dim in dims[2:] if dim in pairs and not box.index_changes(dim)]
+    return Schedule(Style.MAP, lanes, tuple(rows[:1]), in_pairs=True)
 
 
 def _is_short_row(box: Box, dims: Sequence[Dim], machine: Machine) -> bool:

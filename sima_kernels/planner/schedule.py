@@ -121,6 +121,9 @@ class Schedule(Generic[N]):
     widest: int | None = None
     # Whether the unrolled positions, or else the vectors, take each instruction together.
     in_step: bool = False
+    # Whether the first loop in the lanes is a pair, and even and odd lanes are computed apart, as
+    # far as a HIGH_HALF. What a pair shares, as pixels do their chroma, is then computed once.
+    in_pairs: bool = False
     # Whether the innermost loop's overlapping last step runs apart from the others.
     last_step_apart: bool = False
 

@@ -39,6 +39,25 @@ def test_every_chroma_under_each_standard(color):
     assert_same_bits(sk.to_rgb(buffer, frame), images.to_rgb(buffer, 256, 512, "yuyv", color))
 
 
+READERS = {
+    "whole pairs": lambda rgb: rgb[1:, 2:68, ::-1],
+    "broken pairs": lambda rgb: rgb[:, 1:69],
+    "one pair": lambda rgb: rgb[:, 2:4],
+    "planes": lambda rgb: rgb.transpose(2, 0, 1),
+    "turned": lambda rgb: rgb.transpose(1, 0, 2),
+    "green": lambda rgb: rgb[..., 1],
+    "row totals": lambda rgb: rgb.sum(1, dtype="int32"),
+}
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_pixels_that_share_their_chroma_under_a_fused_reader(reader):
+    fields, x = NV12 | {"height": 6, "width": 70}, noise(9, 70)
+    fused = sk.jit(lambda x: READERS[reader](sk.to_rgb(x, sk.Frame(**fields))))
+    for side in SIDES:
+        assert_same_bits(fused(guarded(x, side)), READERS[reader](images.to_rgb(x, **fields)))
+
+
 def test_a_buffer_is_raw_storage_or_an_array_of_rows():
     x = noise(6, 6)
     for buffer in (

@@ -129,6 +129,15 @@ def test_a_thumbnails_long_filter_has_a_small_panel(format, machine):
     assert "unrolled axis 4" not in text
 
 
+@on_every_machine
+@pytest.mark.parametrize(("format", "pixels"), [("nv12", 4), ("yuyv", 2)])
+def test_chroma_is_multiplied_once_for_the_pixels_that_share_it(format, pixels, machine):
+    frame = sk.Frame(64, 128, format, "bt601")
+    whole = traced(lambda x: sk.to_rgb(x, frame), spec((frame.storage_bytes,), "uint8"))
+    (job,) = whole.program_for(machine).jobs
+    assert source_of(job).count(f"mul <{machine.register_bytes // 2} x i32>") == pixels + 4
+
+
 def test_rows_of_a_float_plane_share_their_taps():
     enlarged = traced(lambda x: sk.resize(x, (640, 640)), (160, 160))
     assert "unrolled axis 4" in schedule_text(enlarged.program_for(AVX512_VBMI))
@@ -258,7 +267,7 @@ def test_two_interpolations_compute_each_row_about_once(machine):
 @on_every_machine
 def test_the_channel_of_a_colour_is_chosen_while_compiling(machine):
     job = only_job("nv12 to rgb", machine)
-    assert [loop.step for loop in job.schedule.unrolled] == [3]
+    assert [loop.step for loop in job.schedule.unrolled] == [3, 2]
     assert job.box.choices
     assert all(type(job.kernel.operands[k].offset) is int for k in job.box.choices)
 

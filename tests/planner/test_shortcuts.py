@@ -117,6 +117,8 @@ ROWS = {
     (Op.MINIMUM, "avx512bw"): "mask.range",
     (Op.TO_INT8, "avx512bw"): "packsswb",
     (Op.TO_UINT8, "avx512bw"): "packuswb",
+    (Op.SHORT_TO_UINT8, "avx512bw"): "packuswb",
+    (Op.INTERLEAVE, "avx2"): "store <128 x i8>",
     (Op.HIGH_HALF, "avx512bw"): "vpermi2var.hi",
     (Op.PAIR_OF_BYTES, "avx512vbmi"): ".qi.512",
     (Op.SELECT, "avx512bw"): "arithmetic.fence",
