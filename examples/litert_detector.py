@@ -67,7 +67,7 @@ def main(arguments=None):
 
     try:
         model = Interpreter(options.model)
-        photo = np.asarray(photos.read(options.photo))
+        photo = photos.rgb_of(options.photo)
         whole = sk.Fit(photo.shape[:2], photo.shape[:2], "stretch")
         scene = Scene(options.photo.name, lambda: photo, whole)
         draw = drawing.drawer(options.picture, [scene], reads=[options.photo, Path(options.model)])

@@ -2,7 +2,7 @@
 
 import linecache
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 from numpy import ndarray
@@ -89,8 +89,15 @@ class Step(Model):
         return self.__dict__.get("_line")
 
     def at(self, line: SourceLine | None) -> Self:
-        self._settle("_line", line)
+        self._fill_in("_line", line)
         return self
+
+    def renamed(self, names: Mapping[str, str]) -> "Step":
+        """The step with the tensors that are keys of `names` called by its values."""
+        reads, writes = (
+            [names.get(name, name) for name in side] for side in (self.reads, self.written)
+        )
+        return Step(self.plan, reads, writes)
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -154,6 +161,18 @@ def is_same_tensor(declared: TensorSpec, actual: TensorSpec) -> bool:
     return same_strides(declared.shape, declared.strides, actual.strides)
 
 
+def _add_step(step: Step, specs: dict[str, TensorSpec]) -> None:
+    """Check a step against the `specs` of the tensors before it, and add those that it writes."""
+    for k, (name, declared) in enumerate(zip(step.reads, step.plan.input_specs)):
+        actual = _spec_of(name, specs, f"reads[{k}]")
+        with translated("input" if hasattr(step.plan, "input") and not k else f"inputs[{k}]"):
+            _as_declared(Nest(actual.shape, actual.type), actual, declared, name)
+    for name, spec in zip(step.written, step.plan.output_specs):
+        if name in specs:
+            raise invalid("writes", f"{name!r} is already written; each name is written once")
+        specs[name] = spec
+
+
 def _output_names(given: Any) -> list[str]:
     names = list(given) if isinstance(given, Mapping) else _listed(given)
     if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
@@ -207,18 +226,7 @@ class Pipeline(Runnable):
         specs = dict(self.inputs)
         for number, step in enumerate(self.steps):
             with translated("steps", number):
-                for k, (name, declared) in enumerate(zip(step.reads, step.plan.input_specs)):
-                    actual = _spec_of(name, specs, f"reads[{k}]")
-                    with translated(
-                        "input" if hasattr(step.plan, "input") and not k else f"inputs[{k}]"
-                    ):
-                        _as_declared(Nest(actual.shape, actual.type), actual, declared, name)
-                for name, spec in zip(step.written, step.plan.output_specs):
-                    if name in specs:
-                        raise invalid(
-                            "writes", f"{name!r} is already written; each name is written once"
-                        )
-                    specs[name] = spec
+                _add_step(step, specs)
         names = list(self.outputs)
         if not names or len(set(names)) < len(names):
             raise invalid("outputs", f"must name at least one tensor, and each once; got {names}")
@@ -226,9 +234,9 @@ class Pipeline(Runnable):
         for name, spec in outputs.items():
             with translated("outputs", name):
                 spec.require_writable()
-        self._settle("inputs", _Specs(self.inputs))
-        self._settle("outputs", _Specs(outputs))
-        self._settle("_specs", _Specs(specs))
+        self._fill_in("inputs", _Specs(self.inputs))
+        self._fill_in("outputs", _Specs(outputs))
+        self._fill_in("_specs", _Specs(specs))
         if any(step.plan.varying_outputs for step in self.steps):
             self._note_varying(self.lower(*(Nest(s.shape, s.type) for s in self.input_specs)))
 
@@ -306,6 +314,30 @@ class Pipeline(Runnable):
             if type(value) is not ndarray and hasattr(value, "trace_run"):
                 return value.trace_run(self, inputs, out)  # type: ignore[no-any-return]
         return self._executor(*inputs, out=out)  # type: ignore[no-any-return]
+
+
+def as_pipeline(spec: Plan | Pipeline) -> Pipeline:
+    """A plan becomes one step from `input` to `output`; several of either are numbered."""
+    if isinstance(spec, Pipeline):
+        return spec
+    reads = _numbered("input", len(spec.input_specs))
+    writes = _numbered("output", len(spec.output_specs))
+    step = Step(plan=spec, reads=reads, writes=writes)
+    return Pipeline(dict(zip(reads, spec.input_specs)), [step], writes)
+
+
+def _numbered(name: str, count: int) -> tuple[str, ...]:
+    return (name,) if count == 1 else tuple(f"{name}{index}" for index in range(count))
+
+
+def steps_behind(steps: Iterable[Step], names: Iterable[str]) -> tuple[list[Step], set[str]]:
+    """The steps that these tensors need, in order, and the names of all tensors that they need."""
+    needed, kept = set(names), []
+    for step in reversed(list(steps)):
+        if needed.intersection(step.written):
+            needed.update(step.reads)
+            kept.append(step)
+    return kept[::-1], needed
 
 
 class _Specs(dict[str, TensorSpec]):

@@ -45,14 +45,14 @@ class Plan(Runnable):
         with translated("output"):
             implied = [TensorSpec(shape=capacities(n.shape), dtype=n.type.name) for n in results]
         if self.output is None:
-            self._settle("output", implied[0])
+            self._fill_in("output", implied[0])
         for field in ("shape", "dtype"):
             declared, computed = getattr(self.output, field), getattr(implied[0], field)
             if declared != computed:
                 raise invalid(f"output.{field}", f"is {declared}, but {self.op} gives {computed}")
         with translated("output"):
             self.output.require_writable()
-        self._settle("_output_specs", (self.output, *implied[1:]))
+        self._fill_in("_output_specs", (self.output, *implied[1:]))
         self._note_varying(results)
 
     def applied_to(self, *inputs: Nest) -> Sequence[Nest]:
@@ -158,11 +158,11 @@ class Conversion(UnaryPlan):
 
     @property
     def input_strides(self) -> tuple[int, ...] | None:
-        return _six(self.input.strides)
+        return _padded_to_max_rank(self.input.strides)
 
     @property
     def output_strides(self) -> tuple[int, ...] | None:
-        return _six(self.output.strides)
+        return _padded_to_max_rank(self.output.strides)
 
     @cached_property
     def outer_rank(self) -> int:
@@ -205,7 +205,7 @@ class Conversion(UnaryPlan):
         return described
 
 
-def _six(strides: tuple[int, ...] | None) -> tuple[int, ...] | None:
+def _padded_to_max_rank(strides: tuple[int, ...] | None) -> tuple[int, ...] | None:
     return None if strides is None else strides + (0,) * (MAX_RANK - len(strides))
 
 

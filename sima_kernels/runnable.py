@@ -65,7 +65,7 @@ class Runnable(Model):
             if spec.packed or not isinstance(spec.layout, Contiguous | Strided):
                 rule = "its length varies, so it must be contiguous or strided, in whole bytes"
                 raise invalid(field, f"is {spec.summary()}, but {rule}")
-        self._settle("_varying_outputs", varying)
+        self._fill_in("_varying_outputs", varying)
 
     @cached_property
     def program(self) -> Program:

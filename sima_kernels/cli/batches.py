@@ -15,11 +15,11 @@ from sima_kernels.cli import specs
 from sima_kernels.cli.detectors import photos_named, read_frame, require_undescribed
 from sima_kernels.cli.formats import is_photo
 from sima_kernels.cli.frames import agreed_count, require_views
+from sima_kernels.cli.pack_options import PackOptions
 from sima_kernels.cli.places import Place, files_in
 from sima_kernels.cli.readers import locate_inputs
 from sima_kernels.cli.series import Series
-from sima_kernels.diagnose.lineage import as_pipeline
-from sima_kernels.pipeline import Pipeline
+from sima_kernels.pipeline import Pipeline, as_pipeline
 from sima_kernels.spec.arrays import Array
 from sima_kernels.spec.frames import Frame
 
@@ -80,7 +80,7 @@ class Reading(NamedTuple):
 
 def work_for(
     path: Path,
-    options: specs.PackOptions,
+    options: PackOptions,
     arguments: Sequence[str],
     reading: Reading,
     stack: ExitStack,
@@ -102,9 +102,7 @@ def work_for(
     return Work(pipeline, [batch], inputs[0].counts, [path, *reads], is_stack)
 
 
-def _from_photos(
-    path: Path, options: specs.PackOptions, given: list[Path], reading: Reading
-) -> Work:
+def _from_photos(path: Path, options: PackOptions, given: list[Path], reading: Reading) -> Work:
     """A detector's `pre` on photos."""
     stage_for, frames = _stages(path, options), _frames_of(given)
     first = stage_for(frames[0]).pipeline
@@ -123,7 +121,7 @@ def _from_photos(
 
 def _to_photos(
     path: Path,
-    options: specs.PackOptions,
+    options: PackOptions,
     shown: list[Path],
     arguments: Sequence[str],
     reading: Reading,
@@ -152,7 +150,7 @@ def _to_photos(
 
 def _to_camera(
     path: Path,
-    options: specs.PackOptions,
+    options: PackOptions,
     draw_on: Path,
     arguments: Sequence[str],
     reading: Reading,
@@ -187,7 +185,7 @@ def _to_camera(
     return Work(post, batches, counts, [path, *files, *reads], is_stack=False, scenes=scenes)
 
 
-def _stages(path: Path, options: specs.PackOptions) -> Callable[[Frame], specs.DetectorStage]:
+def _stages(path: Path, options: PackOptions) -> Callable[[Frame], specs.DetectorStage]:
     return lru_cache(KEPT_PIPELINES)(specs.load_detector(path, options))
 
 

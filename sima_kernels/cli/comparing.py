@@ -10,9 +10,9 @@ from sima_kernels.cli.pairing import Cut, cuts
 from sima_kernels.cli.readers import open_inputs, open_sources
 from sima_kernels.cli.writers import output_file, require_apart
 from sima_kernels.diagnose import Comparison, compare
-from sima_kernels.diagnose.lineage import as_pipeline, require_fixed_lengths
+from sima_kernels.diagnose.lineage import require_fixed_lengths
 from sima_kernels.errors import KernelError
-from sima_kernels.pipeline import Pipeline
+from sima_kernels.pipeline import Pipeline, as_pipeline
 from sima_kernels.plan import Plan
 
 

@@ -10,7 +10,7 @@ import typer
 from sima_kernels.cli.writers import require_apart
 from sima_kernels.diagnose import lineage
 from sima_kernels.errors import KernelError, unknown
-from sima_kernels.pipeline import Pipeline
+from sima_kernels.pipeline import Pipeline, as_pipeline
 from sima_kernels.plan import Plan
 from sima_kernels.spec.tensor import TensorSpec
 
@@ -42,7 +42,7 @@ def stored_tensors(stages: Stages, wanted: str | None) -> dict[str, TensorSpec]:
     found: dict[str, TensorSpec] = {}
     names: dict[str, None] = {}
     for stage, spec in stages.items():
-        pipeline = lineage.as_pipeline(spec)
+        pipeline = as_pipeline(spec)
         tensors = []
         for step in pipeline.steps:
             made = lineage.written_sites(step)[0].tensor
@@ -69,7 +69,8 @@ def offsets(tensors: Mapping[str, TensorSpec], index: tuple[int, ...]) -> Explan
             continue
         at = [position % extent for position, extent in zip(index, spec.shape)]
         entry: dict[str, Any] = {"index": at, "byte_offsets": list(map(int, spec.byte_offsets(at)))}
-        where = f"byte{'s' * (spec.type.itemsize > 1)} {str(entry['byte_offsets'])[1:-1]}"
+        noun = "bytes" if spec.type.itemsize > 1 else "byte"
+        where = f"{noun} {', '.join(map(str, entry['byte_offsets']))}"
         if spec.packed:
             entry |= {"first_bit": spec.bit_offset(at) % 8, "bits": spec.type.bits}
             where += f", {entry['bits']} bits from bit {entry['first_bit']}"

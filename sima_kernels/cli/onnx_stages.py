@@ -6,9 +6,8 @@ from pathlib import Path
 import sima_kernels as sk
 from sima_kernels.cli.keywords import keywords
 from sima_kernels.cli.terminal import warn
-from sima_kernels.diagnose.lineage import as_pipeline, assemble
 from sima_kernels.errors import KernelError
-from sima_kernels.pipeline import Pipeline, Step
+from sima_kernels.pipeline import Pipeline, as_pipeline
 from sima_kernels.plan import Plan
 from sima_kernels.spec.tensor import TensorSpec
 from sima_kernels.trace.graph import fresh_name
@@ -55,8 +54,5 @@ def _side_by_side(edges: Sequence[_Named]) -> Pipeline:
         for name in pipeline.specs:
             if name not in names:
                 names[name] = fresh_name(f"{writes}.{name}", taken)
-        steps += [
-            Step(step.plan, [names[x] for x in step.reads], [names[x] for x in step.written])
-            for step in pipeline.steps
-        ]
-    return assemble(inputs, steps, [writes for _, _, writes in edges])
+        steps += [step.renamed(names) for step in pipeline.steps]
+    return Pipeline(inputs, steps, [writes for _, _, writes in edges])

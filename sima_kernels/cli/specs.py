@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import typer
 
 from sima_kernels.cli import detectors
+from sima_kernels.cli.pack_options import PackOptions
 from sima_kernels.cli.terminal import counted, warn
 from sima_kernels.errors import KernelError
 from sima_kernels.importers import json_spec
@@ -20,28 +20,6 @@ from sima_kernels.spec.frames import Frame
 if TYPE_CHECKING:
     from sima_kernels.importers.mpk import ModelPack
     from sima_kernels.importers.mpk.detector import Detector
-
-
-class ChannelTiles(str, Enum):
-    outermost = "outermost"
-    innermost = "innermost"
-
-
-class InputPadding(str, Enum):
-    total = "total"
-    channels = "channels"
-
-
-class PackOptions(NamedTuple):
-    stage: str | None = None
-    unpacked: bool = False
-    channel_tiles: ChannelTiles | None = None
-    pad_inputs: InputPadding | None = None
-    partial: bool = False
-    family: str | None = None
-    frame: str | None = None
-    set: Sequence[str] | None = None
-    shape: Sequence[str] | None = None
 
 
 class DetectorStage(NamedTuple):
@@ -69,7 +47,7 @@ def load_stages(
             return dict(_onnx_stages(path, options, to_run))
         if not is_archive(path):
             data = json_spec.read(path)
-            if not _is_manifest(data):
+            if not json_spec.is_manifest(data):
                 if alone:
                     _require_only((), options, f"{str(path)!r} is no model pack or ONNX model")
                 return {"": json_spec.build(data)}
@@ -92,7 +70,7 @@ def load_detector(path: Path, options: PackOptions) -> Callable[[Frame], Detecto
     options = _checked(options)
     with _blaming(path):
         is_onnx = path.suffix.lower() == ".onnx"
-        if is_onnx or not (is_archive(path) or _is_manifest(json_spec.read(path))):
+        if is_onnx or not (is_archive(path) or json_spec.is_manifest(json_spec.read(path))):
             raise typer.BadParameter(f"{str(path)!r} is no model pack", param_hint="--family")
         _require_only(_FOR_PACKS, options, f"{str(path)!r} is no ONNX model")
         pack, numbers = _load_pack(path, options, to_run=True)
@@ -122,10 +100,6 @@ def _blaming(path: Path) -> Iterator[None]:
         yield
     except KernelError as error:
         raise KernelError(error.code, str(path), str(error)) from None
-
-
-def _is_manifest(data: object) -> bool:
-    return isinstance(data, dict) and "plugins" in data and "op" not in data
 
 
 def _checked(options: PackOptions) -> PackOptions:

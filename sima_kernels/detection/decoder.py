@@ -97,7 +97,7 @@ class BoxDecoder(Model):
         if self.iou is not None and not has_nms:
             raise invalid("iou", f"has no meaning for {self.family}, which has no NMS; remove it")
         if self.iou is None and has_nms:
-            self._settle("iou", _USUAL_IOU)
+            self._fill_in("iou", _USUAL_IOU)
         self._check_table("anchors", "yolov5", 3, 2, "(levels, anchors, 2): widths and heights")
         self._check_table("priors", "ssd", 2, 4, "(n, 4): centres and sizes from 0 to 1")
         if self.priors is not None and (largest := self.priors.max()) > _LARGEST_PRIOR:

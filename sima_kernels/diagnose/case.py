@@ -78,7 +78,7 @@ class Case:
 
     def left_out(self) -> Array:
         """Which elements of the single output depend on bytes that were never written."""
-        site = lineage.Site(*next(iter(self.pipeline.outputs.items())))
+        site = lineage.output_site(self.pipeline)
         found = np.zeros(site.spec.shape, bool)
         for byte in _PROBES if self.unwritten else ():
             other = self._filled(byte)

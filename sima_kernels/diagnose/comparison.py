@@ -11,12 +11,12 @@ from sima_kernels.diagnose.case import Case, make_case
 from sima_kernels.diagnose.edits import Edit, applied
 from sima_kernels.diagnose.evidence import assessed
 from sima_kernels.diagnose.findings import Finding, Trial
-from sima_kernels.diagnose.lineage import as_pipeline, require_fixed_lengths
+from sima_kernels.diagnose.lineage import require_fixed_lengths
 from sima_kernels.diagnose.measure import HALF_STEP, measure, with_notes
 from sima_kernels.diagnose.report import Comparison, Suspect
 from sima_kernels.diagnose.search import Search, spare_blocks
 from sima_kernels.errors import invalid
-from sima_kernels.pipeline import Pipeline
+from sima_kernels.pipeline import Pipeline, as_pipeline
 from sima_kernels.plan import Plan
 
 

@@ -13,17 +13,15 @@ import numpy as np
 from sima_kernels.diagnose.case import Case
 from sima_kernels.diagnose.lineage import (
     Site,
-    assemble,
     keeps_values,
     read_sites,
     run_time_parameters,
     with_inputs,
     written_sites,
 )
-from sima_kernels.diagnose.storage import flat_bytes
 from sima_kernels.pipeline import Pipeline, Step
 from sima_kernels.spec.arrays import Array
-from sima_kernels.spec.tensor import TensorSpec
+from sima_kernels.spec.tensor import TensorSpec, bytes_spec
 
 Fields = Mapping[str, Any]
 # New `Params` fields, by what their step writes.
@@ -153,9 +151,9 @@ def with_specs(case: Case, updates: Mapping[Use, Fields]) -> Case:
     # A buffer that is read through views is as long as its dump, wherever they then lie.
     for use in updates:
         if use.step is not None and use.tensor in inputs:
-            inputs[use.tensor] = flat_bytes(case.dumps[use.tensor].size)
+            inputs[use.tensor] = bytes_spec(case.dumps[use.tensor].size)
     return rebuilt(case, inputs, map(changed_step, pipeline.steps))
 
 
 def rebuilt(case: Case, inputs: Mapping[str, TensorSpec], steps: Iterable[Step]) -> Case:
-    return replace(case, pipeline=assemble(inputs, steps, case.pipeline.outputs))
+    return replace(case, pipeline=Pipeline(inputs, [*steps], [*case.pipeline.outputs]))

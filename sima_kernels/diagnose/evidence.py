@@ -40,7 +40,7 @@ AFTER_NETWORK, BEFORE_NETWORK = Noise(0.04, 0.25), Noise(0.01, 0.025)
 
 
 @dataclass(frozen=True)
-class Fit:
+class FitQuality:
     """How well an output matches, without the arrays, which a search could not all keep."""
 
     elements: int
@@ -50,7 +50,7 @@ class Fit:
     is_noise: bool
     """Whether what is left is no more than a board differs by from a float model."""
 
-    def beats(self, other: "Fit") -> bool:
+    def beats(self, other: "FitQuality") -> bool:
         if not other.error:
             return not self.error and self.mismatches < other.mismatches
         # An error too slight for the squares to show may still take many values over the edge.
@@ -61,7 +61,7 @@ class Fit:
 
 
 @np.errstate(all="ignore")
-def assessed(part: Case, tolerance: float) -> Fit:
+def assessed(part: Case, tolerance: float) -> FitQuality:
     """For a case with a single output."""
     result, left_out = measure(part, tolerance), part.left_out()
     counted = ~(left_out | saturated(part, result.wrong * (result.golden - result.actual)))
@@ -80,7 +80,7 @@ def assessed(part: Case, tolerance: float) -> Fit:
         all(_is_noise(misses / unit, result.golden / unit, noise) for unit in units)
         and not _lies_on_lines(differences, result.actual, int(np.count_nonzero(wrong)))
     )
-    return Fit(elements, int(np.count_nonzero(result.wrong & ~left_out)), error, is_noise)
+    return FitQuality(elements, int(np.count_nonzero(result.wrong & ~left_out)), error, is_noise)
 
 
 def _is_noise(differences: Array, golden: Array, noise: Noise) -> bool:

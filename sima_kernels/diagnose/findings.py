@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sima_kernels.diagnose.edits import Edits
-from sima_kernels.diagnose.evidence import CLEAR_GAIN, Fit, is_telling
+from sima_kernels.diagnose.evidence import CLEAR_GAIN, FitQuality, is_telling
 from sima_kernels.diagnose.measure import OutputError
 
 # A suspect that leaves more than noise is still listed if it leaves at most this share.
@@ -17,7 +17,7 @@ _ADVICE = "try a frame with more in it"
 
 class Trial(NamedTuple):
     edits: Edits
-    fit: Fit
+    fit: FitQuality
     starts_at_zero: bool = False
     """Whether each zero point is then the lowest code."""
 

@@ -87,7 +87,7 @@ def _at_output(part: Case, step: Step, values: Array) -> Any:
 
 @np.errstate(all="ignore")
 def _points(part: Case, step: Step) -> Points | None:
-    output = lineage.Site(*next(iter(part.pipeline.outputs.items())))
+    output = lineage.output_site(part.pipeline)
     at_output = partial(_at_output, part, step)
     if (given := at_output(part.actual(lineage.read_sites(step)[0]))) is None:
         return None

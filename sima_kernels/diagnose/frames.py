@@ -10,9 +10,9 @@ from sima_kernels.diagnose.candidates import aligned
 from sima_kernels.diagnose.case import Case
 from sima_kernels.diagnose.edits import Edit
 from sima_kernels.diagnose.lineage import with_inputs
-from sima_kernels.diagnose.storage import flat_bytes
 from sima_kernels.pipeline import Step
 from sima_kernels.spec.frames import Color, Frame
+from sima_kernels.spec.tensor import bytes_spec
 
 MAX_SPARE_ROWS = 64
 # Formats whose buffers have the same size, so that only the picture tells them apart.
@@ -90,7 +90,7 @@ def _filling(own: Frame, size: int) -> Iterator[Frame]:
 
 
 def _with_frame(case: Case, name: str, fields: edits.Fields) -> Case:
-    buffer = flat_bytes(case.dumps[name].size)
+    buffer = bytes_spec(case.dumps[name].size)
 
     def changed(step: Step) -> Step:
         if step.plan.op != "to_rgb" or step.reads[0] != name:

@@ -49,11 +49,7 @@ def _reading(case: Case, reader: object, operand: int, wanted: str) -> Case:
     own = next(step.reads[operand] for step in pipeline.steps if step.writes == reader)
     other = {own: wanted, wanted: own}
     inputs = {name: pipeline.inputs[other.get(name, name)] for name in pipeline.inputs}
-    steps = [
-        step.model_copy(update={"reads": [other.get(name, name) for name in step.reads]})
-        for step in pipeline.steps
-    ]
-    return rebuilt(case, inputs, steps)
+    return rebuilt(case, inputs, [step.renamed(other) for step in pipeline.steps])
 
 
 def _joining(case: Case, writes: object, order: tuple[int, ...]) -> Case:

@@ -132,7 +132,8 @@ def _first_bytes(panel: Any, spec: TensorSpec, channel: int | None) -> None:
     panel.tick_params(which="both", length=0)
     panel.spines[:].set_visible(False)
     more = "\n+: a higher byte of the element" if spec.type.itemsize > 1 else ""
-    more += "\nthe number is that of the first element to start in the byte" * spec.packed
+    if spec.packed:
+        more += "\nthe number is that of the first element to start in the byte"
     panel.set_title(f"The first {length} bytes, numbered by {canvas.axis_label(spec, channel)}")
     panel.set_xlabel(f"one colour per pixel or row; grey: padding{more}", fontsize=8)
 

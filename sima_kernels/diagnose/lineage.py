@@ -1,13 +1,13 @@
 """The steps behind one tensor of a pipeline, and how elements travel through them."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sima_kernels.errors import KernelError
 from sima_kernels.ops.parameters import ScaledConversion
-from sima_kernels.pipeline import Pipeline, Step, is_same_tensor
+from sima_kernels.pipeline import Pipeline, Step, is_same_tensor, steps_behind
 from sima_kernels.plan import Plan
 from sima_kernels.spec.arrays import Array
 from sima_kernels.spec.tensor import TensorSpec
@@ -20,16 +20,6 @@ class Site(NamedTuple):
     spec: TensorSpec
 
 
-def as_pipeline(spec: Plan | Pipeline) -> Pipeline:
-    """A plan becomes one step from `input` to `output`; several of either are numbered."""
-    if isinstance(spec, Pipeline):
-        return spec
-    reads = _numbered("input", len(spec.input_specs))
-    writes = _numbered("output", len(spec.output_specs))
-    step = Step(plan=spec, reads=reads, writes=writes)
-    return assemble(dict(zip(reads, spec.input_specs)), [step], writes)
-
-
 def require_fixed_lengths(pipeline: Pipeline, user: str) -> None:
     """For whatever takes a tensor's size from its spec, which would include unwritten rows."""
     for number, step in enumerate(pipeline.steps):
@@ -37,12 +27,6 @@ def require_fixed_lengths(pipeline: Pipeline, user: str) -> None:
             problem = f"{step.plan.op} gives a value whose length varies, which {user} cannot take"
             advice = "call the pipeline from Python or C, or leave out the steps from this one on"
             raise KernelError("unsupported", f"steps[{number}]", f"{problem}; {advice}")
-
-
-def assemble(
-    inputs: Mapping[str, TensorSpec], steps: Iterable[Step], outputs: Iterable[str]
-) -> Pipeline:
-    return Pipeline.model_validate({"inputs": inputs, "steps": [*steps], "outputs": [*outputs]})
 
 
 def read_sites(step: Step) -> list[Site]:
@@ -82,15 +66,16 @@ def input_sites(pipeline: Pipeline) -> list[Site]:
     return list(dict.fromkeys(site for site in sites if site.tensor in pipeline.inputs))
 
 
+def output_site(pipeline: Pipeline) -> Site:
+    """Of a pipeline with a single output."""
+    return Site(*next(iter(pipeline.outputs.items())))
+
+
 def only(pipeline: Pipeline, tensor: str) -> Pipeline:
     """The part of a pipeline that computes one tensor."""
-    needed, steps = {tensor}, []
-    for step in reversed(pipeline.steps):
-        if needed.intersection(step.written):
-            needed.update(step.reads)
-            steps.append(step)
+    steps, needed = steps_behind(pipeline.steps, [tensor])
     inputs = {name: spec for name, spec in pipeline.inputs.items() if name in needed}
-    return assemble(inputs, steps[::-1], [tensor])
+    return Pipeline(inputs, steps, [tensor])
 
 
 def keeps_values(plan: Plan) -> bool:
@@ -133,8 +118,4 @@ def carry(
             own = move(step, known)
         if own is not None:
             facts[target] = np.broadcast_to(own, target.spec.shape)
-    return facts.get(Site(*next(iter(part.outputs.items()))))
-
-
-def _numbered(name: str, count: int) -> tuple[str, ...]:
-    return (name,) if count == 1 else tuple(f"{name}{index}" for index in range(count))
+    return facts.get(output_site(part))

@@ -61,7 +61,7 @@ class OutputError:
 @np.errstate(all="ignore")
 def measure(case: Case, tolerance: float) -> OutputError:
     """For a case with a single output."""
-    site = lineage.Site(*next(iter(case.pipeline.outputs.items())))
+    site = lineage.output_site(case.pipeline)
     given, wanted = case.actual(site), case.golden(site)
     actual, golden = given.astype(np.float64), wanted.astype(np.float64)
     distance = np.abs(actual - golden)
@@ -82,9 +82,19 @@ def measure(case: Case, tolerance: float) -> OutputError:
         ties = wrong & (errors <= 1) & _on_boundary(case, actual, golden)
     wrong = np.asarray(wrong & ~ties)
     same, tied, mismatches = (int(np.count_nonzero(mask)) for mask in (exact, ties, wrong))
-    rounded = actual.size - same - tied - mismatches
     return OutputError(
-        *site, same, rounded, tied, mismatches, (), actual, golden, step, errors, wrong
+        name=site.tensor,
+        spec=site.spec,
+        exact=same,
+        rounded=actual.size - same - tied - mismatches,
+        ties=tied,
+        mismatches=mismatches,
+        notes=(),
+        actual=actual,
+        golden=golden,
+        step=step,
+        errors=errors,
+        wrong=wrong,
     )
 
 

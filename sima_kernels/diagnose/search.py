@@ -13,7 +13,7 @@ from sima_kernels.diagnose import fitting, frames, heads, lineage, shuffles, tai
 from sima_kernels.diagnose.case import Case
 from sima_kernels.diagnose.conventions import convention_edits
 from sima_kernels.diagnose.edits import Edit, Edits, applied
-from sima_kernels.diagnose.evidence import Fit, assessed
+from sima_kernels.diagnose.evidence import FitQuality, assessed
 from sima_kernels.diagnose.findings import Finding, Trial, conclude, unbeaten
 from sima_kernels.diagnose.lineage import Site
 from sima_kernels.diagnose.measure import OutputError, is_constant, measure
@@ -131,7 +131,7 @@ class Search:
             if not (best and best.fit.is_noise and best.fit.beats(fit)):
                 self._refine(placement, fit)
 
-    def _refine(self, chosen: Edits, reached: Fit) -> None:
+    def _refine(self, chosen: Edits, reached: FitQuality) -> None:
         """Take the best change of one convention, again and again. It may undo an earlier one."""
         options: list[Edit] = []
         for _ in range(MAX_CHANGES):
@@ -150,9 +150,9 @@ class Search:
                 return
             chosen, reached = ranked[0]
 
-    def _ranked(self, options: Iterable[Edits]) -> list[tuple[Edits, Fit]]:
+    def _ranked(self, options: Iterable[Edits]) -> list[tuple[Edits, FitQuality]]:
         """By the least error that each option gives, as it is or with its parameters fitted."""
-        reached: dict[Edits, Fit] = {}
+        reached: dict[Edits, FitQuality] = {}
         for chosen in options:
             if trial := self._tried(chosen):
                 reached[chosen] = trial.fit

@@ -11,14 +11,14 @@ import numpy as np
 
 from sima_kernels.diagnose.case import Case, Golden
 from sima_kernels.diagnose.edits import Edit, Use, read_uses, rebuilt, uses_of
-from sima_kernels.diagnose.lineage import Site, assemble, input_sites, with_inputs
-from sima_kernels.diagnose.storage import bytes_of, flat_bytes
+from sima_kernels.diagnose.lineage import Site, input_sites, with_inputs
+from sima_kernels.diagnose.storage import bytes_of
 from sima_kernels.ops import pack, transpose
 from sima_kernels.ops import slice as slicing
 from sima_kernels.pipeline import Pipeline, Step
 from sima_kernels.plan import Plan
 from sima_kernels.spec.fields import DTypeName
-from sima_kernels.spec.tensor import TensorSpec
+from sima_kernels.spec.tensor import TensorSpec, bytes_spec
 
 # The suspect, what it says of the stored bytes, the plan that repairs them and its inverse.
 Shuffle = tuple[str, str, Plan, Plan]
@@ -80,9 +80,9 @@ def _reverse_golden(case: Case, name: str, axis: int) -> Case:
 def _write_reversed(pipeline: Pipeline, name: str, axis: int) -> Pipeline:
     (values,), spec = _fresh(pipeline, name, "values"), pipeline.outputs[name]
     plan = _reversed(spec, axis).model_copy(update={"output": spec})
-    steps = [_renamed(step, name, values) for step in pipeline.steps]
+    steps = [step.renamed({name: values}) for step in pipeline.steps]
     last = Step(plan=plan, reads=(values,), writes=name)
-    return assemble(pipeline.inputs, [*steps, last], pipeline.outputs)
+    return Pipeline(pipeline.inputs, [*steps, last], [*pipeline.outputs])
 
 
 def _reversed(spec: TensorSpec, axis: int) -> Plan:
@@ -139,34 +139,27 @@ def _before(pipeline: Pipeline, name: str, repair: Plan) -> Pipeline:
     steps = [
         Step(plan=repair, reads=(name,), writes=shuffled),
         _flatten(Site(shuffled, repair.output_specs[0]), repaired),
-        *(_renamed(step, name, repaired) for step in pipeline.steps),
+        *(step.renamed({name: repaired}) for step in pipeline.steps),
     ]
-    raw = flat_bytes(repair.input_specs[0].requirements.storage_bytes)
-    return assemble({**pipeline.inputs, name: raw}, steps, pipeline.outputs)
+    raw = bytes_spec(repair.input_specs[0].requirements.storage_bytes)
+    return Pipeline({**pipeline.inputs, name: raw}, steps, [*pipeline.outputs])
 
 
 def _after(pipeline: Pipeline, name: str, damage: Plan) -> Pipeline:
     """The output becomes plain bytes, in the golden file's order."""
     values, plain, shuffled = _fresh(pipeline, name, "values", "bytes", "shuffled")
     steps = [
-        *(_renamed(step, name, values) for step in pipeline.steps),
+        *(step.renamed({name: values}) for step in pipeline.steps),
         _flatten(Site(values, pipeline.outputs[name]), plain),
         Step(plan=damage, reads=(plain,), writes=shuffled),
         _flatten(Site(shuffled, damage.output_specs[0]), name),
     ]
-    return assemble(pipeline.inputs, steps, pipeline.outputs)
+    return Pipeline(pipeline.inputs, steps, [*pipeline.outputs])
 
 
 def _flatten(site: Site, name: str) -> Step:
     plan = pack.Plan(inputs=(site.spec,), params=pack.Params(alignment=1))
     return Step(plan=plan, reads=(site.tensor,), writes=name)
-
-
-def _renamed(step: Step, old: str, new: str) -> Step:
-    reads, writes = (
-        [new if it == old else it for it in names] for names in (step.reads, step.written)
-    )
-    return step.model_copy(update={"reads": reads, "writes": writes})
 
 
 def _fresh(pipeline: Pipeline, name: str, *roles: str) -> list[str]:

@@ -12,10 +12,6 @@ _PATTERN = 4  # Buffers are filled with a byte, or with a word such as 0xDEADBEE
 SHORTEST_TAIL = 32
 
 
-def flat_bytes(size: int) -> TensorSpec:
-    return TensorSpec(shape=(size,), dtype="uint8")
-
-
 def bytes_of(array: Array) -> Array:
     """The elements' bytes in row-major order."""
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)

@@ -136,9 +136,14 @@ def _cause(error: ValueError) -> str:
     return f"{error}, at {found!r}" if found else f"{error}, where it ends"
 
 
+def is_manifest(data: object) -> bool:
+    """Whether parsed JSON is a model pack's, and so no spec."""
+    return isinstance(data, dict) and "plugins" in data and "op" not in data
+
+
 def build(data: Any) -> Plan | Pipeline:
     """The plan or pipeline that parsed JSON describes."""
-    if isinstance(data, dict) and "plugins" in data and "op" not in data:
+    if is_manifest(data):
         raise invalid("op", "is required; this looks like a model pack, which sk.load_mpk reads")
     if isinstance(data, dict):
         data = {key: value for key, value in data.items() if key != "$schema"}

@@ -67,7 +67,7 @@ class Function(Model):
 
     def model_post_init(self, context: Any) -> None:
         if self.result is None:
-            self._settle("result", self.arity + len(self.calls) - 1)
+            self._fill_in("result", self.arity + len(self.calls) - 1)
         uses = [(f"calls[{k}].args", call.args) for k, call in enumerate(self.calls)]
         for known, (field, args) in enumerate([*uses, ("result", (self.result,))], self.arity):
             for arg in args:

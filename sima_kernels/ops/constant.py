@@ -56,7 +56,7 @@ class Params(Model):
             )
             kept = np.array(wide, order="C").astype(type.numpy).reshape(-1)
         kept.flags.writeable = False
-        self._settle("values", kept)
+        self._fill_in("values", kept)
 
 
 class Plan(BasePlan):

@@ -64,7 +64,7 @@ class Params(Model):
             raise invalid("reduced", f"is {self.reduced}, but there are {len(self.loops)} loops")
         require_within(prod(self.loops), MAX_TENSOR_BYTES << 8, "loop steps", "loops")
         if self.post is None:
-            self._settle("post", Function(arity=1 + len(self.post_maps), result=0))
+            self._fill_in("post", Function(arity=1 + len(self.post_maps), result=0))
 
 
 class Plan(NaryPlan):

@@ -68,18 +68,23 @@ class DType:
     def in_numpy(self) -> bool:
         return self.name == "float16" or (self.bits >= 8 and not self.is_narrow_float)
 
+    @property
+    def _largest_magnitude(self) -> int:
+        """The code with every bit set but the sign."""
+        return (1 << (self.bits - 1 if self.signed else self.bits)) - 1
+
     @cached_property
     def largest_code(self) -> int:
         """The code of a float type's largest finite value."""
         reserved = {"ieee": 1 << self.mantissa, "fn": 1}.get(self.specials, 0)
-        return (1 << (self.bits - self.signed)) - 1 - reserved
+        return self._largest_magnitude - reserved
 
     @cached_property
     def max(self) -> Any:
         if self.is_float:
             exponent, fraction = divmod(self.largest_code, 1 << self.mantissa)
             return (1 + fraction / (1 << self.mantissa)) * 2.0 ** (exponent - self.bias)
-        return (1 << (self.bits - self.signed)) - 1 if self.is_integer else 1
+        return self._largest_magnitude if self.is_integer else 1
 
     @cached_property
     def min(self) -> Any:

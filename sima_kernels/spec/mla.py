@@ -34,7 +34,8 @@ class _Tiling:
     def kinds(self, role: int) -> list[tuple[int, int, int]]:
         """The whole tiles and the clipped one along a role, as (first tile, tiles, extent)."""
         whole, rest = divmod(self.extents[role], self.tile[role])
-        return [(0, whole, self.tile[role])] * bool(whole) + [(whole, 1, rest)] * bool(rest)
+        both = (0, whole, self.tile[role]), (whole, 1, rest)
+        return [(first, tiles, extent) for first, tiles, extent in both if tiles and extent]
 
     def width(self, channels: Any) -> Any:
         return channels if self.encoding == "compact" else round_up(channels, CHANNEL_BLOCK)

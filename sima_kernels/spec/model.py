@@ -104,7 +104,7 @@ class Model(_Base):
     def _given(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.model_fields_set}
 
-    def _settle(self, name: str, value: object) -> None:
+    def _fill_in(self, name: str, value: object) -> None:
         """Fill in a field whose default depends on the others."""
         object.__setattr__(self, name, value)
 
@@ -131,7 +131,7 @@ class Model(_Base):
 
     def __hash__(self) -> int:
         if "_hash" not in self.__dict__:
-            self._settle("_hash", hash(self._identity()))
+            self._fill_in("_hash", hash(self._identity()))
         return self.__dict__["_hash"]  # type: ignore[no-any-return]
 
 

@@ -191,3 +191,8 @@ class TensorSpec(Model):
             details["offset_bytes"] = self.offset_bytes
         described = "".join(f" {key}={value}" for key, value in details.items())
         return f"{self.dtype} {self.shape} {self.layout.kind}{described}"
+
+
+def bytes_spec(size: int) -> TensorSpec:
+    """Plain bytes, which a step may read as any tensor."""
+    return TensorSpec(shape=(size,), dtype="uint8")

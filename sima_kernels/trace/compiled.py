@@ -43,7 +43,7 @@ class Compiled:
         self.tree, self.varying = graph.tree, self.pipeline.varying_outputs
         if shares_kernels:
             machine = replace(this_machine(), shares_kernels=True)
-            self.pipeline._settle("program", self.pipeline.program_for(machine))
+            self.pipeline._fill_in("program", self.pipeline.program_for(machine))
         program = self.pipeline.program
         self.nbytes = program.memory_bytes(threads=1) + program.constants.nbytes
         self._count = len(graph.inputs)

@@ -6,8 +6,7 @@ from dataclasses import replace
 import llvmlite.binding as llvm
 import numpy as np
 
-from fuzz.buffers import UNTOUCHED, check_output, compile_guarded
-from sima_kernels import Pipeline
+from fuzz.buffers import UNTOUCHED, check_output, run_guarded
 from sima_kernels.codegen.host import native
 from sima_kernels.runtime.kernels import _calling_through_got
 from tests.harness import GARBAGE
@@ -21,9 +20,7 @@ def check(plan, inputs, expected):
     sizes = [spec.requirements.storage_bytes for spec in plan.output_specs]
     for threads, side in ((1, "after"), (3, "before"), (3, "after")):
         results = [guarded(np.full(size, UNTOUCHED, np.uint8), side) for size in sizes]
-        outs = [result.data for result in results]
-        out = dict(zip(plan.outputs, outs)) if isinstance(plan, Pipeline) else outs[0]
-        compile_guarded(plan, threads, side)(*(guarded(raw, side).data for raw in stored), out=out)
+        run_guarded(plan, threads, side, [guarded(raw, side) for raw in stored], results)
         for each in zip(plan.output_specs, results, expected, strict=True):
             check_output(*each)
 

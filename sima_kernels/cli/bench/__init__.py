@@ -6,7 +6,8 @@ import typer
 
 from sima_kernels.cli.bench.table import report
 from sima_kernels.cli.bench.typical import typical_specs
-from sima_kernels.cli.specs import PackOptions, load_stages
+from sima_kernels.cli.pack_options import PackOptions
+from sima_kernels.cli.specs import load_stages
 from sima_kernels.pipeline import Pipeline
 from sima_kernels.plan import Plan
 

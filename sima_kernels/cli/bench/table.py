@@ -16,10 +16,9 @@ from sima_kernels.cli.bench.in_numpy import NoRecipe, in_numpy
 from sima_kernels.cli.bench.samples import sample_inputs
 from sima_kernels.cli.bench.stored import Stored
 from sima_kernels.codegen.host import host
-from sima_kernels.diagnose.lineage import as_pipeline
 from sima_kernels.errors import KernelError
 from sima_kernels.limits import MAX_BENCH_BYTES, require_within
-from sima_kernels.pipeline import Pipeline
+from sima_kernels.pipeline import Pipeline, as_pipeline
 from sima_kernels.plan import Plan
 from sima_kernels.planner import cores
 from sima_kernels.runtime.buffers import result_of

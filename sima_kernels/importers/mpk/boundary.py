@@ -1,7 +1,7 @@
 """Fit a stage to the buffers that SiMa's runtime takes and hands out."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Annotated, Literal
 
 from sima_kernels.errors import invalid, translated
@@ -22,11 +22,7 @@ def with_padded_outputs(stage: Pipeline, paddings: Mapping[str, InputPadding]) -
     if not padded:
         return stage
     unpadded = {name: f"{name}~unpadded" for name in padded}
-
-    def renamed(names: Sequence[str]) -> tuple[str, ...]:
-        return tuple(unpadded.get(name, name) for name in names)
-
-    steps = [Step(step.plan, renamed(step.reads), renamed(step.written)) for step in stage.steps]
+    steps = [step.renamed(unpadded) for step in stage.steps]
     for name in padded:
         with translated("pad_inputs", name):
             if name in stage.inputs:

@@ -14,7 +14,7 @@ from sima_kernels.functions.fit import Fit
 from sima_kernels.importers.mpk import decoded
 from sima_kernels.importers.mpk.picture import USUAL, Recipe, picture_pipeline
 from sima_kernels.importers.mpk.roles import Roles, given_roles, kind_of_scores, roles_by_name
-from sima_kernels.pipeline import Pipeline, Step
+from sima_kernels.pipeline import Pipeline
 from sima_kernels.spec.frames import Frame
 from sima_kernels.trace.graph import fresh_name, trace
 from sima_kernels.trace.nodes import Value
@@ -49,8 +49,9 @@ def build_detector(
     input_ranges: Mapping[str, tuple[float, float] | None],
     frame: Frame,
     family: str,
-    picture_options: Mapping[str, object],
+    *,
     heads: object,
+    picture_options: Mapping[str, object],
     decoded_options: Mapping[str, object],
     decoder_options: Mapping[str, object],
 ) -> Detector:
@@ -215,9 +216,6 @@ def _chained(first: Pipeline, links: Sequence[str], second: Pipeline) -> Pipelin
             name: name if name in second.outputs else fresh_name(name, taken)
             for name in step.written
         }
-    steps = [
-        Step(step.plan, [names[x] for x in step.reads], [names[x] for x in step.written])
-        for pipeline, names in ((first, early), (second, late))
-        for step in pipeline.steps
-    ]
+    steps = [step.renamed(early) for step in first.steps]
+    steps += [step.renamed(late) for step in second.steps]
     return Pipeline(first.inputs, steps, [late[name] for name in second.outputs])

@@ -12,13 +12,13 @@ from sima_kernels.errors import invalid
 from sima_kernels.limits import MAX_OPERANDS, MAX_STEPS, require_within
 from sima_kernels.ops import cast, concat, pack, reshape
 from sima_kernels.ops import slice as slicing
-from sima_kernels.pipeline import Pipeline, Step
+from sima_kernels.pipeline import Pipeline, Step, steps_behind
 from sima_kernels.plan import Plan, UnaryPlan
 from sima_kernels.spec.layouts import Extents, Strided
 from sima_kernels.spec.strides import dot
 from sima_kernels.spec.tensor import TensorSpec
 
-Conversion = Callable[[TensorSpec], UnaryPlan]
+PlanMaker = Callable[[TensorSpec], UnaryPlan]
 
 
 @dataclass(frozen=True)
@@ -57,10 +57,6 @@ class Tensor:
 Typed = View | Tensor
 
 
-def flat(size: int) -> TensorSpec:
-    return TensorSpec(shape=(size,), dtype="uint8")
-
-
 def copy(spec: TensorSpec) -> UnaryPlan:
     return cast.Plan(input=spec, output=TensorSpec(shape=spec.shape, dtype=spec.dtype))
 
@@ -76,7 +72,7 @@ class Graph:
         self.roots[name] = spec
         return Tensor(name, spec)
 
-    def convert(self, value: Typed, conversion: Conversion, name: str) -> Tensor:
+    def convert(self, value: Typed, conversion: PlanMaker, name: str) -> Tensor:
         """Apply an elementwise plan, given as a function of its input."""
         if isinstance(value, Tensor):
             return self._emit(conversion(value.spec), [value.name], name)
@@ -148,14 +144,9 @@ class Graph:
 
     def pipeline(self, inputs: Sequence[str], outputs: Sequence[str]) -> Pipeline:
         """The steps that `outputs` need. Other roots that they read follow `inputs`."""
-        needed, steps = set(outputs), []
-        for name, step in reversed(self._steps.items()):
-            if name in needed:
-                needed.update(step.reads)
-                steps.append(step)
+        steps, needed = steps_behind(self._steps.values(), outputs)
         roots = [*inputs, *(name for name in self.roots if name in needed)]
-        specs = {name: self.roots[name] for name in roots}
-        return Pipeline.model_validate({"inputs": specs, "steps": steps[::-1], "outputs": outputs})
+        return Pipeline({name: self.roots[name] for name in roots}, steps, outputs)
 
     def _emit(self, plan: Plan, reads: list[str], name: str) -> Tensor:
         require_within(len(self._steps) + 1, MAX_STEPS, "plans")

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field
 
 from sima_kernels.errors import KernelError, invalid
 from sima_kernels.importers.mpk import tiling
-from sima_kernels.importers.mpk.graph import Conversion, Graph, Tensor, Typed, View, copy
+from sima_kernels.importers.mpk.graph import Graph, PlanMaker, Tensor, Typed, View, copy
 from sima_kernels.importers.mpk.manifest import (
     ByteType,
     Plugin,
@@ -92,7 +92,7 @@ class Cast(Kernel):
 class _Affine(Kernel):
     channel_params: ChannelParams
 
-    def conversion(self, scale: Any, **shared: Any) -> Conversion:
+    def conversion(self, scale: Any, **shared: Any) -> PlanMaker:
         raise NotImplementedError
 
     def apply(self, site: Site, value: Typed) -> Typed:
@@ -121,7 +121,7 @@ class Quantize(_Affine):
     def input_dtype(self) -> DTypeName:
         return "float32"
 
-    def conversion(self, scale: Any, **shared: Any) -> Conversion:
+    def conversion(self, scale: Any, **shared: Any) -> PlanMaker:
         dtype = self.output_data_type
         if self.num_bits not in (None, DTYPES[dtype].bits):
             raise KernelError(
@@ -137,7 +137,7 @@ class Dequantize(_Affine):
     def input_dtype(self) -> DTypeName:
         return self.input_data_type
 
-    def conversion(self, scale: Any, **shared: Any) -> Conversion:
+    def conversion(self, scale: Any, **shared: Any) -> PlanMaker:
         # SiMa's C++ runtime multiplies by this reciprocal; dividing differs in the last bits.
         reciprocal = np.float32(1) / np.asarray(scale, np.float32)
         params = dequant.Params(scale=reciprocal.tolist(), **shared)

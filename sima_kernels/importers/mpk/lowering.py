@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from sima_kernels.errors import KernelError, invalid, translated
 from sima_kernels.importers.mpk import kernels
-from sima_kernels.importers.mpk.graph import Graph, Region, Tensor, Typed, flat, view
+from sima_kernels.importers.mpk.graph import Graph, Region, Tensor, Typed, view
 from sima_kernels.importers.mpk.kernels import KERNELS, PARAMS, Kernel, Site
 from sima_kernels.importers.mpk.manifest import (
     Manifest,
@@ -17,7 +17,7 @@ from sima_kernels.importers.mpk.manifest import (
 from sima_kernels.spec.dtypes import lookup
 from sima_kernels.spec.layouts import Contiguous
 from sima_kernels.spec.mla import ChannelTiles
-from sima_kernels.spec.tensor import TensorSpec
+from sima_kernels.spec.tensor import TensorSpec, bytes_spec
 
 # For a node whose type no step states. The MLA emits only integers and bfloat16.
 _MLA_TYPES = {1: "int8", 2: "bfloat16", 4: "int32"}
@@ -109,7 +109,7 @@ class Lowering:
         if spec and all(plugin.kernel in (None, "pass_through") for plugin in readers):
             self._values[node.name] = self.graph.add_root(node.name, spec)
         else:
-            self.graph.add_root(node.name, flat(node.size))
+            self.graph.add_root(node.name, bytes_spec(node.size))
             self._values[node.name] = Region(node.name, node.size)
 
     def _lower(self, plugin: Plugin) -> None:
@@ -170,7 +170,7 @@ class Lowering:
         """The node's value for a reader that takes anything."""
         value = self._values[node]
         if isinstance(value, Region):
-            return view(value, self._specs.get(node) or flat(value.size))
+            return view(value, self._specs.get(node) or bytes_spec(value.size))
         return value
 
     def _unpack(self, plugin: Plugin) -> None:

@@ -82,17 +82,16 @@ class ModelPack:
         head that joins boxes and scores, and `box_units` in BF16. Other options go to `BoxDecoder`.
         """
         picture = {"mode": mode, "channel_order": channel_order, "mean": mean, "std": std}
-        decoded = {"class_count": class_count, "box_units": box_units}
         return build_detector(
             self.pre,
             self.post,
             self.input_ranges,
             frame,
             family,
-            picture,
-            heads,
-            decoded,
-            decoder_options,
+            heads=heads,
+            picture_options=picture,
+            decoded_options={"class_count": class_count, "box_units": box_units},
+            decoder_options=decoder_options,
         )
 
     def _stage(self, number: int) -> Pipeline:

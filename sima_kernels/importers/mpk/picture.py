@@ -57,9 +57,8 @@ class Recipe(Model):
         """A model that was calibrated on other values than these was normalised another way."""
         values = self.normalised(np.array([[0], [255]], np.uint8))
         black, white = float(values.min()), float(values.max())
-        if np.abs(np.subtract(calibrated, (black, white))).max() > _RANGE_TOLERANCE * (
-            white - black
-        ):
+        distance = np.abs(np.subtract(calibrated, (black, white))).max()
+        if distance > _RANGE_TOLERANCE * (white - black):
             usual = f"{family}'s usual normalisation gives {black:.3g} to {white:.3g}"
             found = f"the pack was calibrated on {calibrated[0]:.3g} to {calibrated[1]:.3g}"
             raise invalid("mean", f"{usual}, but {found}; give the model's mean= and std=")

@@ -34,9 +34,8 @@ def tiled_spec(
         )
         for shape, extents in _readings(frame.shape, tile, batch)
     ]
-    first, *others = [spec for spec in specs if spec.requirements.storage_bytes == size] or specs[
-        :1
-    ]
+    fitting = [spec for spec in specs if spec.requirements.storage_bytes == size]
+    first, *others = fitting or specs[:1]
     if not all(_same_addresses(first, other) for other in others):
         raise KernelError(
             "unsupported",

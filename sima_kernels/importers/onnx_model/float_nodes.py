@@ -115,10 +115,7 @@ def _pad(
     if mode in ("constant", "edge"):
         return pad(x, widths, mode=mode, value=np.ravel(_setting(node, "value", value, 0)).item())
     _require(min(pads) >= 0, "pads", "must be 0 or more")
-    for axis, width in enumerate(widths):
-        if any(width):
-            x = take(x, np.pad(np.arange(x.shape[axis]), width, mode), axis)
-    return x
+    return np.pad(x, widths, mode)
 
 
 def _depth_to_space(node: Node, shape: Shape, x: Operand) -> Operand:

@@ -50,7 +50,7 @@ class Tensors:
             for name, tensor in graph.initializers.items()
         }
         for name in graph.inputs:
-            self._settle(name, None)
+            self._record_type(name, None)
         for node in graph.nodes:
             self._infer(node)
         # After an op that nothing can infer, a declared output still tells the shape of its codes.
@@ -116,7 +116,7 @@ class Tensors:
         if not is_whole and (values := self._small_values(node.reads)):
             inferred = output_types(model, node, types, values)
         for name in written:
-            self._settle(name, inferred.get(name))
+            self._record_type(name, inferred.get(name))
         if node.op in MEASURING or (
             self._fixed >= {*node.reads} and not node.op.startswith(_RANDOM)
         ):
@@ -131,7 +131,7 @@ class Tensors:
                     values[name] = self.value(name)
         return values
 
-    def _settle(self, name: str, inferred: TypeProto | None) -> None:
+    def _record_type(self, name: str, inferred: TypeProto | None) -> None:
         """Join what is inferred, declared and given. A declared shape is often stale."""
         declared = self._declared.get(name, TypeProto())
         known = declared if inferred is None else inferred
