@@ -1,3 +1,5 @@
+import compileall
+import gc
 import json
 import os
 import re
@@ -50,11 +52,23 @@ def pytest_make_collect_report(collector):
 
 
 def pytest_configure(config):
-    # xdist starts its workers later, so they inherit the variable and share the folder.
+    # xdist starts its workers later, so they inherit these variables and share the folder.
     if "SIMA_KERNELS_CACHE_DIR" not in os.environ:
         folder = tempfile.TemporaryDirectory(prefix="sima-kernels-tests-")
         config.add_cleanup(folder.cleanup)
         os.environ["SIMA_KERNELS_CACHE_DIR"] = folder.name
+    # Each worker has one core. Idle threads of NumPy and PyTorch would spin on the others' cores.
+    for name in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
+        os.environ.setdefault(name, "1")
+    # Under PYTHONDONTWRITEBYTECODE, every process that a test starts would compile the package.
+    if getattr(config.option, "numprocesses", None):
+        compileall.compile_dir(config.rootpath / "sima_kernels", quiet=2)
+
+
+def pytest_collection_finish():
+    # The modules and tests last to the end, and searching them for garbage takes 0.3 s each time.
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")
