@@ -8,12 +8,13 @@ from functools import partial
 
 import numpy as np
 
-from sima_kernels.ir.casts import cast, widen
-from sima_kernels.ir.expr import Expr
-from sima_kernels.ir.extremes import arg_extreme
+from sima_kernels.ir.casts import argument, cast, widen
+from sima_kernels.ir.expr import Expr, select
+from sima_kernels.ir.extremes import arg_extreme, extreme
 from sima_kernels.ir.floats import in_float_order
-from sima_kernels.ir.index import Index, dynamic, replaced
+from sima_kernels.ir.index import Index, below, dynamic, replaced
 from sima_kernels.ir.lengths import Length, varying_axis
+from sima_kernels.ir.monoids import CumMax
 from sima_kernels.ir.nest import Formula, Nest, Read, Routine, Scratch, Use, constant, mapped
 from sima_kernels.ir.varying import sliced
 from sima_kernels.ir.views import reshaped, transposed
@@ -45,6 +46,8 @@ BLOCK_REGISTERS = 8
 # It is the quicker sort for rows of these lengths, and takes about so many instructions for a key.
 _BITONIC_LENGTHS = range(33, 1 << 22)
 _BITONIC_COST = 12
+# The largest key of a row that has at least so many blocks is found block by block.
+_BLOCK_BYTES, _LEAST_BLOCKS = 2048, 8
 
 
 def rising_key(value: Expr) -> Expr:
@@ -87,9 +90,47 @@ def top_positions(source: Nest, key: Callable[[Expr], Expr], k: int | None, axis
 
     Without `k`, that is all of them.
     """
+    extent = source.shape[axis]
+    if not isinstance(extent, Length) and min(extent, extent if k is None else k) == 1:
+        return _along_axis(partial(_first_largest, key=key), source, axis)
     is_own_key = key is rising_key and source.type is integer(8 * source.type.itemsize, True)
     keys = source if is_own_key else mapped(key, source)
     return _along_axis(partial(_along_rows, wanted=k), keys, axis)
+
+
+def _first_largest(source: Nest, key: Callable[[Expr], Expr]) -> Nest:
+    """A maximum is much quicker to find than its position, so a long row has only its best block
+    searched, and what follows its last whole block."""
+    *rows, extent = source.shape
+    axis, keys, size = len(rows), mapped(key, source), _BLOCK_BYTES // source.type.itemsize
+
+    def search(nest: Nest) -> Nest:
+        return reshaped(arg_extreme(nest, range(axis, axis + 1), largest=True), (*rows, 1))
+
+    def block_maxima(nest: Nest) -> Nest:
+        def element(at: Index, read: Read) -> Expr:
+            return read((*at[:axis], at[axis] * size + at[axis + 1]))
+
+        blocks = Formula((*rows, count, size), nest.type, ((nest, Use.ONCE),), element)
+        return extreme(blocks, [axis + 1], CumMax)
+
+    count, rest = divmod(extent, size)
+    if count < _LEAST_BLOCKS:
+        return search(keys)
+    best = search(mapped(key, block_maxima(source)) if key is rising_key else block_maxima(keys))
+    starts = mapped(lambda block: block * argument(size, INT64), best)
+
+    def candidate(at: Index, read: Read, read_start: Read) -> Expr:
+        is_in_block = below(at[axis], size)
+        first = dynamic(read_start((*at[:axis], 0))) if is_in_block else (count - 1) * size
+        return key(read((*at[:axis], first + at[axis])))
+
+    def position(found: Expr, start: Expr) -> Expr:
+        return found + select(found < size, start, argument((count - 1) * size, INT64))
+
+    sources = (source, Use.FEW), (starts, Use.MANY)
+    candidates = Formula((*rows, size + rest), keys.type, sources, candidate, cost=keys.cost)
+    return mapped(position, search(candidates), starts)
 
 
 def sorted_values(source: Nest, k: int | None, axis: int) -> Nest:
@@ -137,9 +178,6 @@ def _along_rows(keys: Nest, wanted: int | None) -> Nest:
     taken = k = capacity if wanted is None else min(wanted, capacity)
     if isinstance(extent, Length):
         taken = sliced(keys, len(rows), slice(wanted)).shape[-1]
-    elif k == 1:
-        best = arg_extreme(keys, range(len(rows), len(rows) + 1), largest=True)
-        return reshaped(best, (*rows, 1))
     room = min(max(2 * k, _LEAST_ROOM), capacity)
     return Routine(
         (*rows, taken),

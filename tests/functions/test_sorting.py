@@ -56,6 +56,16 @@ def test_top_k_whatever_the_order(length, k, dtype):
     check_top_k(patterns(length, dtype), k)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+def test_the_first_largest_of_a_row_of_many_blocks(dtype):
+    length = 17_001 // np.dtype(dtype).itemsize
+    peaks = np.full((3, length), -0.0, dtype)
+    peaks[0, -1] = peaks[1, [2047, 2048, -1]] = 1
+    peaks[2, 3000] = 0
+    x = np.vstack([patterns(length, dtype), peaks])
+    check_top_k(x, 1)
+
+
 def test_top_k_when_the_room_runs_out_many_times():
     x = np.arange(150_000, dtype=np.int32)
     for period in (17, 33, 65):
