@@ -9,10 +9,12 @@ from sima_kernels.codegen.shortcuts import (
     Shortcut,
     entries,
     fills,
+    flipped_dot,
     from_half,
     intrinsic,
     is_float,
     nearest_code,
+    opaque,
     quotient_code,
     to_half,
     whole_quotient,
@@ -58,23 +60,26 @@ def _sdot(b: Builder, total: Value, *words: Value) -> Value:
 
 
 def _word_dot(b: Builder, *operands: Value) -> Value:
-    """`sdot` takes signed bytes, so 128 comes off each. Vectors share the sum that puts it back."""
+    """`sdot` takes signed bytes, so the pixels are flipped, and that is undone once at the end."""
 
     def register(*parts: Value) -> Value:
-        zero, sign_bits = constant("i32", 0, 4), constant("i32", 0x8080_8080, 4)
-        total = taken = zero
+        total = excess = constant("i32", 0, 4)
         for digit in (1, 2, 3):
-            total, taken = b.binary("shl", total, 8), b.binary("shl", taken, 8)
+            total, excess = b.binary("shl", total, 8), b.binary("shl", excess, 8)
             for pixels, digits in zip(parts[::4], parts[digit::4]):
-                total = _sdot(b, total, b.binary("xor", pixels, sign_bits), digits)
-                taken = _sdot(b, taken, sign_bits, digits)
-        return b.binary("sub", total, taken)
+                total, excess = flipped_dot(_sdot, b, total, excess, pixels, digits)
+        return b.binary("sub", total, excess)
 
     return shuffles.by_register(b, 16, register, *operands)
 
 
-def _signed_dot(b: Builder, *operands: Value) -> Value:
-    return shuffles.by_register(b, 16, partial(_sdot, b), *operands)
+def _signed_dot(b: Builder, total: Value, first: Value, second: Value) -> Value:
+    """A word that all lanes share is taken by element. LLVM would load it by `ld1r`, which takes
+    another instruction for its address."""
+    if b.origin(first) == "splat":
+        alone = opaque(b, b.shuffle(first, None, [0, None]))
+        first, second = second, b.shuffle(alone, None, [0] * total.lanes)
+    return shuffles.by_register(b, 16, partial(_sdot, b), total, first, second)
 
 
 def _centred(b: Builder, code: Value, zero_point: Value) -> Value:

@@ -185,7 +185,9 @@ class Builder:
             return value
         if value.is_constant:
             return Value(value.scalar, lanes, f"splat ({value})")
-        return self.shuffle(self.vector([value]), None, [0] * lanes)
+        spread = self.shuffle(self.vector([value]), None, [0] * lanes)
+        self._origins[spread.name] = "splat"
+        return spread
 
     def offset(self, pointer: Value, count: "Value | int") -> Value:
         if count == 0:

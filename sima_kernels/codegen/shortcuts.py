@@ -81,13 +81,22 @@ def word(b: Builder, *four: Value) -> Value:
     return zipped(zipped(*four[:2]), zipped(*four[2:]))
 
 
+def flipped_dot(
+    dot: Callable[..., Value], b: Builder, total: Value, excess: Value, first: Value, second: Value
+) -> tuple[Value, Value]:
+    """`dot` with the top bits of `first` flipped, which moves each byte by 128, and the sum that
+    this adds. Vectors with the same `second` share that sum."""
+    sign_bits = constant("i32", SIGN_BITS, total.lanes)
+    flipped = b.binary("xor", first, sign_bits)
+    return dot(b, total, flipped, second), dot(b, excess, sign_bits, second)
+
+
 def with_other_sign(dot: Callable[..., Value]) -> Callable[..., Value]:
-    """SIGNED_DOT from MIXED_DOT, or the reverse: flipping a byte's top bit moves it by 128."""
+    """SIGNED_DOT from MIXED_DOT, or the reverse."""
 
     def emit(b: Builder, total: Value, first: Value, second: Value) -> Value:
-        zero, sign_bits = (constant("i32", bits, total.lanes) for bits in (0, SIGN_BITS))
-        moved = dot(b, total, b.binary("xor", first, sign_bits), second)
-        return b.binary("sub", moved, dot(b, zero, sign_bits, second))
+        zero = constant("i32", 0, total.lanes)
+        return b.binary("sub", *flipped_dot(dot, b, total, zero, first, second))
 
     return emit
 

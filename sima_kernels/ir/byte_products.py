@@ -1,32 +1,99 @@
 """Sums of products of bytes, which many CPUs take four at a time in each lane."""
 
-from collections.abc import Sequence
-from functools import reduce
-from operator import or_
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from operator import or_, sub
 
 from sima_kernels.ir.access import Addressed
-from sima_kernels.ir.casts import alternate_bytes, pair_dot
+from sima_kernels.ir.casts import alternate_bytes, pair, pair_dot
 from sima_kernels.ir.expr import Expr, composite, literal
+from sima_kernels.ir.fold import State
 from sima_kernels.ir.index import Index, below, replaced
-from sima_kernels.ir.nest import Formula, Nest, Read, Use
+from sima_kernels.ir.nest import ByteDot, ByteProduct, Formula, Nest, Read, Use, mapped
 from sima_kernels.ir.primitives import Op
-from sima_kernels.spec.dtypes import INT32, UINT8, UINT32
+from sima_kernels.ir.products import matrix_product
+from sima_kernels.ir.views import broadcast
+from sima_kernels.spec.dtypes import INT32, UINT8, UINT32, DType, integer
 
 WORD_BYTES = 4
 SIGN_BITS = 0x8080_8080
+# Preparing a factor for the CPU pays if each of its values is then used at least so often.
+_MANY_USES = 8
 
 
-def in_words(source: Nest, axis: int) -> Nest:
-    """Each four bytes along an axis as a uint32. Zeros fill up the last."""
-    extent = source.shape[axis]
+def byte_product(a: Nest, b: Nest, batch: tuple[int, ...]) -> Formula:
+    """The matrix product of two tensors of int8 or uint8, in int32."""
+    product = _by_words(a, b, batch)
+    if min(len(a.shape), len(b.shape)) > 1 and min(product.shape[-2:]) >= _MANY_USES:
+        product.pattern = ByteProduct(partial(_for_instruction, a, b, batch))
+    return product
+
+
+def _for_instruction(a: Nest, b: Nest, batch: tuple[int, ...], instruction: ByteDot) -> Formula:
+    """The product, from factors that the instruction takes as they are.
+
+    Flipping a byte's top bit and its signedness adds a constant to it. What that adds to the
+    product is the same all along a row or a column, so it is found once for each.
+    """
+    if instruction is ByteDot.PAIRS:
+        return _by_pairs(a, b, batch)
+    if b.type is (a.type if instruction is ByteDot.MIXED else UINT8):
+        moved = _for_instruction(a, mapped(_flipped, b), batch, instruction)
+        excess = _by_words(a, _flipped_zeros((a.shape[-1], 1), b.type), a.shape[:-2])
+    elif instruction is ByteDot.SIGNED and a.type is UINT8:
+        moved = _by_words(mapped(_flipped, a), b, batch)
+        excess = _by_words(_flipped_zeros((1, a.shape[-1]), a.type), b, b.shape[:-2])
+    else:
+        return _by_words(a, b, batch)
+    return mapped(sub, moved, broadcast(excess, moved.shape))
+
+
+def _flipped(byte: Expr) -> Expr:
+    return (byte.bits() ^ 0x80).bits(signed=not byte.type.signed)
+
+
+def _flipped_zeros(shape: tuple[int, ...], type: DType) -> Nest:
+    return Formula(shape, integer(8, not type.signed), (), lambda at: _flipped(literal(0, type)))
+
+
+def _summed(a: Nest, b: Nest, batch: tuple[int, ...], add: Callable[..., Expr]) -> Formula:
+    def merge(first: State, second: State) -> State:
+        return (first[0] + second[0],)
+
+    return matrix_product(a, b, batch, INT32, literal(0, INT32), add, merge)
+
+
+def _by_words(a: Nest, b: Nest, batch: tuple[int, ...]) -> Formula:
+    add = partial(_add_products, a_signed=a.type.signed, b_signed=b.type.signed)
+    words = _in_words(a, len(a.shape) - 1), _in_words(b, max(len(b.shape) - 2, 0))
+    return _summed(*words, batch, add)
+
+
+def _by_pairs(a: Nest, b: Nest, batch: tuple[int, ...]) -> Formula:
+    pairs = _in_pairs(a, len(a.shape) - 1), _in_pairs(b, len(b.shape) - 2)
+    return _summed(*pairs, batch, lambda total, x, y: total + pair_dot(x, y))
+
+
+def _in_words(source: Nest, axis: int) -> Nest:
+    return _in_groups(
+        source, axis, WORD_BYTES, UINT32, lambda *four: _word([x.bits() for x in four])
+    )
+
+
+def _in_pairs(source: Nest, axis: int) -> Nest:
+    return _in_groups(source, axis, 2, INT32, pair)
+
+
+def _in_groups(source: Nest, axis: int, size: int, type: DType, join: Callable[..., Expr]) -> Nest:
+    """Each `size` bytes along an axis joined in one value. Zeros fill up the last group."""
+    extent, zero = source.shape[axis], literal(0, source.type)
 
     def element(at: Index, read: Read) -> Expr:
-        places = [WORD_BYTES * at[axis] + k for k in range(WORD_BYTES)]
-        present = [read(replaced(at, axis, k)).bits() for k in places if below(k, extent)]
-        return _word([*present, *[literal(0, UINT8)] * (WORD_BYTES - len(present))])
+        places = [size * at[axis] + k for k in range(size)]
+        return join(*(read(replaced(at, axis, k)) if below(k, extent) else zero for k in places))
 
-    shape = replaced(source.shape, axis, -(-extent // WORD_BYTES))
-    return Formula(shape, UINT32, ((source, Use.ONCE),), element, cost=Op.WORD.cost)
+    shape = replaced(source.shape, axis, -(-extent // size))
+    return Formula(shape, type, ((source, Use.ONCE),), element, cost=Op.WORD.cost)
 
 
 def joined_bytes(four: Sequence[Expr]) -> Expr:
@@ -42,14 +109,14 @@ def _word(four: Sequence[Expr]) -> Expr:
     return composite(Op.WORD, joined_bytes(four), *four)
 
 
-def add_products(total: Expr, a: Expr, b: Expr, a_signed: bool, b_signed: bool) -> Expr:
+def _add_products(total: Expr, a: Expr, b: Expr, a_signed: bool, b_signed: bool) -> Expr:
     """An int32 plus the four products of the bytes of two words."""
     if a_signed and not b_signed:
-        return add_products(total, b, a, b_signed, a_signed)
+        return _add_products(total, b, a, b_signed, a_signed)
     if not b_signed:
         # Flipping their top bits takes 128 off the bytes of b. `excess` is a times -128.
-        excess = add_products(total.like(0), a, b.like(SIGN_BITS), False, True)
-        return add_products(total - excess, a, b ^ SIGN_BITS, False, True)
+        excess = _add_products(total.like(0), a, b.like(SIGN_BITS), False, True)
+        return _add_products(total - excess, a, b ^ SIGN_BITS, False, True)
     pairs = zip(_pairs(a, a_signed), _pairs(b, b_signed))
     definition = sum((pair_dot(*each) for each in pairs), total)
     return composite(Op.SIGNED_DOT if a_signed else Op.MIXED_DOT, definition, total, a, b)

@@ -105,6 +105,20 @@ class Joined(NamedTuple):
         return len(self.ends) <= _MAX_SELECTED
 
 
+class ByteDot(Enum):
+    """What a CPU's best instruction for sums of products of bytes multiplies."""
+
+    SIGNED = "four int8 by four int8"
+    MIXED = "four uint8 by four int8"
+    PAIRS = "two int16 by two int16"
+
+
+class ByteProduct(NamedTuple):
+    """A product of byte matrices. `variant` gives the same values in the way that suits a CPU."""
+
+    variant: Callable[[ByteDot], "Formula"]
+
+
 @dataclass(eq=False)
 class Formula(Nest):
     """`element(at, *readers)` gives an element, with one reader for each source.
@@ -114,7 +128,7 @@ class Formula(Nest):
 
     element: Callable[..., Expr] = None  # type: ignore[assignment]
     # What `element` does, where the planner can do better by knowing.
-    pattern: Taken | Joined | None = None
+    pattern: Taken | Joined | ByteProduct | None = None
 
 
 class Statement(NamedTuple):
@@ -169,7 +183,7 @@ def constant(values: Array, type: DType | None = None) -> Known:
     return Known(values.shape, type or lookup(values.dtype), values=values)
 
 
-def mapped(function: Callable[..., Expr], *sources: Nest) -> Nest:
+def mapped(function: Callable[..., Expr], *sources: Nest) -> Formula:
     """`function` of the elements of equally shaped sources."""
     sample = function(*(placeholder(source.type) for source in sources))
     return Formula(

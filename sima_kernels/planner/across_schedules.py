@@ -84,6 +84,11 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
     shared = [dim for dim in dims[len(lanes) :] if _is_product(box, dims[0], dim)]
     if shared and len(box.in_memory) <= MAX_SHARED_OPERANDS:
         rows = stepping(shared[0], min(RESULTS_TOGETHER, shared[0].extent))
+        if rows.step * width * widest_state(box) >= machine.registers * machine.register_bytes:
+            # Its accumulators would leave no register for the factors.
+            schedule = replace(
+                schedule, lanes=tuple(fill_lanes(box, dims[: len(lanes)], width // 2))
+            )
         return replace(schedule, unrolled=(rows,))
     far = all(not dims or dims[0].strides[main] > FAR_ROW_BYTES for dims in box.reduced or ())
     # A filter's rows are in the cache already, from the results before.

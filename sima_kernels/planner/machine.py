@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
+from sima_kernels.ir.nest import ByteDot
 from sima_kernels.planner import cores
 
 
@@ -33,6 +34,7 @@ class Machine:
     # Whether prefetch hints and stores around the cache are known to help.
     takes_hints: bool
     has_multiply_add: bool = True
+    byte_dot: ByteDot = ByteDot.PAIRS
     # Whether one load takes 3 or 4 channels apart, and one store puts them together.
     interleaves: bool = False
     # Whether a core stalls on an instruction that waits, so that their order matters.
@@ -78,8 +80,15 @@ AVX512_VBMI = Machine(
     handover_nanoseconds=3500,
     wake_nanoseconds=40_000,
     takes_hints=True,
+    byte_dot=ByteDot.MIXED,
 )
-AVX512 = replace(AVX512_VBMI, name="avx512", shuffle_widths=(16, 64, 64), window_sizes=(16,))
+AVX512 = replace(
+    AVX512_VBMI,
+    name="avx512",
+    shuffle_widths=(16, 64, 64),
+    window_sizes=(16,),
+    byte_dot=ByteDot.PAIRS,
+)
 AVX2 = replace(
     AVX512,
     name="avx2",
@@ -110,6 +119,7 @@ NEON = Machine(
     handover_nanoseconds=3500,
     wake_nanoseconds=35_000,
     takes_hints=False,
+    byte_dot=ByteDot.SIGNED,
     interleaves=True,
 )
 NEON_IN_ORDER = replace(
@@ -127,6 +137,8 @@ NEON_IN_ORDER = replace(
 
 # The first feature that a CPU has decides. LLVM and Linux use the same names for these.
 _BY_X86_FEATURE = {"avx512vbmi": AVX512_VBMI, "avx512bw": AVX512, "avx2": AVX2, "ssse3": SSSE3}
+# They spell these differently.
+_VNNI = {"avx512vnni", "avxvnni", "avx512_vnni", "avx_vnni"}
 _BY_X86_LEVEL = {"x86-64": SSE2, "x86-64-v2": SSSE3, "x86-64-v3": AVX2, "x86-64-v4": AVX512}
 # Arm's small cores: LLVM's name, and the part number that Linux reports.
 _IN_ORDER_CORES = {
@@ -147,7 +159,10 @@ def machine_for(architecture: str, features: Collection[str], core: str = "") ->
     if architecture.startswith(("aarch64", "arm64")):
         small = core in _IN_ORDER_CORES or core in _IN_ORDER_CORES.values()
         return NEON_IN_ORDER if small else NEON
-    return next((each for name, each in _BY_X86_FEATURE.items() if name in features), SSE2)
+    found = next((each for name, each in _BY_X86_FEATURE.items() if name in features), SSE2)
+    if found.byte_dot is ByteDot.PAIRS and _VNNI.intersection(features):
+        return replace(found, byte_dot=ByteDot.MIXED)
+    return found
 
 
 @cache

@@ -14,6 +14,7 @@ from sima_kernels.planner.laziness import take_early
 from sima_kernels.planner.lowering import lower
 from sima_kernels.planner.machine import Machine
 from sima_kernels.planner.sharing import SharedPass, share
+from sima_kernels.planner.variants import suit_machine
 from sima_kernels.spec.arrays import Array
 from sima_kernels.spec.memory import ALIGNMENT
 from sima_kernels.spec.strides import round_up
@@ -35,6 +36,7 @@ class Program:
         self.machine = machine
         self.inputs = tuple(spec for _, spec in inputs)
         self.outputs = tuple(spec for _, spec in outputs)
+        suit_machine([nest for nest, _ in outputs], machine)
         take_early([nest for nest, _ in outputs])
         self.passes = lower(inputs, outputs, machine)
         # The inputs whose memory may be the output's.

@@ -1,11 +1,14 @@
 """Products of byte matrices go four terms at a time, and give the sums of plain integers."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
 import pytest
 
 import sima_kernels as sk
+from sima_kernels.ir.nest import ByteDot
+from sima_kernels.planner.machine import this_machine
 
 SHAPES = [((9, 67), (67, 21)), ((130,), (130, 40)), ((2, 1, 30, 259), (3, 259, 1)), ((9,), (9,))]
 
@@ -17,6 +20,20 @@ def test_any_signs_and_lengths(shapes, first, second):
     a, b = (rng.choice([0, 1, 77, 127, 128, 129, 255], shape) for shape in shapes)
     a, b = a.astype(first), b.astype(second)
     assert np.array_equal(sk.dot(a, b), a.astype(np.int32) @ b)
+
+
+@pytest.mark.parametrize(
+    ("instruction", "first"),
+    [(ByteDot.SIGNED, "uint8"), (ByteDot.MIXED, "uint8"), (ByteDot.PAIRS, "int8")],
+)
+def test_the_form_for_each_instruction(instruction, first, monkeypatch):
+    machine = replace(this_machine(), byte_dot=instruction)
+    monkeypatch.setattr("sima_kernels.runnable.this_machine", lambda: machine)
+    rng = np.random.default_rng(0)
+    a = rng.integers(0, 256, (2, 1, 8, 19)).astype(first)
+    b = rng.integers(0, 256, (3, 19, 16)).astype(np.uint8)
+    plan = sk.ops.dot.Plan(inputs=list(map(sk.TensorSpec.of, (a, b))), params={"dtype": "int32"})
+    assert np.array_equal(plan.compile()(a, b), a.astype(np.int32) @ b)
 
 
 def test_strided_and_computed_factors():

@@ -1,6 +1,8 @@
 """Each optimisation is taken where it is meant to be. None of them changes a bit, so no other test
 would notice if one stopped."""
 
+from math import prod
+
 import numpy as np
 import pytest
 
@@ -88,6 +90,18 @@ def test_a_running_maximum_stays_a_float_where_that_is_one_instruction(machine):
     (job,) = traced(lambda x: sk.cummax(x, 0), (64, 200)).program_for(machine).jobs
     (type,) = {each.type for each in job.code.instructions if each.op is Op.MAXIMUM}
     assert type.is_float == (machine is NEON)
+
+
+@on_every_machine
+@pytest.mark.parametrize("first", ["int8", "uint8"])
+def test_a_product_of_byte_matrices_steps_by_the_machines_own_instruction(machine, first):
+    operands = spec((64, 256), first), spec((256, 64), "int8")
+    job = traced(sk.dot, *operands).program_for(machine).jobs[-1]
+    own = {"SIGNED": Op.SIGNED_DOT, "MIXED": Op.MIXED_DOT, "PAIRS": Op.PAIR_DOT}
+    used = {each.op for each in job.code.instructions} & {Op.SIGNED_DOT, Op.MIXED_DOT}
+    assert (used or {Op.PAIR_DOT}) == {own[machine.byte_dot.name]}
+    accumulators = prod(loop.step for loop in job.schedule.panel) // machine.float_lanes
+    assert accumulators < machine.registers
 
 
 @on_every_machine

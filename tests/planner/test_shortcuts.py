@@ -53,7 +53,7 @@ def reals(function, count=1):
 
 def byte_product(first):
     def product(a, b):
-        return sk.dot(a.reshape(64, 64), b.reshape(64, 64))
+        return sk.dot(a.reshape(64, 64)[:4], b.reshape(64, 64))
 
     return traced(product, *vectors(first), *vectors("int8"))
 
