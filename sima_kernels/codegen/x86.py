@@ -279,6 +279,13 @@ SHORTCUTS = (
     ),
     Shortcut(Op.PAIR_DOT, "avx2", partial(_pair_dot, "llvm.x86.avx2.pmadd.wd", 32), fills(32)),
     Shortcut(Op.PAIR_DOT, "sse2", partial(_pair_dot, "llvm.x86.sse2.pmadd.wd", 16), fills(16)),
+    Shortcut(
+        Op.UPPER_PRODUCT,
+        "avx512bw",
+        partial(_pair_dot, "llvm.x86.avx512.pmulhu.w.512", 64),
+        fills(64),
+    ),
+    Shortcut(Op.UPPER_PRODUCT, "avx2", partial(_pair_dot, "llvm.x86.avx2.pmulhu.w", 32), fills(32)),
     Shortcut(Op.WORD_DOT, "avx512vnni", partial(_word_dot, 64), fills(64)),
     Shortcut(Op.WORD_DOT, "avxvnni", partial(_word_dot, 32), fills(32)),
     Shortcut(Op.WORD, "sse2", word, fills(4)),

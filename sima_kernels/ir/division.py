@@ -5,9 +5,9 @@ element takes the upper half of a product.
 """
 
 from sima_kernels.ir.access import Addressed
-from sima_kernels.ir.expr import Expr, Immediate, select, walk
+from sima_kernels.ir.expr import Expr, Immediate, composite, select, walk
 from sima_kernels.ir.primitives import Op
-from sima_kernels.spec.dtypes import FLOAT64, integer
+from sima_kernels.spec.dtypes import FLOAT64, INT32, UINT16, integer
 
 
 def is_scalar_argument(value: Expr) -> bool:
@@ -20,33 +20,67 @@ def is_scalar_argument(value: Expr) -> bool:
     )
 
 
-def by_multiplier(a: Expr, b: Expr) -> tuple[Expr, Expr]:
-    """The truncated quotient and the remainder. Both are 0 for a divisor of 0."""
-    divisor = abs(b).bits().at_least(1)
-    whole = _unsigned_quotient(abs(a).bits(), divisor).bitcast(a.type)
+def truncated(a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    """The quotient rounded towards zero, and the remainder. Both are 0 for a divisor of 0."""
+    whole = _magnitude_quotient(abs(a), b)
     if a.type.signed:
         negative = (a ^ b) >> (a.type.bits - 1)
         whole = (whole ^ negative) - negative
+    return _with_remainder(a, b, whole)
+
+
+def floored(a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    """As `truncated`, but rounded down."""
+    if not a.type.signed:
+        return truncated(a, b)
+    # For n > 0, -n // d is ~((n - 1) // d), and n - 1 is ~-n. These masks are 0 or all ones.
+    turns = b >> (a.type.bits - 1)
+    flips = select(a < -turns, a.like(-1), a.like(0))
+    return _with_remainder(a, b, _magnitude_quotient((a + turns) ^ flips, b) ^ flips ^ turns)
+
+
+def _with_remainder(a: Expr, b: Expr, whole: Expr) -> tuple[Expr, Expr]:
     return select(b.equals(0), 0, whole), select(b.equals(0), 0, a - whole * b)
 
 
-def _unsigned_quotient(n: Expr, d: Expr) -> Expr:
-    bits = n.type.bits
-    if bits == 64:
+def _magnitude_quotient(magnitude: Expr, divisor: Expr) -> Expr:
+    """By the divisor's magnitude. Both are read as unsigned, so that the least integer has one."""
+    n, d, bits = magnitude.bits(), abs(divisor).bits().at_least(1), magnitude.type.bits
+    if bits == 8:
+        # The product is below (n + 1) / d, and by at most 256 / 65536, which is less than 1 / d.
+        whole = _upper_half(n.convert(UINT16) + 1, UINT16.max / d.convert(UINT16)).convert(n.type)
+    elif bits == 64:
         # This multiplier is at most 1 below 2**64 / d, so the guess is right or 1 too small.
         guess = _upper_half(n, n.type.max / d)
-        return select(n - guess * d >= d, guess + 1, guess)
-    # Granlund and Montgomery, "Division by invariant integers using multiplication", section 4.
-    wide = integer(2 * bits, signed=False)
-    dividend, divisor = n.convert(wide), d.convert(wide)
-    exponent = (2 * divisor - 1).convert(FLOAT64).bits() >> FLOAT64.mantissa
-    shift = (exponent - FLOAT64.bias).convert(wide)  # log2(d), rounded up.
-    multiplier = ((((divisor.like(1) << shift) - divisor) << bits) / divisor + 1).convert(n.type)
-    return ((((dividend * multiplier.convert(wide)) >> bits) + dividend) >> shift).convert(n.type)
+        whole = select(n - guess * d >= d, guess + 1, guess)
+    else:
+        whole = _by_rounded_up_multiplier(n, d, has_spare_bit=magnitude.type is INT32)
+    return whole.bitcast(magnitude.type)
+
+
+def _by_rounded_up_multiplier(n: Expr, d: Expr, *, has_spare_bit: bool) -> Expr:
+    """Granlund and Montgomery, "Division by invariant integers using multiplication", section 4.
+
+    The multiplier needs a bit more than `n`, which may have one to spare.
+    """
+    bits, wide = n.type.bits, d.convert(integer(2 * n.type.bits, signed=False))
+    exponent = (2 * wide - 1).convert(FLOAT64).bits() >> FLOAT64.mantissa
+    shift = (exponent - FLOAT64.bias).convert(wide.type)  # log2(d), rounded up.
+    if has_spare_bit:
+        multiplier = (((wide.like(1) << (shift + bits - 1)) - 1) / wide + 1).convert(n.type)
+        product = n.convert(wide.type) * multiplier.convert(wide.type)
+        return (product >> (shift + bits - 1)).convert(n.type)
+    multiplier = ((((wide.like(1) << shift) - wide) << bits) / wide + 1).convert(n.type)
+    upper, first = _upper_half(n, multiplier), select(d > 1, d.like(1), d.like(0))
+    return (((n - upper) >> first) + upper) >> (shift.convert(n.type) - first)
 
 
 def _upper_half(a: Expr, b: Expr) -> Expr:
-    """Of the product of two uint64."""
+    """Of the product of two unsigned integers."""
+    if a.type.bits < 64:
+        wide = integer(2 * a.type.bits, signed=False)
+        upper = ((a.convert(wide) * b.convert(wide)) >> a.type.bits).convert(a.type)
+        return composite(Op.UPPER_PRODUCT, upper, a, b) if a.type is UINT16 else upper
     low = 0xFFFF_FFFF
     middle = (a >> 32) * (b & low) + (((a & low) * (b & low)) >> 32)
     other_middle = (a & low) * (b >> 32) + (middle & low)

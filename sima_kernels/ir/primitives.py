@@ -74,6 +74,7 @@ class Op(Enum):
     TO_UINT8 = "an int32 saturated to a uint8", 2
     HIGH_HALF = "the upper 16 bits of an int32, as an int16", 1
     PAIR_OF_BYTES = "two uint8 as the halves of an int32", 1
+    UPPER_PRODUCT = "the upper half of the product of two uint16", 1
     PAIR_DOT = "the dot product of the two int16 halves of a with those of b, as an int32", 1
     WORD_DOT = (
         "the int32 sum of the bytes of some uint32 words, each times a weight; three more follow "
@@ -125,6 +126,7 @@ COMPOSITES = frozenset(
         Op.TO_UINT8,
         Op.HIGH_HALF,
         Op.PAIR_OF_BYTES,
+        Op.UPPER_PRODUCT,
         Op.PAIR_DOT,
         Op.WORD_DOT,
         Op.WORD,

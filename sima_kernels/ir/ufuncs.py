@@ -53,13 +53,15 @@ def as_type(value: Operand, type: DType) -> Expr:
 def _quotient(a: Expr, b: Expr) -> tuple[Expr, Expr]:
     """Truncated quotient and remainder of integers; both are 0 for a divisor of 0."""
     if division.is_scalar_argument(b):
-        return division.by_multiplier(a, b)
+        return division.truncated(a, b)
     negates = b.equals(-1) if b.type.signed else literal(0, BOOL)
     safe = select(b.equals(0) | negates, 1, b)
     return select(b.equals(0), 0, select(negates, -a, a / safe)), a.fmod(safe)
 
 
 def _divmod(a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    if a.type.is_integer and division.is_scalar_argument(b):
+        return division.floored(a, b)
     rest = _fmod(a, b)
     crosses = rest.differs(0) & ((rest < 0) ^ (b < 0))
     whole = (a - rest) / b if a.type.is_float else _quotient(a, b)[0]

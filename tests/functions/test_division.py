@@ -23,7 +23,9 @@ def samples(dtype):
     return np.array([n for n in edges if limits.min <= n <= limits.max] + shifted.tolist(), dtype)
 
 
-@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint32", "int64", "uint64"])
+@pytest.mark.parametrize(
+    "dtype", [f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u")]
+)
 def test_it_agrees_with_numpy(dtype):
     jitted, values = sk.jit(quotients), samples(dtype)
     with np.errstate(all="ignore"):
