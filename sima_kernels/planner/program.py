@@ -92,4 +92,4 @@ class Program:
     def shared_among(self, threads: int) -> list[SharedPass]:
         """The passes, divided for at most `threads` threads."""
         numbers = {check: number for number, check in enumerate(self.checks, 1)}
-        return [share(each, self.machine, threads, numbers.__getitem__) for each in self.passes]
+        return share(self.passes, self.machine, threads, numbers.__getitem__)

@@ -1,6 +1,6 @@
 """Dividing a pass among threads: into rounds, which a thread claims one at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from sima_kernels.ir.expr import Check
@@ -15,6 +15,9 @@ ROUNDS_PER_HANDOVER = 5
 MAX_ROUND_NANOSECONDS = 20_000
 # Jobs that interleave take turns this often, so that their lines are still in the nearest cache.
 TURN_NANOSECONDS = 400
+# What one pass writes the next reads, which is slow from another core's cache. So a pass joins the
+# threads of a longer one for this fraction of the work that would repay them otherwise.
+JOINING_FRACTION = 1 / 3
 
 
 class Rounds(NamedTuple):
@@ -44,10 +47,17 @@ def _threads_repaid(nanoseconds: float, machine: Machine) -> int:
 
 
 def share(
-    whole: Pass, machine: Machine, most_threads: int, number_of: Callable[[Check], int]
+    passes: Sequence[Pass], machine: Machine, most_threads: int, number_of: Callable[[Check], int]
+) -> list[SharedPass]:
+    times = [sum(job.nanoseconds for jobs in (p.jobs, p.routines) for job in jobs) for p in passes]
+    most = min(most_threads, _threads_repaid(max(times, default=0), machine))
+    threads = [min(most, _threads_repaid(time / JOINING_FRACTION, machine)) for time in times]
+    return [_shared(*each, machine, number_of) for each in zip(passes, times, threads)]
+
+
+def _shared(
+    whole: Pass, total: float, threads: int, machine: Machine, number_of: Callable[[Check], int]
 ) -> SharedPass:
-    total = sum(job.nanoseconds for jobs in (whole.jobs, whole.routines) for job in jobs)
-    threads = min(most_threads, _threads_repaid(total, machine))
     length, handover = total, machine.handover_nanoseconds
     if threads > 1:
         # Everyone waits for the last round, which may fall to a little core.

@@ -8,7 +8,7 @@ import sima_kernels as sk
 from sima_kernels.ops import dequant
 from sima_kernels.planner import cores
 from sima_kernels.planner.cores import Core
-from sima_kernels.planner.machine import AVX2, NEON, NEON_IN_ORDER, machine_of
+from sima_kernels.planner.machine import AVX2, AVX512_VBMI, NEON, NEON_IN_ORDER, machine_of
 
 LITTLE, BIG = Core("0xd05", 1.8, 414), Core("0xd0b", 2.4, 1024)
 RK3588, MODALIX = [LITTLE] * 4 + [BIG] * 4, [Core("0xd06", 1.4, 1024)] * 8
@@ -72,3 +72,11 @@ def test_big_cores_do_not_wait_long_for_little_ones(count):
         heapq.heapreplace(busy, (end + time, time))
     ideal = 1024 / sum(core.capacity for core in RK3588)
     assert max(end for end, _ in busy) < 1.1 * ideal
+
+
+def test_a_short_pass_joins_the_threads_of_the_one_that_reads_its_results():
+    codes = sk.TensorSpec(shape=(27280, 7), dtype="int2")  # These are unpacked first.
+    plan = dequant.Plan(input=codes, params=dequant.Params(scale=[0.5] * 7, axis=1))
+    unpacking, converting = plan.program_for(AVX512_VBMI).shared_among(2)
+    assert unpacking.nanoseconds < 2 * AVX512_VBMI.handover_nanoseconds
+    assert unpacking.threads == converting.threads == 2
