@@ -24,6 +24,8 @@ _EXP_TERMS = {
     FLOAT32: [0.499999981, 0.166665432, 0.0416672018, 0.00836658044, 0.00138825102],
     FLOAT64: [1 / math.factorial(k) for k in range(2, 14)],
 }
+# Below minus this, `expm1` rounds to -1 even in float64.
+_TANH_SATURATES = 64
 _LOG_TERMS = {FLOAT32: 4, FLOAT64: 10}
 _LOG10_OF_E = Fraction("0.4342944819032518276511289189166050822944")
 
@@ -48,7 +50,7 @@ def _limit(type: DType, unit: float) -> float:
 def _clamped(x: Expr, unit: float) -> Expr:
     """`x` within the range where `2 ** (x / unit)` changes. NaN stays NaN."""
     limit = _limit(x.type, unit)
-    x = select(x < -limit, -limit, x)
+    x = _raised(x, -limit)
     return select(x > limit, limit, x)
 
 
@@ -61,19 +63,23 @@ def _scaled(value: Expr, anchored_exponent: Expr) -> Expr:
     return composite(Op.SCALE, value * first * second, value, anchored_exponent - anchor(type))
 
 
-def _less_whole_ln2s(x: Expr) -> tuple[Expr, Expr, Expr]:
-    """Anchored k, an exact number near `x - k ln 2`, and how far above that it is."""
-    x = _clamped(x, math.log(2))
-    anchored = x * (1 / math.log(2)) + anchor(x.type)
-    k = anchored - anchor(x.type)
+def _less_whole_ln2s(x: Expr, offset: int = 0) -> tuple[Expr, Expr, Expr]:
+    """Anchored `k + offset`, an exact number near `x - k ln 2`, and how far above that it is."""
+    origin = anchor(x.type) + offset
+    anchored = x * (1 / math.log(2)) + origin
+    k = anchored - origin
     high, low = _LN2[x.type]
     return anchored, x - k * high, k * low
 
 
-def _reduced(x: Expr) -> tuple[Expr, Expr]:
-    """Anchored k, and `exp(x) / 2**k - 1`."""
-    anchored, near, excess = _less_whole_ln2s(x)
+def _reduced_within_range(x: Expr, offset: int = 0) -> tuple[Expr, Expr]:
+    """Anchored `k + offset`, and `exp(x) / 2**k - 1`."""
+    anchored, near, excess = _less_whole_ln2s(x, offset)
     return anchored, _expm1_near_zero(near - excess)
+
+
+def _reduced(x: Expr) -> tuple[Expr, Expr]:
+    return _reduced_within_range(_clamped(x, math.log(2)))
 
 
 def exp(x: Expr) -> Expr:
@@ -81,20 +87,55 @@ def exp(x: Expr) -> Expr:
     return _scaled(fraction + 1, anchored)
 
 
-def exp_of_nonpositive(x: Expr) -> Expr:
-    """`exp` where softmax needs it. float32 takes half the instructions, by fused multiply-adds."""
+def _raised(x: Expr, least: float) -> Expr:
+    """NaN stays NaN."""
+    return select(x < least, least, x)
+
+
+def _power_of_two(biased: Expr) -> Expr:
+    """From an anchored exponent that includes the bias."""
+    return (biased.bits() << biased.type.mantissa).bitcast(biased.type)
+
+
+def _headroom(type: DType) -> int:
+    """Added to an exponent, it keeps the least power normal. With the bias it is even, so that
+    ties round as they do without it."""
+    return (type.mantissa + 4) | 1
+
+
+def _exp_of_nonpositive(x: Expr) -> Expr:
+    """The bits of `exp`, with one clamp and one power of two in place of two."""
+    room = _headroom(x.type)
+    x = _raised(x, -_limit(x.type, math.log(2)))
+    biased, fraction = _reduced_within_range(x, x.type.bias + room)
+    value, k = fraction + 1, biased - (anchor(x.type) + x.type.bias + room)
+    return composite(Op.SCALE, value * _power_of_two(biased) * 2.0**-room, value, k)
+
+
+def quick_exp(x: Expr, least: float) -> Expr:
+    """`exp` of x up to 0, for softmax. float32 takes half the instructions, by fused multiply-adds.
+
+    An x below `least` may count as that.
+    """
     if x.type is not FLOAT32:
-        return exp(x)
-    x = select(x < -_limit(x.type, math.log(2)), -_limit(x.type, math.log(2)), x)
-    anchored = multiply_add(x, 1 / math.log(2), anchor(x.type))
-    k = anchored - anchor(x.type)
+        return _exp_of_nonpositive(x)
+    room = _headroom(x.type)
+    x = _raised(x, max(least, -_limit(x.type, math.log(2))))
+    origin = anchor(x.type) + x.type.bias + room
+    biased = multiply_add(x, 1 / math.log(2), origin)
+    k = biased - origin
     # One part of ln 2 will do: its error is a thirtieth of the rounding error in `x - maximum`.
     r = multiply_add(k, -math.log(2), x)
-    coefficients = [1.0, 1.0, *_EXP_TERMS[x.type]]
-    value = x.like(coefficients.pop())
-    for coefficient in reversed(coefficients):
-        value = multiply_add(value, r, coefficient)
-    return _scaled(value, anchored)
+
+    def series(scale: float) -> Expr:
+        *rest, highest = (scale * each for each in (1, 1, *_EXP_TERMS[FLOAT32]))
+        value = x.like(highest)
+        for coefficient in reversed(rest):
+            value = multiply_add(value, r, coefficient)
+        return value
+
+    # Smaller coefficients take the headroom off again, and change no rounding.
+    return composite(Op.SCALE, series(2.0**-room) * _power_of_two(biased), series(1), k)
 
 
 def exp2(x: Expr) -> Expr:
@@ -176,7 +217,7 @@ def _precise_log(x: Expr) -> Pair:
 
 def _precise_exp(x: Pair) -> Expr:
     """The exponential of a float64 pair, wrong by little more than its last rounding."""
-    anchored, near, excess = _less_whole_ln2s(x.high)
+    anchored, near, excess = _less_whole_ln2s(_clamped(x.high, math.log(2)))
     # Far beyond the range of `exp` the low part may be large, or NaN.
     r = exact_sum(near, select(abs(x.high) < 1000, x.low, 0) - excess)
     square = exact_product(r.high, r.high)
@@ -203,7 +244,7 @@ def log1p(x: Expr) -> Expr:
 def logaddexp(a: Expr, b: Expr) -> Expr:
     gap = exact_sum(a, -b)
     # Equal infinities would make the difference NaN.
-    small = exp(select(a.equals(b), 0, -abs(gap.high)))
+    small = _exp_of_nonpositive(select(a.equals(b), 0, -abs(gap.high)))
     # `exp` magnifies what rounding the difference lost, so that is put back.
     small -= select(abs(gap.high) < math.inf, small * select(a < b, -gap.low, gap.low), 0)
     # log(1 + e) = 2 atanh(s). With e at most 1, the series needs no reduction first.
@@ -212,12 +253,15 @@ def logaddexp(a: Expr, b: Expr) -> Expr:
 
 
 def sigmoid(x: Expr) -> Expr:
-    small = exp(-abs(x))
+    small = _exp_of_nonpositive(-abs(x))
     return select(x < 0, small, 1) / (small + 1)
 
 
 def tanh(x: Expr) -> Expr:
-    shrunk = expm1(abs(x) * -2)
+    # `expm1`, which from here down is -1, and so needs no subnormal power of two.
+    anchored, fraction = _reduced_within_range(_raised(abs(x) * -2, -_TANH_SATURATES))
+    scale = _power_of_two(anchored + x.type.bias)
+    shrunk = fraction * scale + (scale - 1)
     return copysign(shrunk / (shrunk + 2), x)
 
 

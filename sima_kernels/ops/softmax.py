@@ -1,10 +1,11 @@
 """`exp(x - max) / sum` along an axis."""
 
+from math import inf
 from typing import Literal
 
 from sima_kernels.errors import invalid
 from sima_kernels.ir.casts import cast, machine_type
-from sima_kernels.ir.elementary import exp_of_nonpositive
+from sima_kernels.ir.elementary import quick_exp
 from sima_kernels.ir.expr import Expr
 from sima_kernels.ir.extremes import largest_number
 from sima_kernels.ir.nest import Nest, mapped
@@ -13,12 +14,14 @@ from sima_kernels.ir.ufuncs import float_type
 from sima_kernels.ir.views import broadcast
 from sima_kernels.ops.reduce import with_axes
 from sima_kernels.plan import UnaryPlan, resolve_axis
-from sima_kernels.spec.dtypes import BOOL
+from sima_kernels.spec.dtypes import BOOL, FLOAT16
 from sima_kernels.spec.fields import Int
 from sima_kernels.spec.model import Model
 
 # Rows up to this long fit a cache, so one thread takes each through all its phases.
 _WHOLE_ROWS = 1 << 16
+# Smaller powers would change no float16 result. Some would be subnormal, which slows a CPU down.
+_LEAST_FOR_FLOAT16 = -50
 
 
 class Params(Model):
@@ -35,12 +38,13 @@ class Plan(UnaryPlan):
         axes = [resolve_axis(self.params.axis, len(source.shape))]
         result = float_type(source.type)
         working = machine_type(result)
+        least = _LEAST_FOR_FLOAT16 if result is FLOAT16 else -inf
 
         def spread(nest: Nest) -> Nest:
             return broadcast(with_axes(nest, source, axes), source.shape)
 
         def power(x: Expr, peak: Expr) -> Expr:
-            return exp_of_nonpositive(cast(x, working) - cast(peak, working))
+            return quick_exp(cast(x, working) - cast(peak, working), least)
 
         if not source.shape[axes[0]]:
             raise invalid(
