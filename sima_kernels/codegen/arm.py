@@ -22,6 +22,7 @@ from sima_kernels.codegen.shortcuts import (
     word,
 )
 from sima_kernels.ir.primitives import Op
+from sima_kernels.spec.dtypes import DType
 
 # LLVM has no timings for these, and takes the A57's. The Neoverse N1 is the A76's twin.
 _TIMED_AS = dict.fromkeys(("cortex-a76", "cortex-a76ae", "cortex-a77"), "neoverse-n1")
@@ -124,6 +125,21 @@ def _to_bfloat16(b: Builder, value: Value) -> Value:
     return b.select(is_number, rounded, constant("i16", 0x7FC0, value.lanes))
 
 
+def _pairwise(b: Builder, op: Op, type: DType, value: Value) -> Value:
+    """`addp`, `smaxp` and their like, which halve two registers into one."""
+    kind = "f" if type.is_float else "s" if type.signed else "u"
+    name = {Op.ADD: "add", Op.MAXIMUM: f"{kind}max", Op.MINIMUM: f"{kind}min"}[op]
+    lanes = 128 // value.bits
+    suffix = f"v{lanes}{'f' if type.is_float else 'i'}{value.bits}"
+
+    def two_registers(both: Value) -> Value:
+        halves = (shuffles.part(b, both, first, lanes) for first in (0, lanes))
+        return b.call(f"llvm.aarch64.neon.{name}p.{suffix}", *halves)
+
+    filled = b.shuffle(value, None, [k % value.lanes for k in range(max(value.lanes, 2 * lanes))])
+    return shuffles.by_register(b, 32, two_registers, filled)
+
+
 SHORTCUTS = (
     Shortcut(Op.FROM_HALF, "neon", from_half),
     Shortcut(Op.TO_HALF, "neon", to_half),
@@ -143,6 +159,7 @@ SHORTCUTS = (
     Shortcut(Op.TO_UINT8, "neon", partial(_saturate, "sqxtun"), fills(32)),
     Shortcut(Op.DEINTERLEAVE, "neon", arm_shuffles.deinterleave),
     Shortcut(Op.INTERLEAVE, "neon", arm_shuffles.interleave),
+    Shortcut(Op.PAIRWISE, "neon", _pairwise, lambda scalar, _: scalar not in ("i1", "i64")),
     Shortcut(Op.PAIR_DOT, "neon", _pair_dot, fills(16)),
     Shortcut(Op.HIGH_PRODUCT, "neon", _high_product, fills(16)),
     Shortcut(Op.SHORT_TO_UINT8, "neon", partial(_saturate, "sqxtun"), fills(16)),

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import gcd
+from typing import cast
 
 from sima_kernels.caching import cached_property
 from sima_kernels.codegen import shuffles
@@ -19,6 +20,7 @@ from sima_kernels.planner.kernel import ROW_LANES
 from sima_kernels.planner.schedule import Loop, Run, Style, points
 
 State = list[Value]
+_PAIRWISE = Op.ADD, Op.MAXIMUM, Op.MINIMUM
 
 
 def _line(count: int) -> tuple[tuple[int, ...], ...]:
@@ -177,9 +179,29 @@ class _Along(_Across):
         return [n for n in reached if n not in stateful and code[n].op is not Op.LITERAL]
 
     def _results(self, turn: Value) -> dict[Vector, State]:
+        states = list(super()._results(turn).values())
+        return {self.vectors[0]: self._merged_by_pairs(states) or self._merged_by_halves(states)}
+
+    def _merged_by_pairs(self, states: list[State]) -> State | None:
+        """Merge neighbouring lanes, if the order is free and one instruction does that."""
+        b, body, merged = self.b, self.body, []
+        if any(update.position is not None for update in body.updates):
+            return None
+        for number, *operands, vectors in zip(body.merged, body.state, body.other, zip(*states)):
+            op, type, args, _ = self.context.kernel.code[number]
+            shortcut = self.context.target.shortcut(Op.PAIRWISE, vectors[0].scalar, 0)
+            if not shortcut or op not in _PAIRWISE or set(args) != set(operands):
+                return None
+            value = shuffles.join(b, vectors)
+            for _ in range(self.schedule.accumulators.bit_length() - 1):
+                value = cast(Value, shortcut.emit(b, op, type, value))
+            width = self.vectors[0].width
+            merged.append(shuffles.part(b, value, 0, width) if width else b.lane(value, 0))
+        return merged
+
+    def _merged_by_halves(self, states: list[State]) -> State:
         """Merge the halves of each result's lanes, packing two vectors into one while there are."""
-        b, body = self.b, self.body
-        states, half = list(super()._results(turn).values()), self.schedule.accumulators // 2
+        b, body, half = self.b, self.body, self.schedule.accumulators // 2
         while half:
             alone: list[Sequence[Value | None]] = [[None] * len(body.state)]
             pairs = list(zip(states[::2], [*states[1::2], *alone]))
@@ -194,7 +216,7 @@ class _Along(_Across):
                         given[number] = picked if len(picks) > 1 else b.lane(picked, 0)
                 states.append(self._apply(body.merged, given))
             half //= 2
-        return {self.vectors[0]: states[0]}
+        return states[0]
 
 
 class _Scan(_Across):

@@ -24,8 +24,10 @@ from sima_kernels.codegen.shortcuts import (
 )
 from sima_kernels.ir.primitives import Op
 
-TUNING = '"min-legal-vector-width"="512" "prefer-vector-width"="512"'
+# Without realigning the stack, a spilled register may cross a page, which can triple a loop's time.
+TUNING = '"min-legal-vector-width"="512" "prefer-vector-width"="512" "stackrealign"'
 _CURRENT_ROUNDING = constant("i32", 4)
+_ONE = 0x3FF0_0000_0000_0000
 _QUIET_NAN = {"float": 0x7FC0_0000, "double": 0x7FF8_0000_0000_0000}
 
 
@@ -95,6 +97,11 @@ def _dot_by_pairs(b: Builder, total: Value, first: Value, second: Value) -> Valu
     for pair in zip(widened(first), widened(second)):
         total = b.binary("add", total, _pair_dot("llvm.x86.avx2.pmadd.wd", 32, b, *pair))
     return total
+
+
+def _widened_sum(b: Builder, total: Value, value: Value) -> Value:
+    """On the multipliers, since AMD's adders are busy with the conversions."""
+    return b.intrinsic("fma", value, opaque(b, constant("double", _ONE, value.lanes)), total)
 
 
 def _clamped(b: Builder, value: Value, low: Value, high: Value) -> Value:
@@ -263,6 +270,7 @@ SHORTCUTS = (
     Shortcut(Op.MULTIPLY_ADD, "fma", intrinsic("fma")),
     Shortcut(Op.PRODUCT_ERROR, "fma", intrinsic("fma")),
     Shortcut(Op.WHOLE_QUOTIENT, "fma", whole_quotient),
+    Shortcut(Op.WIDENED_SUM, "fma", _widened_sum, fills(32)),
     Shortcut(Op.SCALE, "avx512bw", _scale, fills(64)),
     Shortcut(Op.MAXIMUM, "avx512bw", partial(_extreme, 0b0101), _float_vectors),
     Shortcut(Op.MINIMUM, "avx512bw", partial(_extreme, 0b0100), _float_vectors),

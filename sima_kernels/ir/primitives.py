@@ -58,6 +58,8 @@ class Op(Enum):
     # The generator puts these in place of several loads or stores and their shuffles.
     DEINTERLEAVE = "3 or 4 vectors, from memory in which their lanes take turns", 1
     INTERLEAVE = "a store in which the lanes of 2 to 4 vectors take turns", 1
+    # And this in place of the shuffles and the step that merge a fold's lanes.
+    PAIRWISE = "ADD, MAXIMUM or MINIMUM of each two neighbouring lanes, in half as many", 1
 
     # Composites. The first operand is their definition in other primitives. A CPU that has a
     # shortcut computes the same bits from the remaining operands instead.
@@ -91,6 +93,7 @@ class Op(Enum):
     TO_BFLOAT16 = "a float32 rounded to a bfloat16", 0
     HIGH_PRODUCT = "the upper 16 bits of the product of two int16, not both the lowest", 0
     SHORT_TO_UINT8 = "an int16 saturated to a uint8", 0
+    WIDENED_SUM = "a + b in float64, where b has just been converted from a narrower float", 0
     CENTRED = "a - b in float32, for an int32 a and a whole float b that are both below 2**21", 0
     NEAREST_CODE = "the float32 a clamped to b..c and rounded, plus a zero point d; NaN gives b", 0
     QUOTIENT_CODE = "NEAREST_CODE of a / b and the other operands, for b from 2**-60 to 2**60", 0
@@ -119,6 +122,7 @@ COMPOSITES = frozenset(
         Op.TO_BFLOAT16,
         Op.HIGH_PRODUCT,
         Op.SHORT_TO_UINT8,
+        Op.WIDENED_SUM,
         Op.CENTRED,
         Op.NEAREST_CODE,
         Op.QUOTIENT_CODE,

@@ -5,11 +5,12 @@ from math import inf, prod
 
 from sima_kernels.ir.casts import cast
 from sima_kernels.ir.chunks import Folder, Level, in_levels, reduced_over
-from sima_kernels.ir.expr import Expr, literal, select
+from sima_kernels.ir.expr import Expr, composite, literal, select
 from sima_kernels.ir.fold import Combine, State, Update, fold
 from sima_kernels.ir.index import Index, below, to_expr
 from sima_kernels.ir.monoids import Monoid
 from sima_kernels.ir.nest import Nest
+from sima_kernels.ir.primitives import Op
 from sima_kernels.spec.dtypes import FLOAT64, DType, integer_holding
 from sima_kernels.spec.strides import dot, row_major
 
@@ -70,6 +71,10 @@ def _added(state: State, other: State) -> State:
     return total, state[1] + (error + other[1] if other[1:] else error)
 
 
+def _widened_added(state: State, other: State) -> State:
+    return (composite(Op.WIDENED_SUM, state[0] + other[0], state[0], other[0]),)
+
+
 def _interleaving(start: State, add: Combine, merge: Combine, ways: int) -> Callable[..., State]:
     """Adds values of the type of `start` into `ways` accumulators in turn, or with 0 into one."""
 
@@ -94,7 +99,8 @@ def float_sum(source: Nest, axes: Sequence[int]) -> Nest:
     def folder_for(level: Level) -> tuple[DType, Folder]:
         def folder(extents: Sequence[int], read: Callable[[Index], Expr]) -> Expr:
             ways = _WAYS if level.trailing and prod(extents) >= 2 * _WAYS else 0
-            total, *error = _interleaving(start, _added, _added, ways)(extents, read)
+            add = _added if level.type is FLOAT64 else _widened_added
+            total, *error = _interleaving(start, add, _added, ways)(extents, read)
             return select(abs(error[0]) < inf, total + error[0], total) if error else total
 
         return FLOAT64, folder

@@ -100,6 +100,17 @@ def moving_channels():
         yield from ((function, [x], function(x)) for function in functions)
 
 
+def merging():
+    for rows, dtype in ((1, np.uint8), (3, np.int16), (37, np.int8), (9, np.float32)):
+        x = RANDOM.integers(-128, 128, (rows, 1100 // rows + 50)).astype(dtype)
+        yield lambda x: x.max(1) - x.min(1), [x], x.max(1) - x.min(1)
+    x = RANDOM.integers(0, 256, (21, 300), np.uint8)
+    yield lambda x: x.sum(1), [x], x.sum(1)
+    # Row k has one +0 at k, or one NaN, among -0.
+    x = np.where(np.tile(np.eye(24, dtype=bool), (2, 1)), np.repeat([[0], [np.nan]], 24, 0), -0.0)
+    yield lambda x: x.max(1), [x.astype(np.float32)], np.float32([0] * 24 + [np.nan] * 24)
+
+
 def test_this_cpu_quantizes_hard_values_as_numpy_does():
     with np.errstate(all="ignore"):
         cases = list(quantizing())
@@ -109,7 +120,7 @@ def test_this_cpu_quantizes_hard_values_as_numpy_does():
 
 def test_hard_values_give_numpys_bits(tmp_path):
     with np.errstate(all="ignore"):
-        kinds = quantizing, skipping_nans, converting, multiplying, moving_channels
+        kinds = quantizing, skipping_nans, converting, multiplying, moving_channels, merging
         cases = [case for kind in kinds for case in kind()]
     plans = {
         f"case{k}": sk.jit(work).plan(*map(sk.TensorSpec.of, inputs)) if callable(work) else work

@@ -100,6 +100,8 @@ USERS = {
     Op.WORD_DOT: lambda: traced(
         lambda x: sk.resize(x, (16, 9), method="cubic_antialias"), spec((16, COUNT // 16), "uint8")
     ),
+    Op.WIDENED_SUM: lambda: reals(lambda x: x.reshape(4, -1).sum(0)),
+    Op.PAIRWISE: lambda: traced(lambda x: x.reshape(64, -1).max(1), *vectors("int8")),
     Op.FROM_END: lambda: traced(lambda x, i: sk.take(x, i, 0), *vectors("int8", 2)),
     Op.PERMUTE: lambda: traced(lambda x: sk.take(x, SHUFFLED, 0), *vectors("uint8")),
     Op.LOOKUP: lambda: traced(
@@ -113,6 +115,7 @@ ROWS = {
     (Op.MULTIPLY_ADD, "fma"): "llvm.fma",
     (Op.PRODUCT_ERROR, "fma"): "llvm.fma",
     (Op.WHOLE_QUOTIENT, "fma"): "llvm.fma",
+    (Op.WIDENED_SUM, "fma"): "llvm.fma",
     (Op.SCALE, "avx512bw"): "scalef",
     (Op.MAXIMUM, "avx512bw"): "mask.range",
     (Op.MINIMUM, "avx512bw"): "mask.range",
@@ -172,6 +175,7 @@ ROWS = {
     (Op.FROM_FLOAT4, "neon"): "neon.tbl1",
     (Op.HIGH_PRODUCT, "neon"): "neon.sqdmulh",
     (Op.SHORT_TO_UINT8, "neon"): "neon.sqxtun",
+    (Op.PAIRWISE, "neon"): "neon.smaxp",
     (Op.PAIR_DOT, "neon"): "neon.addp",
     (Op.WORD_DOT, "dotprod"): "neon.sdot",
     (Op.PERMUTE, "neon"): "neon.tbl",
