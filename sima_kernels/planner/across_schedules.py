@@ -67,8 +67,6 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
     dims = asked + [dim for dim in dims if dim not in asked]
     # Four registers for each accumulator hide the wait for its step.
     width = max(min(4 * machine.register_bytes // widest_state(box), MAX_LANES), MIN_LANES)
-    if box.cost - box.folding_cost > CHEAP_STEP:  # Long work after the fold needs four too.
-        width = max(width, min(4 * machine.float_lanes, MAX_LANES))
     crossed = [k for k in sides if not indexed and _lies_along_fold(box, dims[0], k)]
     transposes = bool(crossed)
     main = crossed[0] if crossed else main
@@ -78,6 +76,9 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
         # Sixteen rows of floats in narrow registers would spill while they are transposed.
         least = MIN_LANES // 2 if machine.is_narrow and box.pitch(main) >= 4 else MIN_LANES
         width = max(registers * machine.register_bytes // box.pitch(main), least)
+    # Long work after the fold needs four too, unless transposing long rows outweighs it.
+    if box.cost - box.folding_cost > CHEAP_STEP and (box.steps <= TILE or not transposes):
+        width = max(width, min(4 * machine.float_lanes, MAX_LANES))
     # Pixels of three channels end on a vector's edge after three vectors.
     lanes = fill_lanes(box, dims, width, limit=width if transposes else 3 * width)
     schedule = Schedule(Style.ACROSS, tuple(lanes), transposes=transposes)

@@ -71,6 +71,8 @@ def _accumulators(box: Box, dims: Sequence[Dim], machine: Machine, small: bool) 
     # A row must fill a register to repay merging it, or four if that is slow. So the maximum of 80
     # bytes goes along its row, and their argmax does not.
     enough = max(MIN_LANES, machine.register_bytes // size) * (4 if slow else 1)
+    if len(box.body.state) > 1:  # Each accumulator is merged, but all share a transpose.
+        enough = max(enough, 2 * MIN_LANES)
     # Blocks of 16 channels are first folded into each other, and so count as one row.
     row = longest.extent if slow else box.steps
     factors = folded_operands(box) if any(not dim.strides[main] for dim in dims) else [main]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sima_kernels.ir.index import CannotFuse
 from sima_kernels.ir.lengths import length_of
 from sima_kernels.ir.nest import Formula, Nest
-from sima_kernels.planner.bands import FEW_BANDS, in_bands
+from sima_kernels.planner.bands import SHAREABLE_BANDS, in_bands
 from sima_kernels.planner.drafts import BRIEF_NANOSECONDS, Drafter, require_few_kernels, time_of
 from sima_kernels.planner.estimates import estimate
 from sima_kernels.planner.fusion import Stored, stored_sources
@@ -22,6 +22,8 @@ MAX_PHASES = 8
 MAX_BAND_NANOSECONDS = 25_000
 # Estimates know no caches, in which bands gain. A sum down columns, one column a band, still loses.
 CLEAR_GAIN_OVER_BANDS = 1.5
+# Bands that waste less than this share of their time are not compared with anything else.
+TOLERATED_WASTE = 1 / 4
 # A product whose bands are single rows reads all of its other factor for each of them.
 MAX_REREADS = 4
 # The kernels that each producer may add to those that `require_few_kernels` allows.
@@ -92,7 +94,7 @@ def _groups(root: Stored, producers: list[Stored], drafter: Drafter) -> list[Gro
         groups.append(Group(jobs, in_bands=True))
     counts = [group.jobs[0].box.band_count for group in groups]
     times = [sum(job.nanoseconds for job in g.jobs) / n for g, n in zip(groups, counts)]
-    if sum(counts) < FEW_BANDS // 2 and max(times) > MAX_BAND_NANOSECONDS:
+    if sum(counts) < SHAREABLE_BANDS and max(times) > MAX_BAND_NANOSECONDS:
         raise CannotFuse("its few bands could not be shared among threads")
     jobs = [job for group in groups for job in group.jobs]
     require_few_kernels(jobs, KERNELS_PER_PHASE * len(producers))
@@ -101,7 +103,7 @@ def _groups(root: Stored, producers: list[Stored], drafter: Drafter) -> list[Gro
         if moved > MAX_REREADS * sum(job.box.bytes_moved for job in wholes):
             raise CannotFuse("each band would read a large operand again")
     banded = estimate(jobs)
-    if banded.wasted > max(BRIEF_NANOSECONDS, banded.total * (1 - 1 / CLEAR_GAIN_OVER_BANDS)):
+    if banded.wasted > max(BRIEF_NANOSECONDS, banded.total * TOLERATED_WASTE):
         phases = [(each.nests, drafter.draft(each.nests)) for each in (root, *producers)]
         if CLEAR_GAIN_OVER_BANDS * sum(time_of(whole) for _, whole in phases) < banded.total:
             raise CannotFuse("its bands would leave vectors partly empty")

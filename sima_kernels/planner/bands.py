@@ -35,6 +35,8 @@ from sima_kernels.spec.strides import round_up
 # until that is little, unless they would get too large for the cache or too few for the threads.
 LITTLE_REPEATED, MAX_REPEATED = 1.07, 1.3
 FEW_BANDS = 8
+# With fewer bands than this, threads would wait for each other.
+SHAREABLE_BANDS = 4
 # Boxes of the result, such as those of clipped tiles, may together repeat this share.
 MAX_REPEATED_IN_ALL = 1.5
 # A resize repeats its narrowed rows, their colour conversion, and at most one step between them.
@@ -206,10 +208,13 @@ class _Banding:
                 continue
             # Cutting a loop inside one that stays long shortens the runs of memory. That is worth
             # it only to stay in the second cache.
-            is_innermost = k == len(lengths) - 1 and k > 0
+            is_innermost = k == len(lengths) - 1 and (k > 0 or _folds_columns(self.root.nests[0]))
             shortens = is_innermost or any(length > 1 for length in lengths[:k])
             aim = machine.l2_bytes // 4 if shortens else machine.l1_bytes // 3
-            length = max(loop.extent * aim // _band_bytes(best), MAX_LANES if is_innermost else 1)
+            length = loop.extent * aim // _band_bytes(best)
+            if best is whole and length < loop.extent:
+                length = min(length, loop.extent // SHAREABLE_BANDS)
+            length = max(length, MAX_LANES if is_innermost else 1)
             if k == len(lengths) - 2 and _folds_columns(self.root.nests[0]):
                 # Fewer results than this would each wait for their last step.
                 enough = min(MAX_LANES // lengths[-1], loop.extent // 2)

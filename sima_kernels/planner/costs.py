@@ -44,15 +44,19 @@ def nanoseconds(box: Box, schedule: Schedule[int], machine: Machine) -> float:
 
 def hint(box: Box, schedule: Schedule[int], machine: Machine, operand: int) -> Hint:
     # How much a box with a run-time count moves is not known, and is usually little.
-    if box.counts or not machine.takes_hints or box.bytes_moved < OUTGROWN * machine.l2_bytes:
+    if box.counts or not machine.takes_hints:
         return Hint.NONE
     # Hints are for the operands that carry the load, and only where what lies ahead comes next.
-    if box.is_indexed or schedule.style in (Style.COPY, Style.ROW) or box.in_scratch(operand):
-        return Hint.NONE
-    if operand not in box.in_memory or 3 * box.bytes_of(operand) * box.band_count < box.bytes_moved:
+    if box.is_indexed or schedule.style in (Style.COPY, Style.ROW) or operand not in box.in_memory:
         return Hint.NONE
     span = sum(abs(loop.strides[operand]) * loop.step for loop in schedule.panel)
     if box.folds and span > PREFETCH_DISTANCE:
+        return Hint.NONE
+    if (buffer := box.access(operand).buffer) and buffer.is_scratch:
+        # One long row of a softmax is a band, and comes from the second cache in every phase.
+        return Hint.PREFETCH if buffer.size > machine.l1_bytes else Hint.NONE
+    is_light = 3 * box.bytes_of(operand) * box.band_count < box.bytes_moved
+    if is_light or box.bytes_moved < OUTGROWN * machine.l2_bytes:
         return Hint.NONE
     too_large = box.bytes_moved >= OUTGROWN * machine.last_cache_bytes
     # Prefetches cost 5 to 30% where the last cache is nearly full, or a transpose is within it.

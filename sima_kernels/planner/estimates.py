@@ -11,9 +11,10 @@ from typing import NamedTuple
 from sima_kernels.ir.expr import Expr, ordered_after, shortcut_operands
 from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.box import Box
-from sima_kernels.planner.costs import SHUFFLE_ROUNDS
+from sima_kernels.planner.costs import CACHE_LINE, SHUFFLE_ROUNDS
 from sima_kernels.planner.job import Job
 from sima_kernels.planner.lanes import NEAR_ROW_BYTES, SCATTERED_PITCHES
+from sima_kernels.planner.map_schedules import LONG_CHAINS
 from sima_kernels.planner.schedule import Loop, Style, dim_of, vectors
 
 # The instructions that move one register, or one lane, between memory and its place in a vector.
@@ -25,6 +26,8 @@ DENSE_ROUNDS = 8
 SPARSE_ROUND_COST = 12
 # A long chain of arithmetic on one register waits this share of its time. Several take turns.
 WAITING_SHARE = 0.4
+# The same where the chain is too long for the CPU to overlap the next, as that of a `log` is.
+LONG_WAITING_SHARE = 2.4
 # Independent scalar instructions, as a gather has, run this many times as fast as vector ones.
 SCALAR_SPEED = 2
 # Touching a run of memory costs at least as much as this many bytes, with the lines fetched ahead.
@@ -52,7 +55,7 @@ def estimate(jobs: Iterable[Job]) -> Estimate:
     for job in jobs:
         parts = [_arithmetic(job), _windows(job), *(_moves(job, k) for k in _in_memory(job))]
         total += _time(job, sum(part.actual for part in parts) * _repeats(job.schedule.panel))
-        total += _unused_bytes(job.box) / job.machine.bytes_per_nanosecond
+        total += (_unused_bytes(job.box) + _missed_bytes(job)) / job.machine.bytes_per_nanosecond
         ideal += _time(job, sum(part.ideal for part in parts))
     return Estimate(total, total - ideal)
 
@@ -82,6 +85,26 @@ def _unused_bytes(box: Box) -> float:
         if run < min(box.bytes_of(k), FETCHED_BYTES) and any(d.strides[k] for d in box.bands):
             total += box.bytes_of(k) * (FETCHED_BYTES / run - 1)
     return total * box.band_count
+
+
+def _missed_bytes(job: Job) -> float:
+    """A line for each element that has its own index into rows which the cache cannot hold."""
+    box = job.box
+    if box.has_planned_indices or not box.dims:
+        return 0
+
+    def jumps(index: Expr, scale: int) -> bool:
+        by_lane = any(box.dims[0].strides[k] for k in box.operands_under([index]))
+        return by_lane and abs(scale) >= CACHE_LINE
+
+    scattered = [
+        node
+        for node in box.operands
+        if (buffer := node.access.buffer)
+        and buffer.size > job.machine.l2_bytes
+        and any(map(jumps, node.args, node.access.scales))
+    ]
+    return len(scattered) * CACHE_LINE * box.points * box.steps * box.band_count
 
 
 def _repeats(loops: Iterable[Loop[int]]) -> float:
@@ -140,8 +163,10 @@ def _computing(job: Job, roots: Sequence[Expr]) -> _Instructions:
         width = machine.register_bytes / size
         actual += cost * sum(ceil(n / width) for n in lengths) / job.lanes / sharing
         ideal += cost / width / sharing
+    own = sum(node.op.cost for node in changes)
     registers = job.lanes / machine.float_lanes * prod(loop.step for loop in schedule.unrolled)
-    waiting = 0 if schedule.accumulators else WAITING_SHARE / ceil(registers)
+    share = LONG_WAITING_SHARE if own >= LONG_CHAINS.start else WAITING_SHARE
+    waiting = 0 if schedule.accumulators else share / ceil(registers)
     return _Instructions(actual * (1 + waiting), ideal)
 
 
@@ -192,7 +217,8 @@ def _per_element(job: Job, k: int, lanes: Sequence[Loop[int]], panel: Sequence[L
     # Each round of a transpose moves every register once more.
     across = [abs(loop.strides[k]) for loop in lanes if loop.strides[k]][:1]
     crosses = span > pitch and any(stride > near for stride in across)
-    shuffles = RUN_COST * SHUFFLE_ROUNDS * span / register if crosses else 0
+    filled = min(register, pitch * prod(loop.step for loop in lanes))
+    shuffles = RUN_COST * SHUFFLE_ROUNDS * span / filled if crosses else 0
     return runs * (each * ceil(span / register) + shuffles) / prod(loop.step for loop in panel)
 
 

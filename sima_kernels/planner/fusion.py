@@ -165,14 +165,18 @@ class _Fusion:
         if nest.elements <= 1 or (only_moves and nest.sources[0][0].elements <= nest.elements):
             return None
         operations, loads = self.work[nest]
+        # Memory costs less for a result that is narrower than what it is computed from.
+        size = nest.type.itemsize
+        width = size / max([size, *(source.type.itemsize for source, _ in nest.sources)])
+        spare, store = width * SPARE_COST, width * STORE_COST
         extra = reads = 0.0
         for path in paths:
             each = operations + max(loads - 1, 0) * path.load_cost
-            extra += path.reads * max(each - (0 if path.in_fold else SPARE_COST), 0)
+            extra += path.reads * max(each - (0 if path.in_fold else spare), 0)
             reads += path.reads
         # A fold that is read repeatedly is stored anyway, and may as well be finished first.
         is_free = reads >= BROADCAST_FROM * nest.elements and _finishes_fold(nest)
-        if not is_free and extra <= nest.elements * (operations + loads + STORE_COST) + CALL_COST:
+        if not is_free and extra <= nest.elements * (operations + loads + store) + CALL_COST:
             return None
         if reads <= nest.elements:
             return f"a run-time index would load each of its {loads} sources lane by lane"

@@ -25,7 +25,10 @@ def lower(
     outputs: Sequence[tuple[Nest, TensorSpec]],
     machine: Machine,
 ) -> list[Pass]:
-    placed = {nest: Placement(Buffer(base=k), spec) for k, (nest, spec) in enumerate(inputs)}
+    placed = {
+        nest: Placement(Buffer(nest.elements * nest.type.itemsize, base=k), spec)
+        for k, (nest, spec) in enumerate(inputs)
+    }
     lengths = (length_of(nest.shape) for nest in sources_first([n for n, _ in outputs]))
     counts = {length.count: length.buffer for length in lengths if length}
     for count, buffer in counts.items():

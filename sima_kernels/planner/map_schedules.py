@@ -97,9 +97,13 @@ def _pixel_pairs(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
 
 
 def _is_short_row(box: Box, dims: Sequence[Dim], machine: Machine) -> bool:
-    """Whether a row such as a head's 85 channels goes whole, as narrow registers waste less so."""
+    """Whether a row such as a head's 85 channels goes whole, which wastes fewer lanes.
+
+    That shows in narrow registers, and in a band's phases, which do not wait for memory.
+    """
+    gains = machine.is_narrow or any(map(box.in_scratch, box.in_memory))
     fits = len(dims) > 1 and MAX_LANES < dims[0].extent <= MAX_PANEL
-    return fits and machine.is_narrow and not machine.shares_kernels and box.cost <= LIGHT_STEP
+    return fits and gains and not machine.shares_kernels and box.cost <= LIGHT_STEP
 
 
 def _has_mixed_channels(box: Box, dims: Sequence[Dim]) -> bool:

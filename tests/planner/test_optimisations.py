@@ -10,6 +10,7 @@ import sima_kernels as sk
 from sima_kernels.codegen.loops import kernel_source
 from sima_kernels.codegen.target import Target
 from sima_kernels.ir.primitives import Op
+from sima_kernels.planner.kernel import Hint
 from sima_kernels.planner.machine import AVX2, AVX512_VBMI, NEON
 from sima_kernels.planner.schedule import Style
 from tests.harness import cblocks, intermediates, spec
@@ -411,3 +412,74 @@ def test_selected_rows_of_a_product_share_their_loads(machine):
 def test_columns_of_cached_bytes_fold_in_registers_unless_rows_collide(cells, style):
     (job,) = traced(lambda q: q.max(0), spec((80, cells), "int8")).program_for(AVX512_VBMI).jobs
     assert job.schedule.style is style
+
+
+def test_scratch_that_outgrows_the_first_cache_is_prefetched():
+    def hints(row):
+        jobs = traced(sk.softmax, (4, row)).program_for(AVX512_VBMI).jobs
+        return {operand.hint for job in jobs for operand in job.kernel.operands}
+
+    assert hints(20_000) == {Hint.NONE, Hint.PREFETCH}
+    assert hints(5000) == {Hint.NONE}
+
+
+def test_a_softmax_takes_short_rows_whole():
+    assert "vector axis 130 of 130" in schedule_text(
+        traced(sk.softmax, (4000, 130)).program_for(AVX512_VBMI)
+    )
+
+
+def test_several_accumulators_of_short_rows_share_a_transpose():
+    (job,) = traced(lambda x: (x.min(1), x.max(1)), (4000, 19)).program_for(AVX512_VBMI).jobs
+    assert job.schedule.style is Style.ACROSS
+
+
+def test_long_work_after_a_short_fold_has_four_registers():
+    (job,) = (
+        traced(lambda x: np.tanh(sk.cast(x.argmax(1), "float32")), (9000, 8))
+        .program_for(AVX512_VBMI)
+        .jobs
+    )
+    assert job.lanes == 64
+
+
+@pytest.mark.parametrize(
+    ("function", "inputs"),
+    [
+        (lambda x: sk.quantize(x, 0.02).T, [(3747, 100)]),
+        (lambda x, y: sk.quantize(x, 0.02) + y, [(40_000, 3), spec((2, 1, 1), "int8")]),
+        (
+            lambda x, i: sk.gather(sk.quantize(x, 0.02), i, 0),
+            [(26, 25_000), spec((7, 25_000), "int32")],
+        ),
+        (lambda x: np.log(x).argmax(1), [(200_000, 3)]),
+        (lambda x: sk.resize(x, (2912, 150), axes=(0, 1)).T, [(1941, 100)]),
+    ],
+    ids=["narrow transpose", "repeated", "far gather", "long chain", "transposed resize"],
+)
+def test_a_first_half_is_stored_where_fusing_it_loses(function, inputs):
+    first, *_, last = traced(function, *inputs).program_for(AVX512_VBMI).jobs
+    assert last.box.cost < first.box.cost
+
+
+def test_a_fold_down_columns_is_not_cut_into_a_band_for_each():
+    gathered = traced(
+        lambda x, i: sk.gather(x, i, 1).max(0),
+        spec((87_000, 3), "uint8"),
+        spec((87_000, 6), "int32"),
+    )
+    first, *_ = gathered.program_for(AVX512_VBMI).jobs
+    assert first.box.dims[0].extent == 6
+
+
+def test_bands_that_would_be_too_few_to_share_get_shorter():
+    assert (
+        traced(lambda x: sk.sigmoid(sk.softmax(x, 0)), (19, 18, 640))
+        .program_for(AVX512_VBMI)
+        .workspace_bytes
+        == 0
+    )
+
+
+def test_x86_spills_to_an_aligned_stack():
+    assert "stackrealign" in source_of(only_job("dense dequant"))
