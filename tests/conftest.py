@@ -60,6 +60,8 @@ def pytest_configure(config):
     # Each worker has one core. Idle threads of NumPy and PyTorch would spin on the others' cores.
     for name in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
         os.environ.setdefault(name, "1")
+    # Planning makes many small objects, and by default 700 of them start a garbage collection.
+    gc.set_threshold(50_000)
     # Under PYTHONDONTWRITEBYTECODE, every process that a test starts would compile the package.
     if getattr(config.option, "numprocesses", None):
         compileall.compile_dir(config.rootpath / "sima_kernels", quiet=2)
@@ -68,7 +70,6 @@ def pytest_configure(config):
 def pytest_collection_finish():
     # The modules and tests last to the end, and searching them for garbage takes 0.3 s each time.
     gc.freeze()
-    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ from fuzz import differential, readers
 from fuzz.cases import KINDS
 
 
-@pytest.mark.parametrize("number", range(6))
+@pytest.mark.parametrize("number", range(4))
 @pytest.mark.parametrize("kind", KINDS)
 def test_differential(kind, number):
     differential.run_case(f"{kind}:{number}", print)

@@ -21,15 +21,18 @@ def top_k(x, k, axis=-1):
 def nms(boxes, scores, classes=None, *, iou, limit=None):
     boxes, scores = np.float32(boxes).reshape(-1, 4), np.float32(scores)
     classes = np.zeros(len(scores)) if classes is None else classes
-    low, high = np.minimum(boxes[:, :2], boxes[:, 2:]), np.maximum(boxes[:, :2], boxes[:, 2:])
+    (left, right), (top, bottom) = (
+        (np.minimum(a, b), np.maximum(a, b)) for a, b in (boxes.T[0::2], boxes.T[1::2])
+    )
     standing, kept = ~np.isnan(scores), []
     with np.errstate(all="ignore"):
-        areas = (high - low).prod(1)
+        areas = (right - left) * (bottom - top)
         for best in np.argsort(-scores, kind="stable"):
             if standing[best] and len(kept) != limit:
                 kept.append(best)
-                sides = np.minimum(high, high[best]) - np.maximum(low, low[best])
-                shared = sides.prod(1)
+                width = np.minimum(right, right[best]) - np.maximum(left, left[best])
+                height = np.minimum(bottom, bottom[best]) - np.maximum(top, top[best])
+                shared = width * height
                 above = shared / (areas + areas[best] - shared) > np.float32(iou)
-                standing &= ~(above & (sides > 0).all(1) & (classes == classes[best]))
+                standing &= ~(above & (width > 0) & (height > 0) & (classes == classes[best]))
     return np.array(kept, np.int64)
