@@ -22,6 +22,8 @@ from sima_kernels.spec.dtypes import BOOL, FLOAT32, FLOAT64, INT8, UINT8
 MIN_ELEMENTS = 4096
 # A mask is worth it sooner: a detector's small levels would each compute a sigmoid to compare it.
 MIN_MASK_ELEMENTS = 64
+# A proof for the channels of a pixel takes hardly longer than one for a single channel.
+FEW_CHANNELS = 4
 # A proof for this many channels takes about a millisecond.
 MAX_CHANNELS = 64
 
@@ -41,7 +43,7 @@ def with_cheaper_chains(
     if elements >= MIN_MASK_ELEMENTS and _writes_mask(body):
         elements = max(elements, MIN_ELEMENTS)
     # A chain that has no form as a whole may have one up to its first constant for each channel.
-    for most_channels in (min(elements // MIN_ELEMENTS, MAX_CHANNELS), 1):
+    for most_channels in (min(max(elements // MIN_ELEMENTS, FEW_CHANNELS), MAX_CHANNELS), 1):
         chains = _longest_chains(body.work(), most_channels) if elements >= MIN_ELEMENTS else []
         forms = {chain.end: form for chain in chains if (form := cheapest_form(chain, machine))}
         if forms:
