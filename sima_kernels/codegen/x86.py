@@ -109,6 +109,11 @@ def _clamped(b: Builder, value: Value, low: Value, high: Value) -> Value:
     return b.select(b.binary("fcmp olt", raised, high), raised, high)
 
 
+def _to_half_in_registers(b: Builder, value: Value) -> Value:
+    """Two results share a store. Converting straight into memory takes a Zen twice as long."""
+    return shuffles.by_register(b, 64, lambda both: opaque(b, to_half(b, both)), value)
+
+
 def _from_float4_widely(b: Builder, codes: Value) -> Value:
     permute = partial(b.call, "llvm.x86.avx512.permvar.si.512", b.constants("i32", FLOAT4_VALUES))
     return b.bitcast(shuffles.by_register(b, 64, permute, b.convert("zext", codes, "i32")), "float")
@@ -266,6 +271,7 @@ def _blocks(scalar: str, lanes: int) -> bool:
 
 SHORTCUTS = (
     Shortcut(Op.FROM_HALF, "f16c", from_half),
+    Shortcut(Op.TO_HALF, "f16c", _to_half_in_registers, fills(64)),
     Shortcut(Op.TO_HALF, "f16c", to_half),
     Shortcut(Op.MULTIPLY_ADD, "fma", intrinsic("fma")),
     Shortcut(Op.PRODUCT_ERROR, "fma", intrinsic("fma")),
