@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from sima_kernels.codegen.builder import Builder, Value, constant
 from sima_kernels.codegen.shortcuts import opaque
+from sima_kernels.codegen.shuffles import part
 from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.kernel import CHECK_BITS
 from sima_kernels.spec.dtypes import BOOL, DType
@@ -140,10 +141,13 @@ def _fmod(b: Builder, type: DType, x: Value, y: Value) -> Value:
     return b.intrinsic("copysign", rest.get(), x)
 
 
-def check(b: Builder, number: Value, valid: Value, shown: Value) -> None:
+def check(b: Builder, number: Value, valid: Value, shown: Value, register_bytes: int) -> None:
     """Leave the kernel unless every lane is valid, with `shown` from the first that is not."""
-    invalid = b.binary("xor", valid, 1)
-    with b.when(b.any_lane(invalid)):
+    invalid = merged = b.binary("xor", valid, 1)
+    while merged.lanes > register_bytes:  # Testing a register costs NEON far more than merging two.
+        half = merged.lanes // 2
+        merged = b.binary("or", part(b, merged, 0, half), part(b, merged, half, half))
+    with b.when(b.any_lane(merged)):
         if valid.lanes >= 16:  # Or NEON would gather the lanes' bits before it knows of a failure.
             invalid = b.binary("icmp ne", opaque(b, b.convert("sext", invalid, "i8")), 0)
         failed = b.bitcast(invalid, f"i{valid.lanes or 1}", 0)

@@ -24,6 +24,8 @@ from sima_kernels.codegen.shortcuts import (
 from sima_kernels.ir.primitives import Op
 from sima_kernels.spec.dtypes import DType
 
+# Stands for a feature in the rows that only small cores such as the A55 gain from.
+IN_ORDER = "in-order"
 # LLVM has no timings for these, and takes the A57's. The Neoverse N1 is the A76's twin.
 _TIMED_AS = dict.fromkeys(("cortex-a76", "cortex-a76ae", "cortex-a77"), "neoverse-n1")
 
@@ -90,6 +92,12 @@ def _centred(b: Builder, code: Value, zero_point: Value) -> Value:
     return b.binary("fsub", anchored, b.binary("fadd", zero_point, anchor))
 
 
+def _centred_as_integers(b: Builder, code: Value, zero_point: Value) -> Value:
+    """The subtraction joins the widening, which leaves a small core less to wait for."""
+    difference = b.binary("sub", code, b.convert("fptosi", zero_point, "i32"))
+    return b.convert("sitofp", difference, "float")
+
+
 def _select(b: Builder, condition: Value, chosen: Value, other: Value) -> Value:
     """Or LLVM makes `x if x > 0 else 0` an `fmaxnm`, which passes a signalling NaN on."""
 
@@ -152,6 +160,7 @@ SHORTCUTS = (
     Shortcut(Op.MAXIMUM, "neon", intrinsic("maximum"), is_float),
     Shortcut(Op.MINIMUM, "neon", intrinsic("minimum"), is_float),
     Shortcut(Op.TO_BFLOAT16, "neon", _to_bfloat16, fills(32)),
+    Shortcut(Op.CENTRED, IN_ORDER, _centred_as_integers, fills(16)),
     Shortcut(Op.CENTRED, "neon", _centred, fills(16)),
     Shortcut(Op.NEAREST_CODE, "neon", partial(nearest_code, _clamped)),
     Shortcut(Op.QUOTIENT_CODE, "neon", partial(quotient_code, _clamped)),
@@ -167,8 +176,10 @@ SHORTCUTS = (
     Shortcut(Op.WORD, "neon", word, fills(4)),
     Shortcut(Op.SIGNED_DOT, "dotprod", _signed_dot, fills(16)),
     Shortcut(Op.MIXED_DOT, "dotprod", with_other_sign(_signed_dot), fills(16)),
+    Shortcut(Op.FROM_FLOAT4, IN_ORDER, arm_shuffles.from_float4_by_halves, fills(16)),
     Shortcut(Op.FROM_FLOAT4, "neon", arm_shuffles.from_float4, fills(16)),
     Shortcut(Op.PERMUTE, "neon", arm_shuffles.permute),
+    Shortcut(Op.LOOKUP, IN_ORDER, arm_shuffles.look_up_in_turn, entries(2, least_lanes=16)),
     Shortcut(Op.LOOKUP, "neon", arm_shuffles.look_up, entries(2, least_lanes=16)),
 )
 

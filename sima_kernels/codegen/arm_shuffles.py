@@ -1,10 +1,20 @@
 """NEON's ways to move bytes between lanes: structured loads and stores, and table lookups."""
 
 from collections.abc import Sequence
+from functools import partial, reduce
 
 from sima_kernels.codegen import shuffles
 from sima_kernels.codegen.builder import Builder, Value
-from sima_kernels.codegen.shortcuts import FLOAT4_VALUES, opaque
+from sima_kernels.codegen.shortcuts import FLOAT4_VALUES, from_half, opaque
+
+_TBL4 = "llvm.aarch64.neon.tbl4.v16i8"
+
+
+def in_own_register(b: Builder, value: Value) -> Value:
+    """A pointer or one vector register, passed through assembly text that has no instruction."""
+    kind = "w" if value.lanes else "r"
+    text = f'call {value.type} asm "", "={kind},0"({value}) nounwind memory(none)'
+    return b.emit(value.scalar, value.lanes, text)
 
 
 def deinterleave(b: Builder, count: int, like: Value, pointer: Value) -> list[Value]:
@@ -34,18 +44,33 @@ def permute(
     return b.binary("or", earlier, shuffles.join(b, pieces))
 
 
-def look_up(b: Builder, plane: Value, codes: Value) -> Value:
-    """`tbl` for the first 64 entries. `tbx` does the others, and keeps lanes that it misses."""
+def _quarters(b: Builder, plane: Value, codes: Value) -> list[tuple[Value, ...]]:
+    """For each 64 entries of a table: their four registers, and the codes counted from there."""
     rows = [b.read("i8", 16, b.offset(plane, first)) for first in range(0, 256, 16)]
-    pieces = []
-    for lane in range(0, codes.lanes, 16):
-        index = shuffles.part(b, codes, lane, 16)
-        found = b.call("llvm.aarch64.neon.tbl4.v16i8", *rows[:4], index)
-        for k in (4, 8, 12):
-            moved = b.binary("sub", index, 16 * k)
-            found = b.call("llvm.aarch64.neon.tbx4.v16i8", found, *rows[k : k + 4], moved)
-        pieces.append(found)
-    return shuffles.join(b, pieces)
+    return [(*rows[k : k + 4], b.binary("sub", codes, 16 * k)) for k in range(0, 16, 4)]
+
+
+def look_up(b: Builder, plane: Value, codes: Value) -> Value:
+    """A `tbl` for each quarter of the table, which gives 0 for a code outside it."""
+
+    def register(index: Value) -> Value:
+        found = (b.call(_TBL4, *quarter) for quarter in _quarters(b, plane, index))
+        return reduce(partial(b.binary, "or"), found)
+
+    return shuffles.by_register(b, 16, register, codes)
+
+
+def look_up_in_turn(b: Builder, plane: Value, codes: Value) -> Value:
+    """`tbx` keeps the lanes that it misses. That saves the `orr`, but a big core takes longer."""
+
+    def register(index: Value) -> Value:
+        first, *others = _quarters(b, plane, index)
+        found = b.call(_TBL4, *first)
+        for quarter in others:
+            found = b.call("llvm.aarch64.neon.tbx4.v16i8", found, *quarter)
+        return found
+
+    return shuffles.by_register(b, 16, register, codes)
 
 
 def from_float4(b: Builder, codes: Value) -> Value:
@@ -58,3 +83,11 @@ def from_float4(b: Builder, codes: Value) -> Value:
         return b.bitcast(b.binary("shl", b.convert("zext", halves, "i32"), 16), "float")
 
     return shuffles.by_register(b, 16, register, b.binary("and", codes, 15))
+
+
+def from_float4_by_halves(b: Builder, codes: Value) -> Value:
+    """As a float16 a value has one byte that is not 0. Big cores convert those at half the rate."""
+    table = b.constants("i8", FLOAT4_VALUES.view("f4").astype("f2").view("u2") >> 8)
+    register = partial(b.call, "llvm.aarch64.neon.tbl1.v16i8", table)
+    high = shuffles.by_register(b, 16, register, b.binary("and", codes, 15))
+    return from_half(b, b.binary("shl", b.convert("zext", high, "i16"), 8))

@@ -173,7 +173,8 @@ class Panel:
                 table, codes = self._origin_at(immediate, vector), b.splat(args[0], vector.width)
                 return b.bitcast(tables.look_up(context, table, type.itemsize, codes), scalar)
             case Op.CHECKED:
-                arithmetic.check(b, context.value(self.kernel.constants[immediate]), *args[1:])
+                number, (_, valid, shown) = context.value(self.kernel.constants[immediate]), args
+                arithmetic.check(b, number, valid, shown, self.kernel.machine.register_bytes)
                 return b.splat(args[0], vector.width)
             case Op.AFTER:
                 self.value(operands[1], self._distinct_lanes(operands[1], vector))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from itertools import groupby, product
 
 from sima_kernels.codegen import shuffles
+from sima_kernels.codegen.arm_shuffles import in_own_register
 from sima_kernels.codegen.builder import Value, constant
 from sima_kernels.codegen.footprints import Footprint, Key, Row, Vector, is_run, moved, prefetch
 from sima_kernels.codegen.shuffles import BLOCK_BYTES, Pick
@@ -65,6 +66,9 @@ class Storer(Footprint):
 
     def _put(self, value: Value, key: Key) -> None:
         b, address, size = self.b, self.address(*key), value.lanes * value.bits // 8
+        if self.target.is_arm and size == 2 * BLOCK_BYTES and any(key[0]):
+            # An export knows its strides, and LLVM would use offsets too long for a paired store.
+            address = b.offset(in_own_register(b, self.address(key[0], 0)), key[1] * self.granule)
         if self.on_store:
             self.on_store(address, size)
         if self.operand.hint is Hint.STREAM and size >= BLOCK_BYTES:

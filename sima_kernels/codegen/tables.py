@@ -1,8 +1,10 @@
 """The primitives that shuffle bytes by values in registers: LOOKUP, PERMUTE and PICK."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from sima_kernels.codegen import shuffles
+from sima_kernels.codegen.arm_shuffles import in_own_register
 from sima_kernels.codegen.builder import Builder, Value, constant
 from sima_kernels.codegen.context import Context
 from sima_kernels.codegen.footprints import Vector, prefetch
@@ -75,7 +77,7 @@ def load_entries(
     context: Context, operand: int, origin: Value, extent: int, spacing: int
 ) -> dict[int, Value]:
     """Windows that hold a PICK's entries, by the first of each. The last may overlap another."""
-    machine, source = context.kernel.machine, context.kernel.operands[operand]
+    b, machine, source = context.b, context.kernel.machine, context.kernel.operands[operand]
     loader = Loader(context, source, origin, [extent], [spacing], indexed=())
     count = machine.window_for(extent * source.type.itemsize) // source.type.itemsize
     # The loader makes vectors whose length is a power of two.
@@ -84,7 +86,11 @@ def load_entries(
     for start in range(0, extent, count):
         first = max(min(start, extent - count), 0)
         entries = tuple((min(first + lane, extent - 1),) for lane in lanes)
-        windows[first] = shuffles.part(context.b, loader.load(Vector(entries, ())), 0, count)
+        window = loader.load(Vector(entries, ()))
+        if context.target.is_arm and spacing != source.type.itemsize:
+            # Or the loop would copy each register out of the group that an `ld3` filled.
+            window = shuffles.by_register(b, 16, partial(in_own_register, b), window)
+        windows[first] = shuffles.part(b, window, 0, count)
     return windows
 
 

@@ -56,7 +56,9 @@ class Target:
 
     @cached_property
     def _shortcuts(self) -> dict[Op, list[Shortcut]]:
-        rows = [row for row in (*x86.SHORTCUTS, *arm.SHORTCUTS) if row.feature in self._features]
+        # In a mix of cores the big ones do most of the work, so little ones change no choice here.
+        features = self._features | ({arm.IN_ORDER} if self.machine.in_order else set())
+        rows = [row for row in (*x86.SHORTCUTS, *arm.SHORTCUTS) if row.feature in features]
         return {op: [row for row in rows if row.op is op] for op in Op}
 
     def shortcut(self, op: Op, scalar: str, lanes: int) -> Shortcut | None:

@@ -86,7 +86,8 @@ def _slices(box: Box, inner: Sequence[Dim], along: Dim, machine: Machine) -> Sch
     if width <= FEW and picks(box, picking, machine):
         # Each vector's check of its indices ends in a branch, which narrow registers would feel.
         if machine.is_narrow and box.pitch(0) == 1:
-            return replace(picking, lanes=(_up_to(MAX_LANES, along),), widest=MAX_LANES)
+            step = 2 * MAX_LANES if machine.in_order else MAX_LANES
+            return replace(picking, lanes=(_up_to(step, along),), widest=step)
         return picking
     if not _only_moves(box):
         return Schedule(Style.MAP, (*whole, _up_to(MIN_LANES, along)))

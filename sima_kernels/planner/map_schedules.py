@@ -156,12 +156,17 @@ def _without_ragged_row(lanes: list[Loop[int]]) -> list[Loop[int]]:
     return [*inner, stepping(dim_of(row), powers_of_two(1, row.step)[-1])]
 
 
-def with_transpose(box: Box, dims: Sequence[Dim], lanes: Sequence[Loop[int]]) -> Schedule[int]:
+def with_transpose(
+    box: Box, dims: Sequence[Dim], lanes: Sequence[Loop[int]], machine: Machine
+) -> Schedule[int]:
     """Lanes that packed bits have dictated, and a tile if another operand lies across them."""
     spare = [dim for dim in dims if dim not in map(dim_of, lanes)]
     found = crossing(box, spare, dim_of(lanes[0]))
     unrolled = () if found is None else (tile(found[1], box.pitch(found[0]), TILE),)
-    return Schedule(Style.MAP, tuple(lanes), unrolled, transposes=bool(unrolled))
+    # One register holds 32 codes of four bits.
+    are_nibbles = all(box.pitch(k) == 4 for k in box.packed)
+    widest = 2 * MIN_LANES if machine.is_narrow and are_nibbles and not unrolled else None
+    return Schedule(Style.MAP, tuple(lanes), unrolled, transposes=bool(unrolled), widest=widest)
 
 
 def crossing(box: Box, dims: Sequence[Dim], along: Dim) -> tuple[int, Dim] | None:

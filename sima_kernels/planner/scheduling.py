@@ -20,7 +20,7 @@ SMALL_BOX = 1024
 # What loading, storing and counting take, even for a plain copy.
 _LEAST_COST = 4
 # A choice among more options than this would unroll into too much code.
-MAX_CHOICES = 8
+MAX_CHOICES = 10
 # Quantizing floats reads four times what it writes, and still does best in the output's order.
 SHRINKING = 5
 # Slices as long as a bounding box are taken one by one, so that their number compiles nothing.
@@ -111,7 +111,7 @@ def _panel(box: Box, dims: list[Dim], machine: Machine, zeros: int) -> Schedule[
         lanes = fill_lanes(box, usable, MAX_LANES, zeros=zeros)
         if box.folds or small:
             return Schedule(style, tuple(lanes))
-        return map_schedules.with_transpose(box, dims, lanes)
+        return map_schedules.with_transpose(box, dims, lanes, machine)
     if small:
         long = [dim for dim in dims[:1] if dim.extent >= MIN_LANES and not box.folds]
         return Schedule(style, tuple(stepping(dim, MIN_LANES) for dim in long))

@@ -4,9 +4,10 @@ from itertools import product
 
 import ml_dtypes
 import numpy as np
+import pytest
 
 import sima_kernels as sk
-from tests.export.running import TARGETS, link, run_exported
+from tests.export.running import arm_target, link, run_exported
 from tests.harness import cast_plan, spec
 
 RANDOM = np.random.default_rng(0)
@@ -68,15 +69,23 @@ def converting():
     x = (np.arange(1 << 16, dtype=np.uint32)[:, None] << 16 | lows).view(np.float32)
     expected = np.where(np.isnan(x), np.nan, x).astype(ml_dtypes.bfloat16)
     yield lambda x: sk.cast(x, "bfloat16"), [x], expected
+    x = RANDOM.integers(-(1 << 31), 1 << 31, 999, np.int32) >> RANDOM.integers(0, 31, 999, np.int32)
+    yield lambda x: sk.cast(x, "uint8"), [x], x.clip(0, 255).astype(np.uint8)
+    yield lambda x: sk.cast(x, "int8"), [x], x.clip(-128, 127).astype(np.int8)
+
+
+def differing_by_core():
+    """Big and small cores each have their own way with these."""
     x = np.arange(256, dtype=np.uint8)
     nibbles = np.stack([x & 15, x >> 4], -1).ravel().view(ml_dtypes.float4_e2m1fn)
     yield cast_plan(spec((512,), "float4_e2m1fn"), "float32"), [x], nibbles.astype(np.float32)
     x = np.arange(-(1 << 15), 1 << 15, dtype=np.int16)
     expected = (x.astype(np.float32) - np.float32(1_000_001)) * np.float32(0.3)
     yield lambda x: sk.dequantize(x, 0.3, 1_000_001), [x], expected
-    x = RANDOM.integers(-(1 << 31), 1 << 31, 999, np.int32) >> RANDOM.integers(0, 31, 999, np.int32)
-    yield lambda x: sk.cast(x, "uint8"), [x], x.clip(0, 255).astype(np.uint8)
-    yield lambda x: sk.cast(x, "int8"), [x], x.clip(-128, 127).astype(np.int8)
+    x = np.tile(np.arange(256, dtype=np.uint8), 16)
+    yield lambda x: 255 // (x | 1) ^ x, [x], 255 // (x | 1) ^ x
+    palette, x = RANDOM.integers(0, 256, (37, 3), np.uint8), x % 37
+    yield lambda palette, x: sk.take(palette, x, 0), [palette, x], palette[x]
 
 
 def multiplying():
@@ -118,15 +127,29 @@ def test_this_cpu_quantizes_hard_values_as_numpy_does():
         assert np.array_equal(sk.jit(function)(*inputs), expected)
 
 
-def test_hard_values_give_numpys_bits(tmp_path):
+KINDS = {
+    "cortex-a65": [
+        quantizing,
+        skipping_nans,
+        converting,
+        differing_by_core,
+        multiplying,
+        moving_channels,
+        merging,
+    ],
+    "cortex-a76": [differing_by_core],
+}
+
+
+@pytest.mark.parametrize(("cpu", "kinds"), KINDS.items(), ids=KINDS)
+def test_hard_values_give_numpys_bits(cpu, kinds, tmp_path):
     with np.errstate(all="ignore"):
-        kinds = quantizing, skipping_nans, converting, multiplying, moving_channels, merging
         cases = [case for kind in kinds for case in kind()]
     plans = {
         f"case{k}": sk.jit(work).plan(*map(sk.TensorSpec.of, inputs)) if callable(work) else work
         for k, (work, inputs, _) in enumerate(cases)
     }
-    command = link(plans, TARGETS["cortex-a65"], tmp_path)
+    command = link(plans, arm_target(cpu, "cortex-a76"), tmp_path)
     for (name, plan), (_, inputs, expected) in zip(plans.items(), cases):
         done = run_exported(command, name, plan, [each.tobytes() for each in inputs])
         assert done.returncode == 0, name

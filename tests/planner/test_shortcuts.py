@@ -25,10 +25,11 @@ from tests.reference import assert_same_bits
 
 COUNT = 4096
 # The least CPU that has each feature.
-CPUS = {"sse2": "x86-64", "ssse3": "x86-64-v2", "avx512bw": "x86-64-v4", "neon": "cortex-a65"}
+CPUS = {"sse2": "x86-64", "ssse3": "x86-64-v2", "avx512bw": "x86-64-v4"}
 CPUS |= dict.fromkeys(["avx2", "f16c", "fma"], "x86-64-v3") | {"avx512vbmi": "icelake-server"}
 CPUS |= {"avx512vnni": "cascadelake", "avxvnni": "alderlake", "dotprod": "cortex-a65"}
-ARM_FEATURES = ("neon", "dotprod")
+CPUS |= {"neon": "cortex-a76", arm.IN_ORDER: "cortex-a65"}
+ARM_FEATURES = ("neon", "dotprod", arm.IN_ORDER)
 
 
 def primitive(function, inputs):
@@ -179,7 +180,10 @@ ROWS = {
     (Op.PAIR_DOT, "neon"): "neon.addp",
     (Op.WORD_DOT, "dotprod"): "neon.sdot",
     (Op.PERMUTE, "neon"): "neon.tbl",
-    (Op.LOOKUP, "neon"): "neon.tbx4",
+    (Op.LOOKUP, "neon"): "neon.tbl4",
+    (Op.LOOKUP, arm.IN_ORDER): "neon.tbx4",
+    (Op.CENTRED, arm.IN_ORDER): "fptosi",
+    (Op.FROM_FLOAT4, arm.IN_ORDER): "x half>",
 }
 
 
