@@ -6,7 +6,7 @@ from math import prod
 from typing import Any, NamedTuple, Protocol
 
 from sima_kernels.ir import storage
-from sima_kernels.ir.access import Buffer
+from sima_kernels.ir.access import Addressed, Buffer
 from sima_kernels.ir.expr import Expr, ordered_after, walk
 from sima_kernels.ir.fold import Store
 from sima_kernels.ir.index import CannotFuse, Index, Split, choose, resolve
@@ -23,6 +23,8 @@ from sima_kernels.spec.tensor import TensorSpec
 PRODUCT_ROWS = 4
 # Pixels of up to this many channels are stored whole, if there are enough to fill vectors.
 MAX_CHANNELS, MANY_PIXELS = 4, 64
+# So are wider ones that are only copied together, from pixels that lie close to each other.
+MAX_COPIED_CHANNELS = 10
 
 
 class Readable(Protocol):
@@ -129,13 +131,24 @@ class Evaluation:
             options = [self.element(nests[0], (*at[:-1], k)) for k in channels]
             if any(node.op is Op.RESULT for node in walk(options)):
                 raise
+            if len(options) > MAX_CHANNELS and not all(map(_only_copies, walk(options))):
+                raise
             return [targets[0].write(at, choose(at[-1], options))]
 
 
 def _cuts_pixels(split: Split, spec: TensorSpec, at: Index) -> bool:
     """Whether it would part the few channels of a tensor's many pixels."""
-    if split.factor or not at or spec.shape[-1] > MAX_CHANNELS or spec.type.bits not in (8, 16, 32):
+    if split.factor or not at or spec.type.bits not in (8, 16, 32):
+        return False
+    if spec.shape[-1] > MAX_COPIED_CHANNELS:
         return False
     are_many = spec.elements >= MANY_PIXELS * spec.shape[-1]
     are_adjacent = spec.strides is None or spec.strides[-1] == spec.type.itemsize
     return are_many and are_adjacent and resolve(at[-1]) == (0, {split.loop: 1}, {})
+
+
+def _only_copies(node: Expr) -> bool:
+    if not isinstance(node, Addressed):
+        return not node.args or node.op is Op.BITCAST
+    nearest = min((abs(stride) for _, stride in node.access.strides), default=0)
+    return not node.args and nearest <= MAX_COPIED_CHANNELS * node.type.itemsize

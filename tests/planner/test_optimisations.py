@@ -75,6 +75,24 @@ def test_a_pixels_channels_are_stored_together(machine):
 
 
 @on_every_machine
+def test_wider_pixels_are_stored_whole_if_they_are_only_copied(machine):
+    def jobs(function, channels):
+        return len(traced(function, *[(4096, channels)] * 3).program_for(machine).jobs)
+
+    assert jobs(lambda *parts: sk.concat(parts, -1), 3) == 1
+    assert jobs(lambda a, b, c: sk.concat([a, b, np.exp(c)], -1), 3) > 1
+    assert jobs(lambda *parts: sk.concat([x[:, :3] for x in parts], -1), 80) == 3
+
+
+@on_every_machine
+def test_a_small_images_channels_get_their_cheaper_chains(machine):
+    deviation = np.float32([0.229, 0.224, 0.225])
+    planned = traced(lambda x: x / np.float32(255) / deviation, spec((40, 40, 3), "uint8"))
+    (job,) = planned.program_for(machine).jobs
+    assert not machine.has_multiply_add or all(each.op is not Op.DIV for each in job.kernel.code)
+
+
+@on_every_machine
 def test_channels_are_swapped_whole_where_loads_take_them_apart(machine):
     (job,) = traced(lambda x: x[:, ::-1], spec((4096, 3), "uint8")).program_for(machine).jobs
     assert bool(job.schedule.unrolled) == machine.interleaves
