@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from reprlib import repr as shorten
 from typing import Any, Literal
 
-import numpy as np
+from numpy import int64, ndarray, zeros
 
 from sima_kernels.errors import invalid
 from sima_kernels.functions.eager import prepared_by, single_op
 from sima_kernels.functions.variable_plans import record_pad
 
-_SEQUENCES = list, tuple
 _BROADCAST = single_op("broadcast", "shape")
 _CONCAT = single_op("concat", "axis")
 _PAD = prepared_by(record_pad)
@@ -54,8 +53,8 @@ def gather(x: Any, index: Any, axis: int, *, out: Any = None) -> Any:
 
 def take(x: Any, index: Any, axis: int, *, out: Any = None) -> Any:
     """As `numpy.take`: the axes of `index` replace `axis`."""
-    if type(index) in _SEQUENCES and not index:
-        index = np.zeros(0, np.int64)
+    if type(index) is not ndarray and type(index) in (list, tuple) and not index:
+        index = zeros(0, int64)
     return _TAKE.run((x, index), out, (axis,), type(axis) is int)
 
 

@@ -4,20 +4,15 @@ No CPU divides integers in vectors. So one division, outside the loops, gives a 
 element takes the upper half of a product.
 """
 
-from sima_kernels.ir.access import Addressed
-from sima_kernels.ir.expr import Expr, Immediate, composite, select, walk
+from sima_kernels.ir.expr import Expr, composite, select, walk
 from sima_kernels.ir.primitives import Op
+from sima_kernels.ir.uniform import is_uniform
 from sima_kernels.spec.dtypes import FLOAT64, INT32, UINT16, integer
 
 
 def is_scalar_argument(value: Expr) -> bool:
     """Whether a value comes from memory, and changes along no loop."""
-    nodes = walk([value])
-    leaves = (node for node in nodes if not node.args or isinstance(node, Addressed))
-    return any(node.op is Op.LOAD for node in nodes) and all(
-        not node.access.strides if isinstance(node, Addressed) else isinstance(node, Immediate)
-        for node in leaves
-    )
+    return any(node.op is Op.LOAD for node in walk([value])) and is_uniform(value)
 
 
 def truncated(a: Expr, b: Expr) -> tuple[Expr, Expr]:

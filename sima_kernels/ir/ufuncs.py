@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from sima_kernels.errors import invalid
-from sima_kernels.ir import division, elementary, rounding, trigonometry
+from sima_kernels.ir import clipping, division, elementary, rounding, trigonometry
 from sima_kernels.ir.casts import argument, cast, machine_type, widen
 from sima_kernels.ir.expr import Expr, Operand, compiled_in, copysign, literal, select
 from sima_kernels.spec.dtypes import BOOL, FLOAT16, FLOAT64, INT64, UINT64, DType, integer, lookup
@@ -180,7 +180,7 @@ UFUNCS = {
     "minimum": Ufunc(2, "any", Expr.minimum),
     "fmax": Ufunc(2, "any", _skipping_nan(Expr.maximum)),
     "fmin": Ufunc(2, "any", _skipping_nan(Expr.minimum)),
-    "clip": Ufunc(3, "any", lambda x, low, high: x.maximum(low).minimum(high)),
+    "clip": Ufunc(3, "any", clipping.clip),
     "isnan": Ufunc(1, "float", Expr.is_nan),
     "isinf": Ufunc(1, "float", lambda x: abs(x).equals(math.inf)),
     "isfinite": Ufunc(1, "float", lambda x: abs(x) < math.inf),

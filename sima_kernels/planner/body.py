@@ -74,7 +74,8 @@ def make_body(effects: Sequence[Effect], machine: Machine) -> tuple[Body[Expr], 
     nodes = walk(body.work())
     if not any(node.op is Op.EITHER for node in nodes):
         body, fold = _with_folds(body.stores, folds)
-        return _for_machine(body, machine) if fold else body, fold
+        has_choice = fold or any(node.op is Op.BY_EXTREMES for node in nodes)
+        return _for_machine(body, machine) if has_choice else body, fold
 
     def taking(choice: int) -> tuple[Body[Expr], Fold | None]:
         copies = rewritten(body.work(), lambda n: n.args[choice] if n.op is Op.EITHER else None)
@@ -91,7 +92,7 @@ def make_body(effects: Sequence[Effect], machine: Machine) -> tuple[Body[Expr], 
 
 
 def _for_machine(body: Body[Expr], machine: Machine) -> Body[Expr]:
-    """A fold's body with each BY_EXTREMES settled."""
+    """The body with each BY_EXTREMES settled."""
     copies: dict[Expr, Expr] = {}
     choice = 1 if machine.float_extreme_cost == 1 else 0
     for node in walk(body.nodes()):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from math import ceil, prod
 
+from sima_kernels.ir.uniform import uniform_cost
 from sima_kernels.planner.box import Box
 from sima_kernels.planner.kernel import INNER_LOOPS, ROW_LANES, Hint
 from sima_kernels.planner.lanes import MAX_LANES
@@ -35,7 +36,8 @@ def lanes(schedule: Schedule[int]) -> int:
 
 def nanoseconds(box: Box, schedule: Schedule[int], machine: Machine) -> float:
     """A rough time on one thread, which decides how the work is shared."""
-    each = box.cost + (SHUFFLE_ROUNDS if schedule.transposes else 0)
+    once = uniform_cost(box.body.work()) // max(len(box.body.updates), 1)
+    each = box.cost - once + (SHUFFLE_ROUNDS if schedule.transposes else 0)
     elements = 0 if schedule.style is Style.COPY else box.points * box.steps * box.band_count
     instructions = elements * each / min(lanes(schedule), machine.float_lanes)
     moving = box.bytes_moved / machine.bytes_per_nanosecond

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import sima_kernels as sk
+from sima_kernels.export import assembly
 from tests.functions.samples import RESTRIDINGS, sample
 from tests.reference import assert_same_bits
 
@@ -34,6 +35,23 @@ def test_clip_keeps_nan(low, high):
     x = sample((5, 37))
     x[0, :3] = np.nan, np.inf, -np.inf
     assert_same_bits(sk.clip(x, low, high), np.clip(x, np.float32(low), np.float32(high)))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_clip_between_scalars_orders_zeros_and_keeps_a_nan_bound(dtype):
+    values = np.array([np.nan, -np.nan, -np.inf, -1, -0.0, 0, 2, np.inf], dtype)
+    x, clip = np.resize(values, 75), sk.jit(np.clip)
+    by_extremes = sk.jit(lambda x, low, high: np.minimum(np.maximum(x, low), high))
+    for low in values:
+        for high in values:
+            assert_same_bits(clip(x, low, high), by_extremes(x, low, high))
+
+
+def test_clip_between_scalars_takes_one_maximum_and_one_minimum_on_x86():
+    plan = sk.jit(lambda x: np.clip(x, -1.5, 3)).plan(np.zeros(4096, "float32"))
+    code = assembly(plan, "x86_64-linux-gnu", "x86-64-v3")
+    assert code.count("vmaxps") == code.count("vminps") > 0
+    assert "vxorps" not in code  # As IEEE 754's maximum takes, to order the zeros.
 
 
 def test_clip_of_integers_between_arrays():

@@ -80,3 +80,9 @@ def test_a_short_pass_joins_the_threads_of_the_one_that_reads_its_results():
     unpacking, converting = plan.program_for(AVX512_VBMI).shared_among(2)
     assert unpacking.nanoseconds < 2 * AVX512_VBMI.handover_nanoseconds
     assert unpacking.threads == converting.threads == 2
+
+
+def test_work_that_is_done_once_asks_for_no_threads():
+    pixels, divisor = (sk.TensorSpec(shape=shape, dtype="uint16") for shape in [(40_000,), ()])
+    plan = sk.jit(lambda a, b: a // b).plan(pixels, divisor)
+    assert [each.threads for each in plan.program_for(AVX2).shared_among(8)] == [1]
