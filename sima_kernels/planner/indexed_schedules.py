@@ -27,6 +27,9 @@ SHORT_ROW = 8
 SHARING_ROWS = 8
 # Reading an index, checking it and loading by it cost no more than this.
 MOVING_COST = 12
+BILINEAR_TAPS = 4
+# In registers of 16 floats, shuffling windows wins until a resize shrinks by this much.
+FAR_PIXELS = 2.5
 
 
 def indexed_panel(box: Box, machine: Machine) -> Schedule[int] | None:
@@ -38,7 +41,8 @@ def indexed_panel(box: Box, machine: Machine) -> Schedule[int] | None:
         return None
     at = box.dims.index(along)
     if box.has_planned_indices:
-        return _into_columns(box, box.dims[: at + 1], machine)
+        dims = box.dims[: at + 1]
+        return _into_columns(box, dims, machine) or _float_pixels(box, dims, machine)
     if at:
         return _slices(box, box.dims[:at], along, machine)
     return _elements(box, along, box.dims[1:], machine)
@@ -54,6 +58,22 @@ def _into_columns(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[i
         return None
     lanes, across = fill_lanes(box, along, MIN_LANES), tile(rows, box.pitch(0), TILE)
     return Schedule(Style.MAP, tuple(lanes), (across,), transposes=True, widest=machine.float_lanes)
+
+
+def _float_pixels(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[int] | None:
+    """A vector for each pixel's channels, where a window would hold too few of the pixels used."""
+    channels, along = dims[0], dims[-1]
+    taps = [k for k in box.in_memory if box.index_changes(along, [k])]
+    # The first pass of a longer filter does better by sharing its windows among rows.
+    is_bilinear = len(taps) == BILINEAR_TAPS and not box.in_scratch(0)
+    if len(dims) != 2 or channels.extent not in (3, 4) or not is_bilinear:
+        return None
+    if not all(box.is_adjacent(channels, k) for k in [0, *taps]) or box.pitch(taps[0]) < 4:
+        return None
+    pixels_apart = box.distance(along, taps[0]) / (channels.extent * box.pitch(taps[0]))
+    if pixels_apart < (FAR_PIXELS if machine.float_lanes >= MIN_LANES else 1):
+        return None
+    return Schedule(Style.MAP, (stepping(channels, channels.extent),), (_up_to(FEW, along),))
 
 
 def _only_moves(box: Box) -> bool:

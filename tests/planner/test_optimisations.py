@@ -171,6 +171,13 @@ def test_chroma_is_multiplied_once_for_the_pixels_that_share_it(format, pixels, 
     assert source_of(job).count(f"mul <{machine.register_bytes // 2} x i32>") == pixels + 4
 
 
+@on_every_machine
+def test_far_pixels_of_floats_are_loaded_whole(machine):
+    shrink = traced(lambda x: sk.resize(x, (124, 124)), spec((720, 1280, 3), "float32"))
+    (job,) = shrink.program_for(machine).jobs
+    assert [loop.step for loop in job.schedule.lanes] == [3]
+
+
 def test_rows_of_a_float_plane_share_their_taps():
     enlarged = traced(lambda x: sk.resize(x, (640, 640)), (160, 160))
     assert "unrolled axis 4" in schedule_text(enlarged.program_for(AVX512_VBMI))
