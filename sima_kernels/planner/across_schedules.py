@@ -64,6 +64,8 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
             for d in dims
         }
         dims = sorted(dims, key=moves.__getitem__)
+    elif not indexed and _repeats_rows(box, dims, main):
+        dims = [dims[1], dims[0], *dims[2:]]
     dims = asked + [dim for dim in dims if dim not in asked]
     # Four registers for each accumulator hide the wait for its step.
     width = max(min(4 * machine.register_bytes // widest_state(box), MAX_LANES), MIN_LANES)
@@ -90,7 +92,7 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
             schedule = replace(
                 schedule, lanes=tuple(fill_lanes(box, dims[: len(lanes)], width // 2))
             )
-        return replace(schedule, unrolled=(rows,))
+        return replace(schedule, unrolled=(rows,), in_step=box.cost - box.folding_cost > CHEAP_STEP)
     far = all(not dims or dims[0].strides[main] > FAR_ROW_BYTES for dims in box.reduced or ())
     # A filter's rows are in the cache already, from the results before.
     far = far and not box.has_planned_indices
@@ -113,6 +115,13 @@ def _lies_along_fold(box: Box, lanes: Dim, operand: int) -> bool:
     """Whether an operand is adjacent from step to step, and apart from lane to lane."""
     along = any(box.is_adjacent(segment[0], operand) for segment in segment_dims(box))
     return along and lanes.strides[operand] != 0 and not box.is_adjacent(lanes, operand)
+
+
+def _repeats_rows(box: Box, dims: Sequence[Dim], operand: int) -> bool:
+    """Whether two or three neighbouring results fold one row, which is too few to broadcast it."""
+    if len(dims) < 2 or dims[0].strides[operand] or dims[0].extent not in (2, 3):
+        return False
+    return dims[1].extent >= MIN_LANES and _lies_along_fold(box, dims[1], operand)
 
 
 def _transposing_scan(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[int] | None:

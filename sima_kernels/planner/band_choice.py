@@ -8,6 +8,7 @@ from sima_kernels.ir.index import CannotFuse
 from sima_kernels.ir.lengths import length_of
 from sima_kernels.ir.nest import Formula, Nest
 from sima_kernels.planner.bands import SHAREABLE_BANDS, in_bands
+from sima_kernels.planner.box import Box
 from sima_kernels.planner.drafts import BRIEF_NANOSECONDS, Drafter, require_few_kernels, time_of
 from sima_kernels.planner.estimates import estimate
 from sima_kernels.planner.fusion import Stored, stored_sources
@@ -24,6 +25,8 @@ MAX_BAND_NANOSECONDS = 25_000
 CLEAR_GAIN_OVER_BANDS = 1.5
 # Bands that waste less than this share of their time are not compared with anything else.
 TOLERATED_WASTE = 1 / 4
+# Memory is read and written more slowly in runs that are shorter than this.
+SHORT_ROW_BYTES = 4096
 # A product whose bands are single rows reads all of its other factor for each of them.
 MAX_REREADS = 4
 # The kernels that each producer may add to those that `require_few_kernels` allows.
@@ -81,6 +84,16 @@ def choose_bands(
     return chosen
 
 
+def _indexes_short_rows(box: Box) -> bool:
+    """Whether a run-time index needs every row of a producer, so that bands cut the rows short."""
+    if box.has_planned_indices or len(box.dims) < 2 or not box.bands or box.in_scratch(0):
+        return False
+    row, rows = box.dims[:2]
+    is_cut = abs(box.bands[0].strides[0]) < abs(rows.strides[0])
+    is_short = row.extent * box.pitch(0) < SHORT_ROW_BYTES
+    return is_cut and is_short and box.index_changes(rows, filter(box.in_scratch, box.in_memory))
+
+
 def _groups(root: Stored, producers: list[Stored], drafter: Drafter) -> list[Group]:
     """Raises `CannotFuse` where whole tensors are better than bands."""
     machine, groups = drafter.machine, []
@@ -97,6 +110,9 @@ def _groups(root: Stored, producers: list[Stored], drafter: Drafter) -> list[Gro
     if sum(counts) < SHAREABLE_BANDS and max(times) > MAX_BAND_NANOSECONDS:
         raise CannotFuse("its few bands could not be shared among threads")
     jobs = [job for group in groups for job in group.jobs]
+    held = sum(nest.elements * nest.type.itemsize for each in producers for nest in each.nests)
+    if held <= machine.l2_bytes and any(_indexes_short_rows(job.box) for job in jobs):
+        raise CannotFuse("its bands would be strips of columns, though all of it fits the cache")
     require_few_kernels(jobs, KERNELS_PER_PHASE * len(producers))
     if (moved := sum(job.box.bytes_moved for job in jobs)) > MAX_REREADS * machine.l2_bytes:
         wholes = [job for each in (root, *producers) for job in drafter.draft(each.nests) or jobs]

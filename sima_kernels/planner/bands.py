@@ -17,7 +17,7 @@ from sima_kernels.ir.lengths import Blocks, varying_axis
 from sima_kernels.ir.nest import Effect, Nest, Use
 from sima_kernels.ir.views import same_element, squeezed
 from sima_kernels.planner.box import Box, make_box, most_trips
-from sima_kernels.planner.fusion import Stored
+from sima_kernels.planner.fusion import Stored, finished_fold
 from sima_kernels.planner.lanes import MAX_LANES, MIN_LANES
 from sima_kernels.planner.machine import Machine
 from sima_kernels.planner.placement import (
@@ -103,10 +103,8 @@ def _bytes_per_element(nest: Nest) -> int:
 
 def _folds_columns(nest: Nest) -> bool:
     """Whether it is a fold that keeps its source's last axis, and so has its results in lanes."""
-    while nest.steps is None and [use for _, use in nest.sources] == [Use.SAME]:
-        nest = nest.sources[0][0]
-    last = squeezed(nest.shape)[-1:]
-    return nest.steps is not None and any(squeezed(s.shape)[-1:] == last for s, _ in nest.sources)
+    fold, last = finished_fold(nest), squeezed(nest.shape)[-1:]
+    return fold is not None and any(squeezed(s.shape)[-1:] == last for s, _ in fold.sources)
 
 
 def _only_finishes(root: Stored, producers: Sequence[Stored], machine: Machine) -> bool:
@@ -116,7 +114,7 @@ def _only_finishes(root: Stored, producers: Sequence[Stored], machine: Machine) 
     """
     reader, folds = root.nests[0], [each.nests[0] for each in producers]
     fit = sum(each.elements * each.type.itemsize for each in folds) <= machine.l2_bytes // 8
-    folded = min(each.elements * (each.steps or 0) for each in folds)
+    folded = min(each.elements * ((finished_fold(each) or each).steps or 0) for each in folds)
     return fit and folded >= MIN_LANES * max(each.elements for each in (reader, *folds))
 
 

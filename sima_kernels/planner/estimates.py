@@ -20,7 +20,7 @@ from sima_kernels.planner.schedule import Loop, Style, dim_of, vectors
 # The instructions that move one register, or one lane, between memory and its place in a vector.
 RUN_COST = 2
 # The same for a lane at a run-time index, whose address must first leave a vector.
-INDEXED_RUN_COST = 6
+INDEXED_RUN_COST = 8
 # A resize's windows take up to this many rounds. Each further one reads other cache lines.
 DENSE_ROUNDS = 8
 SPARSE_ROUND_COST = 12
@@ -124,20 +124,21 @@ def _lanes(job: Job) -> tuple[Loop[int], ...]:
 
 def _arithmetic(job: Job) -> _Instructions:
     steps = [
-        _computing(job, [*update.state, *(store.value for store in update.stores)])
+        _computing(job, [*update.state, *(store.value for store in update.stores)], _lanes(job))
         for update in job.box.body.updates
     ]
     step = max(steps, default=_Instructions(0, 0))
-    last = _computing(job, [store.value for store in job.box.body.stores])
+    last = _computing(job, [store.value for store in job.box.body.stores], job.schedule.lanes)
     return _Instructions._make(each + once / job.box.steps for each, once in zip(step, last))
 
 
-def _computing(job: Job, roots: Sequence[Expr]) -> _Instructions:
+def _computing(job: Job, roots: Sequence[Expr], lanes: Sequence[Loop[int]]) -> _Instructions:
     """A value is computed once for all the points of a panel at which it is the same."""
-    box, schedule, machine, lanes = job.box, job.schedule, job.machine, _lanes(job)
-    panel = {*lanes, *schedule.unrolled}
-    lengths = [job.lanes]
-    if not schedule.accumulators and schedule.lanes:
+    box, schedule, machine = job.box, job.schedule, job.machine
+    panel, along_fold = {*lanes, *schedule.unrolled}, lanes != schedule.lanes
+    count = job.lanes if along_fold else prod(loop.step for loop in lanes)
+    lengths = [count]
+    if lanes and not along_fold:
         lengths = [*map(len, vectors(schedule, machine, packed=bool(box.packed)))]
 
     def operands(node: Expr) -> Sequence[Expr]:
@@ -161,23 +162,25 @@ def _computing(job: Job, roots: Sequence[Expr]) -> _Instructions:
         if node.op is Op.LOOKUP:  # It takes a register of codes for each byte of the results.
             cost, size = cost * size, 1
         width = machine.register_bytes / size
-        actual += cost * sum(ceil(n / width) for n in lengths) / job.lanes / sharing
+        actual += cost * sum(ceil(n / width) for n in lengths) / count / sharing
         ideal += cost / width / sharing
     own = sum(node.op.cost for node in changes)
-    registers = job.lanes / machine.float_lanes * prod(loop.step for loop in schedule.unrolled)
+    registers = count / machine.float_lanes * prod(loop.step for loop in schedule.unrolled)
     share = LONG_WAITING_SHARE if own >= LONG_CHAINS.start else WAITING_SHARE
-    waiting = 0 if schedule.accumulators else share / ceil(registers)
+    waiting = 0 if along_fold else share / ceil(registers)
     return _Instructions(actual * (1 + waiting), ideal)
 
 
 def _windows(job: Job) -> _Instructions:
     """Lanes that lie far apart, as under a transpose, take a round for every one or two of them."""
     actual = ideal = 0.0
+    # Each round also loads its picks, which the rows of a panel share.
+    picks = 1 / prod(loop.step for loop in job.schedule.unrolled)
     for each in job.tables.windows:
         pieces = len(each.used) / job.machine.shuffle_bytes(1)
         dense = min(each.rounds, DENSE_ROUNDS)
         ideal += pieces * dense * RUN_COST
-        actual += pieces * (dense * RUN_COST + (each.rounds - dense) * SPARSE_ROUND_COST)
+        actual += pieces * (dense * (RUN_COST + picks) + (each.rounds - dense) * SPARSE_ROUND_COST)
     return _Instructions(actual, ideal)
 
 

@@ -1,7 +1,7 @@
 """Which nests are stored, and which are computed inside their consumers."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
@@ -84,13 +84,13 @@ def _fold_of(nest: Nest) -> Hashable:
     return nest if nest.grid is None else (nest.grid, nest.sources)
 
 
-def _finishes_fold(nest: Nest) -> bool:
-    """Whether it is a function of one fold's result, as the reciprocal of a sum is."""
+def finished_fold(nest: Nest) -> Nest | None:
+    """The fold that it is, or of whose result alone it is a function, as a sum's reciprocal is."""
     while isinstance(nest, Formula) and nest.steps is None:
         if [use for _, use in nest.sources] != [Use.SAME]:
-            return False
+            return None
         nest = nest.sources[0][0]
-    return nest.steps is not None
+    return None if nest.steps is None else nest
 
 
 class _Fusion:
@@ -159,7 +159,7 @@ class _Fusion:
             return "its reader has a fold of its own"
         return None
 
-    def _why_not_repeated(self, nest: Nest, paths: Iterable[_Path]) -> str | None:
+    def _why_not_repeated(self, nest: Nest, paths: Collection[_Path]) -> str | None:
         only_moves = not nest.cost and len(nest.sources) == 1
         # A single value is computed outside the loops, and a view leaves the choice to its source.
         if nest.elements <= 1 or (only_moves and nest.sources[0][0].elements <= nest.elements):
@@ -175,7 +175,11 @@ class _Fusion:
             extra += path.reads * max(each - (0 if path.in_fold else spare), 0)
             reads += path.reads
         # A fold that is read repeatedly is stored anyway, and may as well be finished first.
-        is_free = reads >= BROADCAST_FROM * nest.elements and _finishes_fold(nest)
+        fold = finished_fold(nest)
+        is_free = fold and reads >= BROADCAST_FROM * nest.elements
+        by_index = any(path.load_cost > 1 for path in paths)
+        if fold and by_index and size < fold.type.itemsize and operations <= SPARE_COST:
+            return "it is a fold whose results are read by index"
         if not is_free and extra <= nest.elements * (operations + loads + store) + CALL_COST:
             return None
         if reads <= nest.elements:

@@ -506,5 +506,45 @@ def test_bands_that_would_be_too_few_to_share_get_shorter():
     )
 
 
+@pytest.mark.parametrize(
+    ("function", "inputs", "stored"),
+    [
+        (lambda x: sk.sigmoid(x.argmax(1).astype("float32")), [(9000, 64)], "int64 (9000,)"),
+        (
+            lambda x, i: sk.take(x.sum(2), i, 1),
+            [(182, 163, 32), spec((41,), "int32")],
+            "float32 (182, 163)",
+        ),
+        (
+            lambda x, i: sk.resize(sk.take(x, i, 0), (3990, 120), axes=(0, 1)),
+            [(1330, 80), spec((2660,), "int32")],
+            "float32 (2660, 80)",
+        ),
+    ],
+    ids=["long work after merging", "finished fold", "rows that share windows"],
+)
+def test_what_is_stored_between_two_halves(function, inputs, stored):
+    assert f"stores {stored}" in schedule_text(traced(function, *inputs).program_for(AVX512_VBMI))
+
+
+def test_indexed_rows_that_fit_the_cache_are_not_cut_into_strips():
+    def function(x, rows):
+        codes = sk.quantize(x, 0.02)
+        return sk.take(codes, rows, 0) * np.float32(2) + sk.take(codes, rows[::-1], 0)
+
+    planned = traced(function, (162, 3420), spec((324,), "int32")).program_for(AVX512_VBMI)
+    assert [job.box.band_count for job in planned.jobs] == [1, 1]
+
+
+def test_a_product_with_two_columns_has_lanes_across_its_rows():
+    (job,) = traced(sk.dot, (5000, 8), (8, 2)).program_for(AVX512_VBMI).jobs
+    assert job.schedule.transposes
+
+
+def test_the_rows_of_a_product_take_long_work_in_step():
+    *_, job = traced(lambda x, w: np.log(x @ w), (5000, 64), (64, 16)).program_for(AVX512_VBMI).jobs
+    assert job.schedule.in_step
+
+
 def test_x86_spills_to_an_aligned_stack():
     assert "stackrealign" in source_of(only_job("dense dequant"))
