@@ -113,7 +113,7 @@ def _only_finishes(root: Stored, producers: Sequence[Stored], machine: Machine) 
     Bands would then save nothing, and cut the folds' rows into short pieces.
     """
     reader, folds = root.nests[0], [each.nests[0] for each in producers]
-    fit = sum(each.elements * each.type.itemsize for each in folds) <= machine.l2_bytes // 8
+    fit = sum(each.elements * each.type.itemsize for each in folds) <= machine.l2_bytes // 4
     folded = min(each.elements * ((finished_fold(each) or each).steps or 0) for each in folds)
     return fit and folded >= MIN_LANES * max(each.elements for each in (reader, *folds))
 

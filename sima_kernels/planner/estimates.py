@@ -164,9 +164,11 @@ def _computing(job: Job, roots: Sequence[Expr], lanes: Sequence[Loop[int]]) -> _
         width = machine.register_bytes / size
         actual += cost * sum(ceil(n / width) for n in lengths) / count / sharing
         ideal += cost / width / sharing
-    own = sum(node.op.cost for node in changes)
-    registers = count / machine.float_lanes * prod(loop.step for loop in schedule.unrolled)
-    share = LONG_WAITING_SHARE if own >= LONG_CHAINS.start else WAITING_SHARE
+    rows, share = prod(loop.step for loop in schedule.unrolled), WAITING_SHARE
+    if sum(node.op.cost for node in changes) >= LONG_CHAINS.start:
+        # Unless rows go in step, the CPU sees no further than into the next.
+        rows, share = rows if schedule.in_step else min(rows, 2), LONG_WAITING_SHARE
+    registers = rows * count / machine.float_lanes
     waiting = 0 if along_fold else share / ceil(registers)
     return _Instructions(actual * (1 + waiting), ideal)
 

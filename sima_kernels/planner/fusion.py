@@ -28,6 +28,8 @@ MAX_COST = 1500
 MAX_CUTS = 8
 # A move that repeats each element this often, as a broadcast of a bias does, is not worth storing.
 BROADCAST_FROM = 3
+# What it repeats may be, if that is more than a small part of the result.
+FEW_COPIES = 16
 
 
 @dataclass(eq=False)
@@ -287,6 +289,8 @@ def cuts(roots: Sequence[Nest], fused: Sequence[Nest]) -> list[Nest]:
         tensors = [(source, use) for source, use in nest.sources if source.elements > 1]
         if any(use is not Use.SAME or source in broadcasts for source, use in tensors):
             found |= {nest, *(source for source, _ in tensors)}
+    repeated = ((nest, nest.sources[0][0]) for nest in broadcasts)
+    found |= {source for nest, source in repeated if nest.elements <= FEW_COPIES * source.elements}
     found -= broadcasts
     if length := length_of(roots[0].shape):
         # Estimates go by the capacity, and a call may have few rows. But even one row of a product

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from sima_kernels.ir.access import Buffer
 from sima_kernels.planner.box import Box
+from sima_kernels.planner.costs import CACHE_LINE
 from sima_kernels.planner.machine import Machine
 from sima_kernels.spec.strides import reach
 
@@ -44,6 +45,8 @@ def lookahead(phases: Sequence[Box], machine: Machine) -> dict[int, list[Prefetc
     scratch = heavy.access(pace).buffer
     if not heavy.bands or not scratch or not scratch.is_scratch:
         return {}
+    if heavy.is_indexed and heavy.dims and heavy.dims[0].extent * heavy.pitch(pace) < CACHE_LINE:
+        return {}  # Its rows are stored one by one, and each would ask for the same lines again.
     found: dict[Buffer, Prefetch] = {}
     for order, box in enumerate(phases):
         for k in box.in_memory:

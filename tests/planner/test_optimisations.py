@@ -419,9 +419,9 @@ def test_bfloat16_scores_are_compared_as_integers_and_share_their_sigmoid():
     def passing(x):
         return sk.sigmoid(x.astype("float32").max(-1)) > 0.25
 
-    (job,) = traced(passing, spec((6400, 80), "bfloat16")).program_for(AVX512_VBMI).jobs
-    assert [state.type.name for state in job.box.body.state] == ["int16"]
-    assert job.schedule.lanes[0].step >= AVX512_VBMI.float_lanes
+    fold, sigmoid = traced(passing, spec((6400, 80), "bfloat16")).program_for(AVX512_VBMI).jobs
+    assert [state.type.name for state in fold.box.body.state] == ["int16"]
+    assert sigmoid.schedule.lanes[0].step >= AVX512_VBMI.float_lanes
 
 
 @on_every_machine
@@ -520,8 +520,9 @@ def test_bands_that_would_be_too_few_to_share_get_shorter():
             [(1330, 80), spec((2660,), "int32")],
             "float32 (2660, 80)",
         ),
+        (lambda x: sk.sigmoid(x).T, [(36, 270, 32)], "float32 (36, 270, 32)"),
     ],
-    ids=["long work after merging", "finished fold", "rows that share windows"],
+    ids=["long work after merging", "finished fold", "rows that share windows", "long tile"],
 )
 def test_what_is_stored_between_two_halves(function, inputs, stored):
     assert f"stores {stored}" in schedule_text(traced(function, *inputs).program_for(AVX512_VBMI))
@@ -544,6 +545,17 @@ def test_a_product_with_two_columns_has_lanes_across_its_rows():
 def test_the_rows_of_a_product_take_long_work_in_step():
     *_, job = traced(lambda x, w: np.log(x @ w), (5000, 64), (64, 16)).program_for(AVX512_VBMI).jobs
     assert job.schedule.in_step
+
+
+def test_short_indexed_rows_prefetch_for_no_other_phase():
+    def function(x, rows):
+        picked = sk.take(x, rows, 0) * 2 + sk.take(x, rows[::-1], 0)
+        near = np.arange(80_000) * 2 // 3
+        return sk.take(picked, near, 0) + sk.take(picked, near + 1, 0)
+
+    planned = traced(function, (36_000, 4), spec((54_000,), "int32")).program_for(AVX512_VBMI)
+    assert planned.jobs[0].box.band_count > 1
+    assert "prefetches for other phases" not in schedule_text(planned)
 
 
 def test_x86_spills_to_an_aligned_stack():
