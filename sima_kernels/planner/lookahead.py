@@ -45,7 +45,8 @@ def lookahead(phases: Sequence[Box], machine: Machine) -> dict[int, list[Prefetc
     scratch = heavy.access(pace).buffer
     if not heavy.bands or not scratch or not scratch.is_scratch:
         return {}
-    if heavy.is_indexed and heavy.dims and heavy.dims[0].extent * heavy.pitch(pace) < CACHE_LINE:
+    picks_rows = heavy.is_indexed and heavy.dims and not heavy.folds
+    if picks_rows and heavy.dims[0].extent * heavy.pitch(pace) < CACHE_LINE:
         return {}  # Its rows are stored one by one, and each would ask for the same lines again.
     found: dict[Buffer, Prefetch] = {}
     for order, box in enumerate(phases):
