@@ -156,7 +156,7 @@ def resize(rng, x):
         return None
     factor, method = rng.choice([0.4, 0.75, 1.5]), rng.choice(["linear", "nearest", "area"])
     size = [math.ceil(extent * factor) for extent in x.shape[:2]]
-    if max(size) > MAX_IMAGE_SIDE:
+    if max(*size, *x.shape[:2]) > MAX_IMAGE_SIDE:
         return None
     return Half(
         f"resize {method} {factor}", partial(sk.resize, size=size, method=method, axes=(0, 1))
