@@ -18,7 +18,7 @@ from sima_kernels.planner.routines import RoutineKernel
 from sima_kernels.planner.schedule import Loop, Style
 
 # Windows are prefetched this many rows ahead. Two were too few for a cold 1080p frame into tiles.
-PREFETCHED_ROWS = 6
+PREFETCHED_ROWS = 4
 
 
 class _Strip(NamedTuple):
@@ -91,10 +91,15 @@ class _Writer:
     def _prefetch_later_row(self, offsets: Offsets, trips: list[Value]) -> None:
         """A resize skips rows, which the CPU cannot foresee. The second loop is usually theirs."""
         b = self.b
-        columns, rows, *others = trips
-        last = b.binary("sub", self.context.value(self.schedule.loops[1].trips), 1)
-        later = b.intrinsic("umin", b.binary("add", rows, PREFETCHED_ROWS), last)
-        for loop, trip in zip(self.schedule.loops, [columns, later, *others]):
+        later, carry = trips[:1], word(PREFETCHED_ROWS)
+        # After a tile's last row come the first rows of the next tile.
+        for loop, trip in zip(self.schedule.loops[1:], trips[1:]):
+            count, ahead = self.context.value(loop.trips), b.binary("add", trip, carry)
+            wraps = b.binary("icmp uge", ahead, count)
+            wrapped = b.select(wraps, b.binary("sub", ahead, count), ahead)
+            later.append(b.intrinsic("umin", wrapped, b.binary("sub", count, 1)))
+            carry = b.convert("zext", wraps, "i64")
+        for loop, trip in zip(self.schedule.loops, later):
             offsets = self._moved(offsets, loop, self._position(loop, trip), trip)
         Panel(self.context, offsets, self.schedule.lanes, self.schedule.unrolled).prefetch_windows()
 

@@ -70,7 +70,7 @@ def prefetch_windows(
     # Neighbouring windows that are narrower than a cache line mostly lie in the same one.
     for k in range(0, windows.rounds * pieces, max(CACHE_LINE // windows.size, 1)):
         offset = b.convert("sext", b.read("i32", 0, b.offset(starts, 4 * k)), "i64")
-        prefetch(b, b.offset(source, offset), windows.size, soon=False)
+        prefetch(b, b.offset(source, offset), windows.size)
 
 
 def load_entries(
