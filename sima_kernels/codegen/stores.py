@@ -8,6 +8,7 @@ from sima_kernels.codegen import shuffles
 from sima_kernels.codegen.arm_shuffles import in_own_register
 from sima_kernels.codegen.builder import Value, constant
 from sima_kernels.codegen.footprints import Footprint, Key, Row, Vector, is_run, moved, prefetch
+from sima_kernels.codegen.shortcuts import opaque
 from sima_kernels.codegen.shuffles import BLOCK_BYTES, Pick
 from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.kernel import Hint
@@ -104,8 +105,32 @@ class Storer(Footprint):
             for value, keys in sources
             for first in range(0, len(keys), size)
         }
-        for key in sorted(filter(None, blocks)):
-            self._put(shuffles.part(self.b, *blocks[key], size), key)
+        keys = sorted(filter(None, blocks))
+        while keys:
+            four = [blocks[key] for key in keys[:4]]
+            is_column = len(four) == 4 and len({first for _, first in four}) == 1
+            if is_column and is_run(keys[:4], size) and four[0][0].lanes == 4 * size:
+                count, value = 4, self._column([each for each, _ in four], four[0][1] // size)
+            else:
+                count, value = 1, shuffles.part(self.b, *four[0], size)
+            self._put(value, keys[0])
+            keys = keys[count:]
+
+    def _column(self, registers: Sequence[Value], number: int) -> Value:
+        """One block of each of four registers. The other columns share the first two shuffles."""
+        b, size = self.b, BLOCK_BYTES // self.granule
+
+        def picked(low: Value, high: Value, *blocks: int) -> Value:
+            return b.shuffle(low, high, [block * size + k for block in blocks for k in range(size)])
+
+        first, place = number // 2 * 2, number % 2
+        low, high = (
+            opaque(
+                b, picked(registers[k], registers[k + 1], first, first + 1, first + 4, first + 5)
+            )
+            for k in (0, 2)
+        )
+        return picked(low, high, *range(place, 8, 2))
 
     def _packed(self, vector: Vector, value: Value) -> Source:
         b, bits = self.b, self.operand.type.bits
@@ -145,7 +170,8 @@ class Storer(Footprint):
         """Stores the start of a run, if whole registers take turns in it. Gives that length."""
         lanes = self.machine.register_bytes // self.granule
         shortcut = self.target.shortcut(Op.INTERLEAVE, self.scalar, lanes)
-        if not shortcut or self.on_store or self.machine.shuffle_bytes(self.granule) > BLOCK_BYTES:
+        shuffles_freely = self.machine.shuffle_bytes(self.granule) > BLOCK_BYTES
+        if not shortcut or shuffles_freely or self.on_store or self.operand.hint is Hint.STREAM:
             return 0
         for count in (3, 4):
             picks = [places[offset] for offset in offsets[: count * lanes]]
