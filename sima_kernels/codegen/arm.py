@@ -52,6 +52,13 @@ def _pair_dot(b: Builder, first: Value, second: Value) -> Value:
     return shuffles.by_register(b, 16, register, first, second)
 
 
+def _neighbour_sum(b: Builder, left: Value, right: Value) -> Value:
+    """`uaddlp`. Interleaving the two undoes the shuffles that parted them."""
+    both = b.shuffle(left, right, [k // 2 + k % 2 * left.lanes for k in range(2 * left.lanes)])
+    add = partial(b.call, "llvm.aarch64.neon.uaddlp.v8i16.v16i8", like=constant("i16", 0, 8))
+    return shuffles.by_register(b, 16, add, both)
+
+
 def _high_product(b: Builder, first: Value, second: Value) -> Value:
     """`sqdmulh` gives the high half of twice the product."""
     doubled = partial(b.call, "llvm.aarch64.neon.sqdmulh.v8i16")
@@ -170,6 +177,7 @@ SHORTCUTS = (
     Shortcut(Op.INTERLEAVE, "neon", arm_shuffles.interleave),
     Shortcut(Op.PAIRWISE, "neon", _pairwise, lambda scalar, _: scalar not in ("i1", "i64")),
     Shortcut(Op.PAIR_DOT, "neon", _pair_dot, fills(16)),
+    Shortcut(Op.NEIGHBOUR_SUM, "neon", _neighbour_sum, fills(16)),
     Shortcut(Op.HIGH_PRODUCT, "neon", _high_product, fills(16)),
     Shortcut(Op.SHORT_TO_UINT8, "neon", partial(_saturate, "sqxtun"), fills(16)),
     Shortcut(Op.WORD_DOT, "dotprod", _word_dot, fills(16)),

@@ -52,6 +52,12 @@ class Loader(Footprint):
         if self.operand.packed:
             return self._load_packed(vector)
         axis = self._cross_axis(vector) if vector.width else None
+        if axis is not None and self.operand.type.itemsize == 1:
+            keys = self.keys(vector)
+            blocks = [keys[k : k + BLOCK_BYTES] for k in range(0, len(keys), BLOCK_BYTES)]
+            # Every other pixel of an image lies too far apart to pick, but needs no transposing.
+            if len(taken := [*filter(None, map(self._channel, blocks))]) == len(blocks):
+                return shuffles.join(b, taken)
         if axis is None and len(self.planes) > 1 and vector.width * self.granule == BLOCK_BYTES:
             keys = self.keys(vector)
             return self._joined([self._fetch([moved(k, at) for k in keys]) for at in self.planes])
@@ -148,21 +154,28 @@ class Loader(Footprint):
         return shuffles.assemble(self.b, [key and pick(key) for key in keys])
 
     def _channel(self, keys: Sequence[Key | None]) -> Value | None:
-        """Every third or fourth granule, by a load that takes the channels apart as it goes."""
+        """Every third, fourth or sixth granule, by loads that take the channels apart."""
         shortcut = self.target.shortcut(Op.DEINTERLEAVE, self.scalar, len(keys))
         if not (shortcut and len(keys) * self.granule == BLOCK_BYTES and keys[0] and keys[1]):
             return None
         (row, first), count = keys[0], keys[1][1] - keys[0][1]
-        if count not in (3, 4) or not is_run(keys, count):
+        if count not in (3, 4, 6) or not is_run(keys, count):
             return None
         if (start := self._first_channel(first, count, len(keys))) is None:
             return None
         own, _, loads = self.siblings
-        name = (*row, count, self.granule), start * self.granule + own
-        if name not in loads:
-            like = constant(self.scalar, 0, len(keys))
-            loads[name] = shortcut.emit(self.b, count, like, self.address(row, start))
-        return loads[name][first - start]
+        # Every sixth is every other pixel of three channels, as when an image is halved.
+        channels = 3 if count == 6 else count
+        pixel, channel = divmod(first - start, channels)
+        parts = []
+        for at in range(start, start + count * len(keys), channels * len(keys)):
+            name = (*row, channels, self.granule), at * self.granule + own
+            if name not in loads:
+                like = constant(self.scalar, 0, len(keys))
+                loads[name] = shortcut.emit(self.b, channels, like, self.address(row, at))
+            parts.append(loads[name][channel])
+        every = shuffles.join(self.b, parts)
+        return self.b.shuffle(every, None, range(pixel, every.lanes, len(parts)))
 
     def _first_channel(self, first: int, channels: int, pixels: int) -> int | None:
         """Where whole pixels that hold a channel begin, if all of them are safe to read."""

@@ -81,6 +81,20 @@ def _word_dot(size: int, b: Builder, *operands: Value) -> Value:
     return shuffles.by_register(b, size, register, *operands)
 
 
+def _top_dot(name: str, size: int, b: Builder, *operands: Value) -> Value:
+    """`pmaddubsw`. Its sums may wrap, since the result keeps only 16 of their bits."""
+
+    def register(*parts: Value) -> Value:
+        zero = total = constant("i16", 0, size // 2)
+        for pair in zip(parts[::2], parts[1::2]):
+            products = b.call(name, *(b.bitcast(each, "i8") for each in pair), like=zero)
+            total = b.binary("add", total, products)
+        halves = b.bitcast(total, "i32")
+        return b.binary("and", b.binary("add", halves, b.binary("shl", halves, 16)), 0xFFFF_0000)
+
+    return shuffles.by_register(b, size, register, *operands)
+
+
 def _mixed_dot(size: int, b: Builder, *operands: Value) -> Value:
     register = partial(b.call, f"llvm.x86.avx512.vpdpbusd.{8 * size}")
     return shuffles.by_register(b, size, register, *operands)
@@ -206,6 +220,15 @@ def _pair_of_bytes(b: Builder, low: Value, high: Value) -> Value:
     return b.bitcast(shuffles.join(b, pieces), "i32")
 
 
+def _picked_pair(b: Builder, words: Value, places: Value) -> Value:
+    """One shuffle for each 16 lanes."""
+    used = b.constants("i1", [k % 2 == 0 for k in range(4 * words.lanes)])
+    starts = b.constants("i32", [k % 16 * 0x8_0008 for k in range(words.lanes)])
+    picks = opaque(b, b.bitcast(b.binary("add", places, starts), "i8"))
+    windows = [b.bitcast(shuffles.part(b, words, k, 16), "i8") for k in range(0, words.lanes, 16)]
+    return b.bitcast(_permute_widely(b, picks, used, windows, constant("i8", 0, used.lanes)), "i32")
+
+
 def _high_halves(b: Builder, value: Value) -> Value:
     """One shuffle for each 32 lanes."""
     picks = opaque(b, b.constants("i16", range(1, 64, 2)))
@@ -286,6 +309,7 @@ SHORTCUTS = (
     Shortcut(Op.INTERLEAVE, "avx2", _interleave, _wide_bytes),
     Shortcut(Op.HIGH_HALF, "avx512bw", _high_halves, fills(128)),
     Shortcut(Op.PAIR_OF_BYTES, "avx512vbmi", _pair_of_bytes, fills(32)),
+    Shortcut(Op.PICKED_PAIR, "avx512vbmi", _picked_pair, fills(64)),
     Shortcut(Op.FROM_END, "sse2", from_end, is_scalar),
     Shortcut(Op.SELECT, "avx512bw", _select, fills(1)),
     Shortcut(
@@ -302,6 +326,10 @@ SHORTCUTS = (
     Shortcut(Op.UPPER_PRODUCT, "avx2", partial(_pair_dot, "llvm.x86.avx2.pmulhu.w", 32), fills(32)),
     Shortcut(Op.WORD_DOT, "avx512vnni", partial(_word_dot, 64), fills(64)),
     Shortcut(Op.WORD_DOT, "avxvnni", partial(_word_dot, 32), fills(32)),
+    Shortcut(
+        Op.TOP_DOT, "avx512bw", partial(_top_dot, "llvm.x86.avx512.pmaddubs.w.512", 64), fills(64)
+    ),
+    Shortcut(Op.TOP_DOT, "avx2", partial(_top_dot, "llvm.x86.avx2.pmadd.ub.sw", 32), fills(32)),
     Shortcut(Op.WORD, "sse2", word, fills(4)),
     Shortcut(Op.MIXED_DOT, "avx512vnni", partial(_mixed_dot, 64), fills(64)),
     Shortcut(Op.MIXED_DOT, "avxvnni", partial(_mixed_dot, 32), fills(32)),

@@ -14,9 +14,9 @@ from sima_kernels.ir.casts import alternate_bytes, cast, pair, pair_dot
 from sima_kernels.ir.expr import Expr, composite
 from sima_kernels.ir.fold import State
 from sima_kernels.ir.index import Index, replaced
-from sima_kernels.ir.nest import Formula, Nest, Read, Use, sources_first
+from sima_kernels.ir.nest import Formula, Nest, Read, Use
 from sima_kernels.ir.primitives import Op
-from sima_kernels.ir.resampling import is_along_row, paired, repays_long_code, summed
+from sima_kernels.ir.resampling import is_along_row, is_computed, paired, repays_long_code, summed
 from sima_kernels.ir.storage import PositionTable
 from sima_kernels.ir.taps import PILLOW_BITS, Taps
 from sima_kernels.ir.views import stored, transposed
@@ -84,27 +84,32 @@ def _by_pairs(source: Nest, axis: int, taps: Taps) -> Nest:
 
 def word_tables(weights: Array, count: int) -> list[Array]:
     """Rows of weights as the tables that `word_dot` reads, with a column for each `count` words."""
-    parts = np.divmod(weights, 1 << _LOW_BITS)
-    pairs = [paired(part[:, first::2]) for part in parts for first in (0, 1)]
+    tops = (weights + 0x8000) >> 16
+    halves = tops, weights - (tops << 16)
+    pairs = [paired(half[:, first::2]) for half in halves for first in (0, 1)]
     # With 128 added to each, the digits are the bytes of the sum.
     digits = [(((weights + 0x80_8080) >> shift) - 128).astype(np.int8) for shift in (16, 8, 0)]
-    tables = pairs + [each.view(np.int32) for each in digits]
+    tables = pairs + [each.view(np.int32) for each in (tops.astype(np.int8), *digits)]
     return [table[:, word::count] for table in tables for word in range(count)]
 
 
 def word_dot(words: Sequence[Expr], entries: Sequence[Expr]) -> Expr:
     """The sum of each byte of the words times its weight, from an entry of each of `word_tables`.
 
-    Those hold the weights twice: as pairs for `pair_dot`, and as digits for a shortcut.
+    Those hold the weights in three forms: as pairs of their high and low halves for `pair_dot`, the
+    high halves as bytes for TOP_DOT, and as digits for WORD_DOT. The high halves of a filter add up
+    to about 64, so two of their products fit an int16.
     """
-    highs, lows, operands = [], [], []
+    highs, lows, top_operands, operands = [], [], [], []
     for k, word in enumerate(words):
-        high_even, high_odd, low_even, low_odd, *digits = entries[k :: len(words)]
+        high_even, high_odd, low_even, low_odd, tops, *digits = entries[k :: len(words)]
         even, odd = alternate_bytes(word, 0), alternate_bytes(word, 1)
         highs += [pair_dot(even, high_even), pair_dot(odd, high_odd)]
         lows += [pair_dot(even, low_even), pair_dot(odd, low_odd)]
+        top_operands += [word, tops]
         operands += [word, *digits]
-    return composite(Op.WORD_DOT, (reduce(add, highs) << _LOW_BITS) + reduce(add, lows), *operands)
+    top = composite(Op.TOP_DOT, reduce(add, highs) << 16, *top_operands)
+    return composite(Op.WORD_DOT, reduce(add, lows) + top, *operands)
 
 
 def _words_per_step(needed: int, available: int) -> int:
@@ -134,8 +139,7 @@ def _words(source: Nest, axis: int, firsts: Array) -> Nest:
         first = table.entry(at[axis])
         return joined_bytes([read(replaced(at, axis, first + k)) for k in range(WORD_BYTES)])
 
-    is_computed = any(nest.cost for nest in sources_first([source]))
-    sources = ((source, Use.STORED if is_computed else Use.ONCE),)
+    sources = ((source, Use.STORED if is_computed(source) else Use.ONCE),)
     shape = replaced(source.shape, axis, len(firsts))
     return Formula(shape, UINT32, sources, element, cost=Op.PERMUTE.cost)
 
@@ -147,19 +151,23 @@ def _with_rows_in_lanes(source: Nest, axis: int, taps: Taps) -> Nest:
     rows_last = [*range(rows), *range(axis, len(source.shape)), rows]
     columns = stored(transposed(_words(source, axis, firsts), rows_last))
 
-    in_word = taps.positions // WORD_BYTES
-    needed = int((in_word[:, -1] - in_word[:, 0]).max()) + 1
+    # Most results have fewer taps than the widest, which can save them all a word.
+    results, columns_of_taps = np.nonzero(taps.weights)
+    positions = taps.positions[results, columns_of_taps]
+    in_word = positions // WORD_BYTES
+    first_words = in_word[np.searchsorted(results, np.arange(len(taps.weights)))]
+    needed = int((in_word - first_words[results]).max()) + 1
     count = _words_per_step(needed, len(firsts))
     width = round_up(needed, count)
-    starts = np.minimum(in_word[:, :1], len(firsts) - width)
+    starts = np.minimum(first_words, len(firsts) - width)
     weights = np.zeros((len(starts), width * WORD_BYTES), taps.weights.dtype)
-    places = (in_word - starts) * WORD_BYTES + taps.positions - firsts[in_word]
-    np.put_along_axis(weights, places, taps.weights, 1)
+    places = (in_word - starts[results]) * WORD_BYTES + positions - firsts[in_word]
+    weights[results, places] = taps.weights[results, columns_of_taps]
 
     def term(*given: Expr) -> State:
         return (word_dot(given[:count], given[count:]),)
 
-    positions, tables = starts + np.arange(width), word_tables(weights, count)
+    positions, tables = starts[:, None] + np.arange(width), word_tables(weights, count)
     narrowed = summed(columns, rows, positions, tables, term, _rounded, taps_per_step=count)
     # The next pass's bands overlap, and would be too tall to transpose within the cache.
     return stored(transposed(stored(narrowed), np.argsort(rows_last).tolist()), Use.WHOLE)

@@ -92,6 +92,13 @@ class Op(Enum):
     # Composites that few CPUs gain from. They cost 0, and the planner weighs their definitions.
     TO_BFLOAT16 = "a float32 rounded to a bfloat16", 0
     HIGH_PRODUCT = "the upper 16 bits of the product of two int16, not both the lowest", 0
+    TOP_DOT = (
+        "2**16 times the int32 sum of the bytes of some uint32 words, each times an int8 of the "
+        "word that follows it; no two neighbouring products may overflow an int16 together",
+        0,
+    )
+    PICKED_PAIR = "two bytes of the uint64 a as the halves of an int32; b's halves say which", 0
+    NEIGHBOUR_SUM = "a + b of two uint8 as a uint16, where their lanes were loaded in turns", 0
     SHORT_TO_UINT8 = "an int16 saturated to a uint8", 0
     WIDENED_SUM = "a + b in float64, where b has just been converted from a narrower float", 0
     CENTRED = "a - b in float32, for an int32 a and a whole float b that are both below 2**21", 0
@@ -133,6 +140,9 @@ COMPOSITES = frozenset(
         Op.UPPER_PRODUCT,
         Op.PAIR_DOT,
         Op.WORD_DOT,
+        Op.NEIGHBOUR_SUM,
+        Op.PICKED_PAIR,
+        Op.TOP_DOT,
         Op.WORD,
         Op.SIGNED_DOT,
         Op.MIXED_DOT,

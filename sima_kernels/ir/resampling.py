@@ -7,8 +7,8 @@ from operator import add
 
 import numpy as np
 
-from sima_kernels.ir.casts import cast, high_product, machine_type, pair, pair_dot, widen
-from sima_kernels.ir.expr import Expr, cost, literal, placeholder, select
+from sima_kernels.ir.casts import cast, high_half, high_product, machine_type, pair, pair_dot, widen
+from sima_kernels.ir.expr import Expr, composite, cost, literal, placeholder, select
 from sima_kernels.ir.fold import State, Update, fold
 from sima_kernels.ir.index import Index, Position, replaced
 from sima_kernels.ir.nest import Formula, Nest, Read, Source, Use, constant, mapped, sources_first
@@ -17,7 +17,7 @@ from sima_kernels.ir.storage import PositionTable
 from sima_kernels.ir.taps import OPENCV_BITS, Taps
 from sima_kernels.ir.views import view
 from sima_kernels.spec.arrays import Array
-from sima_kernels.spec.dtypes import FLOAT32, INT16, UINT8, DType
+from sima_kernels.spec.dtypes import FLOAT32, INT16, UINT8, UINT16, DType
 
 # What one step adds to a result's totals, given the step's pixels and then its weights.
 Term = Callable[..., State]
@@ -41,6 +41,11 @@ def picked(source: Nest, axis: int, positions: Array) -> Nest:
 
 def is_along_row(source: Nest, axis: int) -> bool:
     return prod(source.shape[axis + 1 :]) < _SHORT_SLICE
+
+
+def is_computed(source: Nest) -> bool:
+    """Whether there is more to it than loading."""
+    return any(nest.cost for nest in sources_first([source]))
 
 
 def repays_long_code(shape: Sequence[int], axis: int) -> bool:
@@ -118,7 +123,16 @@ def _places(positions: Array) -> Callable[[Position, Position], Position]:
 
 def totals(source: Nest, axis: int, taps: Taps, type: DType) -> Nest:
     """The plain sum of each result's taps, in an integer type that holds it."""
+    # A load that takes three channels apart leaves each one's neighbours side by side.
+    is_loaded_rgb = source.shape[axis + 1 :] == (3,) and not is_computed(source)
+    if is_loaded_rgb and taps.width == 2 and source.type is UINT8 and type is UINT16:
+        return summed(source, axis, taps.positions, [], _neighbour_sum, taps_per_step=2)
     return summed(source, axis, taps.positions, [], lambda pixel: (pixel.convert(type),))
+
+
+def _neighbour_sum(left: Expr, right: Expr) -> State:
+    total = left.convert(UINT16) + right.convert(UINT16)
+    return (composite(Op.NEIGHBOUR_SUM, total, left, right),)
 
 
 def float_term(pixel: Expr, weight: Expr) -> Expr:
@@ -147,7 +161,7 @@ def paired(weights: Array) -> Array:
 
 def opencv_column(pixels: Expr, weights: Expr) -> Expr:
     """OpenCV's horizontal step, from a pair of uint8 pixels and one of weights to an int16."""
-    return (pair_dot(pixels, weights) >> _DROPPED_BITS).convert(INT16)
+    return high_half(pair_dot(pixels, weights) << (16 - _DROPPED_BITS))
 
 
 def opencv_row_term(value: Expr, weight: Expr) -> Expr:
@@ -164,8 +178,7 @@ def opencv_columns(source: Nest, axis: int, taps: Taps) -> Nest:
         pixels = picked(source, axis, taps.positions[:, 0])
         return mapped(lambda x: x.convert(INT16) << (OPENCV_BITS - _DROPPED_BITS), pixels)
 
-    is_computed = any(nest.cost for nest in sources_first([source]))
-    if is_computed and (taps.weights.sum(1) == 1 << OPENCV_BITS).all():
+    if is_computed(source) and (taps.weights.sum(1) == 1 << OPENCV_BITS).all():
         return _opencv_columns_in_int16(source, axis, taps)
 
     def term(left: Expr, right: Expr, weights: Expr) -> State:

@@ -6,9 +6,10 @@ from typing import Literal, NamedTuple
 
 from sima_kernels.errors import invalid
 from sima_kernels.ir.casts import alternate_bytes, argument, cast, pair, widen
-from sima_kernels.ir.expr import Expr, cost, placeholder, select
+from sima_kernels.ir.expr import Expr, composite, cost, literal, placeholder, select
 from sima_kernels.ir.index import Index, choose, dynamic, replaced, to_expr
 from sima_kernels.ir.nest import Formula, Location, Nest, Read, Use, indexed_use, mapped
+from sima_kernels.ir.primitives import Op
 from sima_kernels.ir.resampling import float_term, opencv_column, opencv_rounded, opencv_row_term
 from sima_kernels.ir.taps import Tap, centre, interpolating, opencv_weight
 from sima_kernels.ir.views import broadcast, view
@@ -197,15 +198,24 @@ def _columns_by_words(image: Nest, boxes: Nest, columns: _Axis) -> Nest:
         first, bits, weights = (read_table((box, column)) for read_table in read_tables)
         place = Location(_WORD, row * row_bytes + dynamic(first.convert(INT64)))
         word = read((0,) * len(image.shape), place) >> bits.convert(_WORD)
-        left, right = word.convert(UINT32), (word >> 8 * channels).convert(UINT32)
-        # Each half has two channels of one pixel, so that a mask leaves a channel's pair.
-        halves = (left & 0xFFFF) | (right << 16), (left >> 16) | (right & 0xFFFF_0000)
-        pairs = [alternate_bytes(halves[k // 2], k % 2) for k in range(channels)]
-        return opencv_column(choose(channel, pairs), weights)
+        return opencv_column(choose(channel, channel_pairs(word, channels)), weights)
 
     shape = boxes.shape[0], *replaced(image.shape, 1, columns.target)
     sources = (image, Use.RAW), *((table, Use.MANY) for table in tables)
     return Formula(shape, INT16, sources, element, cost=_WORD_COST)
+
+
+def channel_pairs(word: Expr, channels: int) -> list[Expr]:
+    """Each channel of the two pixels that begin a word, as a `pair`."""
+    left, right = word.convert(UINT32), (word >> 8 * channels).convert(UINT32)
+    # Each half has two channels of one pixel, so that a mask leaves a channel's pair.
+    halves = (left & 0xFFFF) | (right << 16), (left >> 16) | (right & 0xFFFF_0000)
+
+    def channel(k: int) -> Expr:
+        places = literal(k | (k + channels) << 16, INT32)
+        return composite(Op.PICKED_PAIR, alternate_bytes(halves[k // 2], k % 2), word, places)
+
+    return [channel(k) for k in range(channels)]
 
 
 def _columns_from_yuv(image: Converted, boxes: Nest, columns: _Axis) -> Nest:

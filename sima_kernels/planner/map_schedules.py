@@ -116,8 +116,13 @@ def _has_mixed_channels(box: Box, dims: Sequence[Dim]) -> bool:
         for k in heavy_operands(box)
         if pixel.strides[k] != channel.extent * box.pitch(k) or channel.strides[k] != box.pitch(k)
     ]
-    near = all(pixel.strides[k] in range(0, 5 * box.pitch(k), box.pitch(k)) for k in moved)
-    return bool(moved) and 0 not in moved and near
+
+    def is_taken_apart(k: int) -> bool:
+        """By one load, or for every other pixel of three bytes, by two."""
+        is_halved = (pixel.strides[k], box.pitch(k)) == (6, 1)
+        return is_halved or pixel.strides[k] in range(0, 5 * box.pitch(k), box.pitch(k))
+
+    return bool(moved) and 0 not in moved and all(map(is_taken_apart, moved))
 
 
 def _waits_on_itself(box: Box, row: Dim, machine: Machine) -> bool:

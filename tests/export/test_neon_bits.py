@@ -109,6 +109,14 @@ def moving_channels():
         yield from ((function, [x], function(x)) for function in functions)
 
 
+def halving():
+    x = RANDOM.choice(np.uint8([0, 1, 2, 254, 255]), (4, 154, 3))
+    mean = ((x.reshape(2, 2, 77, 2, 3).sum((1, 3)) + 2) // 4).astype(np.uint8)
+    yield lambda x: sk.resize(x, (2, 77)), [x], mean
+    yield lambda x: sk.resize(x, (2, 77)).transpose(2, 0, 1), [x], mean.transpose(2, 0, 1)
+    yield lambda x: x[:, 1::2], [x], x[:, 1::2]
+
+
 def merging():
     for rows, dtype in ((1, np.uint8), (3, np.int16), (37, np.int8), (9, np.float32)):
         x = RANDOM.integers(-128, 128, (rows, 1100 // rows + 50)).astype(dtype)
@@ -135,6 +143,7 @@ KINDS = {
         differing_by_core,
         multiplying,
         moving_channels,
+        halving,
         merging,
     ],
     "cortex-a76": [differing_by_core],

@@ -16,6 +16,7 @@ from sima_kernels.ir import casts, floats
 from sima_kernels.ir.floats import multiply_add
 from sima_kernels.ir.nest import mapped
 from sima_kernels.ir.primitives import Op
+from sima_kernels.ops.crop_resize import channel_pairs
 from sima_kernels.plan import NaryPlan
 from sima_kernels.spec.dtypes import FLOAT4
 from tests.harness import spec
@@ -103,6 +104,9 @@ USERS = {
     ),
     Op.WIDENED_SUM: lambda: reals(lambda x: x.reshape(4, -1).sum(0)),
     Op.PAIRWISE: lambda: traced(lambda x: x.reshape(64, -1).max(1), *vectors("int8")),
+    Op.TOP_DOT: lambda: user_of(Op.WORD_DOT),
+    Op.NEIGHBOUR_SUM: lambda: traced(lambda x: sk.resize(x, (2, 16)), spec((4, 32, 3), "uint8")),
+    Op.PICKED_PAIR: lambda: primitive(lambda x: channel_pairs(x, 3)[2], vectors("uint64")),
     Op.FROM_END: lambda: traced(lambda x, i: sk.take(x, i, 0), *vectors("int8", 2)),
     Op.PERMUTE: lambda: traced(lambda x: sk.take(x, SHUFFLED, 0), *vectors("uint8")),
     Op.LOOKUP: lambda: traced(
@@ -124,6 +128,9 @@ ROWS = {
     (Op.TO_UINT8, "avx512bw"): "packuswb",
     (Op.SHORT_TO_UINT8, "avx512bw"): "packuswb",
     (Op.INTERLEAVE, "avx2"): "store <128 x i8>",
+    (Op.TOP_DOT, "avx512bw"): "avx512.pmaddubs",
+    (Op.TOP_DOT, "avx2"): "avx2.pmadd.ub",
+    (Op.PICKED_PAIR, "avx512vbmi"): ".qi.512",
     (Op.HIGH_HALF, "avx512bw"): "vpermi2var.hi",
     (Op.PAIR_OF_BYTES, "avx512vbmi"): ".qi.512",
     (Op.SELECT, "avx512bw"): "arithmetic.fence",
@@ -174,6 +181,7 @@ ROWS = {
     (Op.SIGNED_DOT, "dotprod"): "neon.sdot",
     (Op.MIXED_DOT, "dotprod"): "neon.sdot",
     (Op.FROM_FLOAT4, "neon"): "neon.tbl1",
+    (Op.NEIGHBOUR_SUM, "neon"): "neon.uaddlp",
     (Op.HIGH_PRODUCT, "neon"): "neon.sqdmulh",
     (Op.SHORT_TO_UINT8, "neon"): "neon.sqxtun",
     (Op.PAIRWISE, "neon"): "neon.smaxp",
