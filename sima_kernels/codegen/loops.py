@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
 from sima_kernels.codegen.builder import Builder, Value, Variable, word
@@ -38,6 +39,8 @@ def kernel_source(
         write_routine(b, kernel)
     else:
         b = Builder(in_place=kernel.in_place)
+        if not kernel.machine.takes_shortcuts:
+            target = replace(target, takes_shortcuts=False)
         _Writer(Context(b, target, kernel)).write()
     attributes = f'noinline nounwind "no-builtins" {target.tuning}'
     return f"i64 @{name}({PARAMETERS}) {attributes} {{\n{b.body()}\n}}", b.declarations

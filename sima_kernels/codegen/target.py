@@ -19,6 +19,7 @@ class Target:
     features: str = ""
     # Whether the code also runs on in-order cores that `cpu` does not name.
     has_little_cores: bool = False
+    takes_shortcuts: bool = True
 
     @cached_property
     def llvm_machine(self) -> llvm.TargetMachine:
@@ -63,6 +64,8 @@ class Target:
 
     def shortcut(self, op: Op, scalar: str, lanes: int) -> Shortcut | None:
         """This CPU's own way to compute a primitive whose last operand has this type."""
+        if not self.takes_shortcuts:
+            return None
         return next((row for row in self._shortcuts[op] if row.accepts(scalar, lanes)), None)
 
     def optimized(self, text: str) -> llvm.ModuleRef:

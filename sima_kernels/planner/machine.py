@@ -44,6 +44,8 @@ class Machine:
     little_slowdown: float = 1
     # Whether rows of different lengths take the same kernels, which are then somewhat slower.
     shares_kernels: bool = False
+    # Whether code uses the instruction set's own ways to compute primitives.
+    takes_shortcuts: bool = True
 
     @property
     def float_lanes(self) -> int:
@@ -174,6 +176,12 @@ def this_machine() -> Machine:
     if platform.machine() in ("aarch64", "arm64"):
         return machine_of(cores.arm_cores() or [cores.Core()])
     return machine_for(platform.machine(), cores.x86_flags())
+
+
+def portable_unlike(machine: Machine) -> Machine:
+    """One whose code runs on any CPU, and shares neither shortcuts nor lanes with this one's."""
+    register_bytes = 32 if machine.is_narrow else 16
+    return replace(SSE2, name="portable", register_bytes=register_bytes, takes_shortcuts=False)
 
 
 def machine_of(present: Sequence[cores.Core]) -> Machine:

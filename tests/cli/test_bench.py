@@ -3,7 +3,11 @@ import pytest
 
 import sima_kernels as sk
 from sima_kernels.cli.bench import in_numpy, table, typical
+from sima_kernels.codegen.shortcuts import Shortcut
+from sima_kernels.codegen.target import Target
+from sima_kernels.ir.primitives import Op
 from sima_kernels.planner import cores
+from sima_kernels.runtime import kernels
 from tests.cli.samples import SHAPE, write_pack, write_plan, write_spec
 
 
@@ -73,8 +77,20 @@ def test_a_step_without_a_numpy_version_is_named(cli):
     outcome = cli("bench spec.json")
     assert outcome.status == 0
     cells = row(outcome, "spec.json")
-    assert (cells[0], cells[-3]) == ("unchecked", "-")
+    assert (cells[0], cells[-3]) == ("portable", "-")
     assert "no NumPy version of its map step" in outcome.out
+
+
+def test_a_faulty_shortcut_shows_without_a_numpy_version(cli, monkeypatch):
+    def doubled(b, value, *rest):
+        return b.binary("fadd", value, value)
+
+    faulty = {op: [] for op in Op} | {Op.SQRT: [Shortcut(Op.SQRT, "", doubled)]}
+    monkeypatch.setattr(Target, "_shortcuts", property(lambda target: faulty))
+    monkeypatch.setattr(kernels.disk, "write", lambda name, code: None)
+    write_spec(sk.jit(lambda x: np.sqrt(np.sqrt(x * x) + 3)).plan(np.zeros(43, "f4")).to_data())
+    outcome = cli("bench spec.json")
+    assert (outcome.status, row(outcome, "spec.json")[0]) == (1, "WRONG")
 
 
 def test_a_mismatch_fails(cli, monkeypatch):

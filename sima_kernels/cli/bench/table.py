@@ -21,7 +21,9 @@ from sima_kernels.limits import MAX_BENCH_BYTES, require_within
 from sima_kernels.pipeline import Pipeline, as_pipeline
 from sima_kernels.plan import Plan
 from sima_kernels.planner import cores
+from sima_kernels.planner.machine import portable_unlike, this_machine
 from sima_kernels.runtime.buffers import result_of
+from sima_kernels.runtime.executor import Executor, VaryingExecutor
 from sima_kernels.runtime.threads import thread_count
 from sima_kernels.spec.arrays import Array
 from sima_kernels.spec.memory import aligned_bytes
@@ -71,13 +73,13 @@ def report(specs: Mapping[str, Plan | Pipeline], threads: int | None) -> bool:
     rows = {}
     for name, pipeline in pipelines.items():
         row = rows[name] = _measure(pipeline, most)
-        check = "WRONG" if not row.is_right else "unchecked" if row.numpy is None else "exact"
+        check = "WRONG" if not row.is_right else "portable" if row.numpy is None else "exact"
         ours = _duration(row.one_thread), _duration(row.all_threads), str(row.threads_used)
         say_row(name, check, *ours, _duration(row.numpy), _duration(row.copy))
     for name, row in rows.items():
         if row.op_without_numpy:
             reason = f"bench has no NumPy version of its {row.op_without_numpy} step"
-            terminal.say(f"\n{name}: {reason}, so nothing independent checks its values.")
+            terminal.say(f"\n{name}: {reason}, so it is checked against portable code.")
     return all(row.is_right for row in rows.values())
 
 
@@ -95,7 +97,7 @@ def cpu_name() -> str:
 
 def _measure(pipeline: Pipeline, threads: int) -> Row:
     inputs = sample_inputs(pipeline)
-    alone, shared = (_Runner(pipeline, count, inputs) for count in (1, threads))
+    alone, shared = (_Runner(pipeline, pipeline.compile(count), inputs) for count in (1, threads))
     try:
         alone.call()
     except KernelError as error:
@@ -105,7 +107,10 @@ def _measure(pipeline: Pipeline, threads: int) -> Row:
     try:
         reference = in_numpy(pipeline)
     except NoRecipe as lack:
-        op_without_numpy, expected = str(lack), alone.values()
+        op_without_numpy, expected = (
+            str(lack),
+            _Runner(pipeline, _portable(pipeline), inputs).values(),
+        )
     else:
         expected = [Stored(s).read(x) for s, x in zip(pipeline.output_specs, reference(inputs))]
         numpy = seconds(lambda: reference(inputs))
@@ -118,11 +123,18 @@ def _measure(pipeline: Pipeline, threads: int) -> Row:
     return Row(is_right, *times, shared.executor.threads, copy, numpy, op_without_numpy)
 
 
+def _portable(pipeline: Pipeline) -> Executor:
+    """The same bits by other code, which shows a fault in what is special to this CPU."""
+    program = pipeline.program_for(portable_unlike(this_machine()))
+    kind = VaryingExecutor if pipeline.varying_outputs else Executor
+    return kind(pipeline, 1, program, 1, *pipeline.ports())
+
+
 class _Runner:
     """An executor with its arguments, and outputs that it reuses."""
 
-    def __init__(self, pipeline: Pipeline, threads: int, inputs: Sequence[Array]) -> None:
-        self.executor, self._specs = pipeline.compile(threads), pipeline.output_specs
+    def __init__(self, pipeline: Pipeline, executor: Executor, inputs: Sequence[Array]) -> None:
+        self.executor, self._specs = executor, pipeline.output_specs
         self._varying = pipeline.varying_outputs
         sizes = (spec.requirements.storage_bytes for spec in self._specs)
         self.storage = [aligned_bytes(size, zeroed=True) for size in sizes]
