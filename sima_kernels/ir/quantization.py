@@ -21,6 +21,10 @@ def centred(code: Expr, zero_point: Expr, precision: DType) -> Expr:
     if code.type.is_float or zero_point.type.is_float:
         return cast(code, precision) - cast(zero_point, precision)
     widest = max(code.type.bits, zero_point.type.bits)
+    if code.type.bits == widest == 32 and precision is FLOAT32:
+        # The differences of the halves are exact, which is quicker than a detour by float64.
+        (high, low), (zero_high, zero_low) = _halves(code), _halves(zero_point)
+        return (high - zero_high).convert(FLOAT32) * 65536.0 + (low - zero_low).convert(FLOAT32)
     if widest <= 16 or code.type.bits <= 32:
         exact = precision if widest <= 16 else FLOAT64
         return (cast(code, exact) - cast(zero_point, exact)).convert(precision)
@@ -32,6 +36,11 @@ def centred(code: Expr, zero_point: Expr, precision: DType) -> Expr:
     if code.type is UINT64:
         magnitude = select((offset < 0) & (wrapped < code), magnitude + 2.0**64, magnitude)
     return select(negative, -magnitude, magnitude)
+
+
+def _halves(value: Expr) -> tuple[Expr, Expr]:
+    whole = value if value.type.bits == 32 else cast(value, INT32)
+    return (whole >> 16).bitcast(INT32), (whole & 0xFFFF).bitcast(INT32)
 
 
 def centred_on_whole(code: Expr, zero_point: Expr, precision: DType) -> Expr:
