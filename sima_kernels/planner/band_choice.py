@@ -23,6 +23,8 @@ MAX_PHASES = 8
 MAX_BAND_NANOSECONDS = 25_000
 # Estimates know no caches, in which bands gain. A sum down columns, one column a band, still loses.
 CLEAR_GAIN_OVER_BANDS = 1.5
+# They gain less where whole producers would stay in the second cache.
+CLEAR_GAIN_IN_CACHE = 1.25
 # Bands that waste less than this share of their time are not compared with anything else.
 TOLERATED_WASTE = 1 / 4
 # Memory is read and written more slowly in runs that are shorter than this.
@@ -121,7 +123,8 @@ def _groups(root: Stored, producers: list[Stored], drafter: Drafter) -> list[Gro
     banded = estimate(jobs)
     if banded.wasted > max(BRIEF_NANOSECONDS, banded.total * TOLERATED_WASTE):
         phases = [(each.nests, drafter.draft(each.nests)) for each in (root, *producers)]
-        if CLEAR_GAIN_OVER_BANDS * sum(time_of(whole) for _, whole in phases) < banded.total:
+        gain = CLEAR_GAIN_OVER_BANDS if held > machine.l2_bytes // 4 else CLEAR_GAIN_IN_CACHE
+        if gain * sum(time_of(whole) for _, whole in phases) < banded.total:
             raise CannotFuse("its bands would leave vectors partly empty")
         if any(drafter.best_cut(nests, whole) for nests, whole in phases):
             raise CannotFuse("a phase is better cut in two")

@@ -207,6 +207,8 @@ def _per_element(job: Job, k: int, lanes: Sequence[Loop[int]], panel: Sequence[L
     """Elements that lie close together make one run, which moves a register at a time."""
     box, pitch = job.box, job.box.pitch(k)
     near = max(SCATTERED_PITCHES * pitch, NEAR_ROW_BYTES)
+    # A load may take gaps along, but a store only those that are its own padding.
+    skips_gaps = box.operands[k].op is Op.DESTINATION and not job.schedule.zeros
     runs, span, each = 1, pitch, float(RUN_COST)
     for loop in sorted(panel, key=lambda loop: abs(loop.strides[k])):
         stride = abs(loop.strides[k])
@@ -214,7 +216,7 @@ def _per_element(job: Job, k: int, lanes: Sequence[Loop[int]], panel: Sequence[L
             runs *= loop.step
             if loop in lanes:
                 each = _indexed_run_cost(job, k)
-        elif stride > max(span, near):
+        elif stride > span and (skips_gaps or stride > near):
             runs *= loop.step
         else:
             span += stride * (loop.step - 1)

@@ -9,6 +9,7 @@ from sima_kernels.ir.expr import ordered_after
 from sima_kernels.ir.lengths import length_of
 from sima_kernels.ir.nest import Formula, Joined, Nest, Procedure, Routine, Use, sources_first
 from sima_kernels.ir.views import squeezed
+from sima_kernels.planner.map_schedules import LONG_CHAINS
 
 # Costs count vector instructions for each element. Storing a value and its trip through the cache:
 STORE_COST = 4
@@ -281,7 +282,8 @@ def stored_sources(reader: Stored, stored: dict[Nest, Stored]) -> list[Stored]:
 def cuts(roots: Sequence[Nest], fused: Sequence[Nest]) -> list[Nest]:
     """The fused nests whose storing would change the roots' loops, the nearest to them first.
 
-    They lie just before or just after a move, an index, a broadcast or a fold.
+    They lie just before or just after a move, an index, a broadcast or a fold, or else between
+    one of those and long arithmetic.
     """
     broadcasts = {nest for nest in fused if _is_broadcast(nest)}
     found: set[Nest] = set()
@@ -289,6 +291,9 @@ def cuts(roots: Sequence[Nest], fused: Sequence[Nest]) -> list[Nest]:
         tensors = [(source, use) for source, use in nest.sources if source.elements > 1]
         if any(use is not Use.SAME or source in broadcasts for source, use in tensors):
             found |= {nest, *(source for source, _ in tensors)}
+    if found:
+        long = (nest for nest in (*roots, *fused) if nest.cost >= LONG_CHAINS.start)
+        found |= {source for nest in long for source, _ in nest.sources}
     repeated = ((nest, nest.sources[0][0]) for nest in broadcasts)
     found |= {source for nest, source in repeated if nest.elements <= FEW_COPIES * source.elements}
     found -= broadcasts

@@ -509,7 +509,7 @@ def test_bands_that_would_be_too_few_to_share_get_shorter():
 @pytest.mark.parametrize(
     ("function", "inputs", "stored"),
     [
-        (lambda x: sk.sigmoid(x.argmax(1).astype("float32")), [(9000, 64)], "int64 (9000,)"),
+        (lambda x: sk.sigmoid(x.argmax(1).astype("float32")), [(9000, 64)], "float32 (9000,)"),
         (
             lambda x, i: sk.take(x.sum(2), i, 1),
             [(182, 163, 32), spec((41,), "int32")],
@@ -521,8 +521,18 @@ def test_bands_that_would_be_too_few_to_share_get_shorter():
             "float32 (2660, 80)",
         ),
         (lambda x: sk.sigmoid(x).T, [(36, 270, 32)], "float32 (36, 270, 32)"),
+        (
+            lambda x: sk.sigmoid(x[:, :160:5] * 2 + sk.take(x, np.arange(32) * 2 // 3, 1)),
+            [(2000, 160)],
+            "float32 (2000, 32)",
+        ),
+        (
+            lambda x, y: sk.concat([x.sum(1, keepdims=True), y], 1),
+            [(30_000, 3), (30_000, 1)],
+            "float",
+        ),
     ],
-    ids=["long work after merging", "finished fold", "rows that share windows", "long tile"],
+    ids=["after merging", "finished fold", "shared windows", "tile", "after windows", "gaps"],
 )
 def test_what_is_stored_between_two_halves(function, inputs, stored):
     assert f"stores {stored}" in schedule_text(traced(function, *inputs).program_for(AVX512_VBMI))
