@@ -149,6 +149,8 @@ class _Binder:
             k
             for k, other in enumerate(node.access for node in self.box.operands)
             if (other.buffer, other.strides, other.packed) == (own.buffer, own.strides, False)
+            # It shares the other's strides, which are compiled in only as whole elements.
+            and self.box.pitch(k) == self.box.pitch(operand)
             and (k == operand or abs(offsets[k] - offsets[operand]) <= near)
         )
 

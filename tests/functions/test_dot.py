@@ -40,6 +40,18 @@ def test_floats_are_close_to_blas_and_the_same_for_any_strides():
         assert_same_bits(sk.dot(restride(a), restride(b)), result)
 
 
+def test_words_that_lie_five_bytes_apart_beside_single_bytes():
+    """Four bytes of a tile are one load, and those that two tiles share are loaded one by one."""
+    layout = sk.MlaTiled(
+        axes=(-1, -1, 1, 0), tile_shape=(1, 1, 48, 5), channels="compact", channel_tiles="outermost"
+    )
+    tiled = sk.TensorSpec(shape=(20, 48), dtype="uint8", layout=layout)
+    a, stored = np.arange(1, 21, dtype=np.uint8), np.arange(960).astype(np.uint8)
+    b = stored.reshape(4, 48, 5).transpose(0, 2, 1).reshape(20, 48)
+    found = sk.jit(sk.dot).plan(sk.TensorSpec.of(a), tiled).run(a, stored)
+    assert_same_bits(found["output"], a.astype(np.int32) @ b)
+
+
 def test_products_are_rounded_before_they_are_added():
     a = np.array([[-1, 1 + 2**-12]], np.float32)
     b = np.tile(np.array([[1], [1 + 2**-12]], np.float32), 37)
