@@ -25,6 +25,10 @@ from sima_kernels.spec.strides import Dim
 
 # libc's memcpy and memset beat a plain loop on runs of at least this many bytes.
 COPY_FROM_BYTES = 1 << 16
+# From this many elements on, a box is worth a kernel that suits only its own shape.
+LARGE_BOX = 1 << 17
+# Rows that lie a multiple of this many bytes apart share a set of L1, which holds this many.
+SET_PERIOD, L1_WAYS = 4096, 8
 # With at most this many channels, splitting or joining them is a shuffle and not a transpose.
 FEW_CHANNELS = 4
 # More instructions than this for a pixel mean several colour conversions, as under a resize.
@@ -99,9 +103,11 @@ def _pixel_pairs(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
 def _is_short_row(box: Box, dims: Sequence[Dim], machine: Machine) -> bool:
     """Whether a row such as a head's 85 channels goes whole, which wastes fewer lanes.
 
-    That shows in narrow registers, and in a band's phases, which do not wait for memory.
+    That shows in narrow registers, in a band's phases, which do not wait for memory, and over many
+    rows.
     """
-    gains = machine.is_narrow or any(map(box.in_scratch, box.in_memory))
+    is_large = box.points >= LARGE_BOX
+    gains = machine.is_narrow or is_large or any(map(box.in_scratch, box.in_memory))
     fits = len(dims) > 1 and MAX_LANES < dims[0].extent <= MAX_PANEL
     return fits and gains and not machine.shares_kernels and box.cost <= LIGHT_STEP
 
@@ -219,6 +225,14 @@ def _transposing(
     rest = [dim for dim in dims if dim not in (along, across)]
     lanes = fill_lanes(box, [along, *rest], width, limit=width)
     unrolled = tile(across, box.pitch(operand), rows)
+    if unrolled.step > L1_WAYS and _rows_evict_each_other(box, across, machine):
+        unrolled = stepping(across, L1_WAYS)
     # Two registers of a plane go out by one paired store.
     widest = 2 * MIN_LANES if machine.interleaves and across.extent <= FEW_CHANNELS else None
     return Schedule(Style.MAP, tuple(lanes), (unrolled,), transposes=True, widest=widest)
+
+
+def _rows_evict_each_other(box: Box, rows: Dim, machine: Machine) -> bool:
+    """As the output's planes of 128 x 128 do. Arm's caches differ, and have not been timed."""
+    gains = not machine.is_narrow and not machine.shares_kernels and box.points >= LARGE_BOX
+    return gains and rows.strides[0] % SET_PERIOD == 0

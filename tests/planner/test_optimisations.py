@@ -93,6 +93,15 @@ def test_a_small_images_channels_get_their_cheaper_chains(machine):
 
 
 @on_every_machine
+def test_planes_that_share_a_cache_set_are_written_few_at_a_time(machine):
+    def planes(side):
+        planned = traced(lambda x: x.transpose(2, 0, 1), spec((side, side, 21), "int8"))
+        return planned.program_for(machine).jobs[0].schedule.unrolled[0].step
+
+    assert (planes(128), planes(130)) == (21 if machine.is_narrow else 8, 21)
+
+
+@on_every_machine
 def test_channels_are_swapped_whole_where_loads_take_them_apart(machine):
     (job,) = traced(lambda x: x[:, ::-1], spec((4096, 3), "uint8")).program_for(machine).jobs
     assert bool(job.schedule.unrolled) == machine.interleaves

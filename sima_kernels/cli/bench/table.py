@@ -107,10 +107,8 @@ def _measure(pipeline: Pipeline, threads: int) -> Row:
     try:
         reference = in_numpy(pipeline)
     except NoRecipe as lack:
-        op_without_numpy, expected = (
-            str(lack),
-            _Runner(pipeline, _portable(pipeline), inputs).values(),
-        )
+        op_without_numpy = str(lack)
+        expected = _Runner(pipeline, _portable(pipeline), inputs).values()
     else:
         expected = [Stored(s).read(x) for s, x in zip(pipeline.output_specs, reference(inputs))]
         numpy = seconds(lambda: reference(inputs))
