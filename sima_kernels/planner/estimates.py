@@ -28,6 +28,8 @@ SPARSE_ROUND_COST = 12
 WAITING_SHARE = 0.4
 # The same where the chain is too long for the CPU to overlap the next, as that of a `log` is.
 LONG_WAITING_SHARE = 2.4
+# Only a chain with this share of floats waits so long. Integers, as in colours, are ready at once.
+WAITING_FLOATS = 1 / 3
 # Independent scalar instructions, as a gather has, run this many times as fast as vector ones.
 SCALAR_SPEED = 2
 # Touching a run of memory costs at least as much as this many bytes, with the lines fetched ahead.
@@ -165,7 +167,9 @@ def _computing(job: Job, roots: Sequence[Expr], lanes: Sequence[Loop[int]]) -> _
         actual += cost * sum(ceil(n / width) for n in lengths) / count / sharing
         ideal += cost / width / sharing
     rows, share = prod(loop.step for loop in schedule.unrolled), WAITING_SHARE
-    if sum(node.op.cost for node in changes) >= LONG_CHAINS.start:
+    length = sum(node.op.cost for node in changes)
+    in_floats = sum(node.op.cost for node in changes if node.type.is_float)
+    if length >= LONG_CHAINS.start and in_floats >= WAITING_FLOATS * length:
         # Unless rows go in step, the CPU sees no further than into the next.
         rows, share = rows if schedule.in_step else min(rows, 2), LONG_WAITING_SHARE
     registers = rows * count / machine.float_lanes

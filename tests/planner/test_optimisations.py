@@ -187,6 +187,15 @@ def test_far_pixels_of_floats_are_loaded_whole(machine):
     assert [loop.step for loop in job.schedule.lanes] == [3]
 
 
+@on_every_machine
+def test_a_frame_that_shrinks_by_a_fraction_is_converted_at_its_taps(machine):
+    def shrunk(buffer):
+        image = sk.to_rgb(buffer, sk.Frame(900, 1600, "nv12", "bt601"))
+        return sk.resize(image, (360, 640))
+
+    assert len(traced(shrunk, spec((1350, 1600), "uint8")).program_for(machine).jobs) == 1
+
+
 def test_rows_of_a_float_plane_share_their_taps():
     enlarged = traced(lambda x: sk.resize(x, (640, 640)), (160, 160))
     assert "unrolled axis 4" in schedule_text(enlarged.program_for(AVX512_VBMI))
