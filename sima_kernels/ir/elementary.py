@@ -24,6 +24,8 @@ _EXP_TERMS = {
     FLOAT32: [0.499999981, 0.166665432, 0.0416672018, 0.00836658044, 0.00138825102],
     FLOAT64: [1 / math.factorial(k) for k in range(2, 14)],
 }
+# exp(r) in the same interval: a minimax fit, whose relative error is below 1e-7.
+_QUICK_EXP_TERMS = [1, 0.9999997, 0.49999148, 0.16667637, 0.04189799, 0.008290311]
 # Below minus this, `expm1` rounds to -1 even in float64.
 _TANH_SATURATES = 64
 _LOG_TERMS = {FLOAT32: 4, FLOAT64: 10}
@@ -128,7 +130,7 @@ def quick_exp(x: Expr, least: float) -> Expr:
     r = multiply_add(k, -math.log(2), x)
 
     def series(scale: float) -> Expr:
-        *rest, highest = (scale * each for each in (1, 1, *_EXP_TERMS[FLOAT32]))
+        *rest, highest = (scale * each for each in _QUICK_EXP_TERMS)
         value = x.like(highest)
         for coefficient in reversed(rest):
             value = multiply_add(value, r, coefficient)

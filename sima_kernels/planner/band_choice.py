@@ -78,6 +78,8 @@ def choose_bands(
         attempts = [private]
         if spread != private:
             attempts.append(private_producers(root, spread[::-1]))
+        if len(private) > 2:  # The first to run may be a transpose, whose rows make no bands.
+            attempts.append(private[:-1])
         for producers in filter(None, attempts):
             with suppress(CannotFuse):
                 chosen[root] = Banded(producers, _groups(root, producers, drafter))

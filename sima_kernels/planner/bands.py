@@ -107,6 +107,10 @@ def _folds_columns(nest: Nest) -> bool:
     return fold is not None and any(squeezed(s.shape)[-1:] == last for s, _ in fold.sources)
 
 
+def _is_indexed(nest: Nest) -> bool:
+    return any(use is Use.INDEXED for _, use in nest.sources)
+
+
 def _only_finishes(root: Stored, producers: Sequence[Stored], machine: Machine) -> bool:
     """Whether the root does little, with results of long folds that fit the cache whole.
 
@@ -217,6 +221,8 @@ class _Banding:
                 # Fewer results than this would each wait for their last step.
                 enough = min(MAX_LANES // lengths[-1], loop.extent // 2)
                 length = max(length, min(enough, MAX_GROWTH * length))
+            elif k == len(lengths) - 2 and _is_indexed(self.root.nests[0]):
+                length = max(length, MIN_LANES)  # Rows share the reading and checking of an index.
             uncut, repeated = _band_bytes(best), inf
             while 2 * length <= loop.extent and repeated > LITTLE_REPEATED:
                 tried = [*lengths[:k], _even_length(loop.extent, length), *lengths[k + 1 :]]

@@ -106,10 +106,12 @@ def _is_short_row(box: Box, dims: Sequence[Dim], machine: Machine) -> bool:
     That shows in narrow registers, in a band's phases, which do not wait for memory, and over many
     rows.
     """
-    is_large = box.points >= LARGE_BOX
-    gains = machine.is_narrow or is_large or any(map(box.in_scratch, box.in_memory))
+    if any(map(box.in_scratch, box.in_memory)):
+        gains = box.cost < LONG_CHAINS.start
+    else:
+        gains = box.cost <= LIGHT_STEP and (machine.is_narrow or box.points >= LARGE_BOX)
     fits = len(dims) > 1 and MAX_LANES < dims[0].extent <= MAX_PANEL
-    return fits and gains and not machine.shares_kernels and box.cost <= LIGHT_STEP
+    return fits and gains and not machine.shares_kernels
 
 
 def _has_mixed_channels(box: Box, dims: Sequence[Dim]) -> bool:

@@ -586,5 +586,15 @@ def test_short_indexed_rows_prefetch_for_no_other_phase():
     assert "prefetches for other phases" not in schedule_text(planned)
 
 
+def test_a_softmax_keeps_its_bands_after_a_stored_transpose():
+    planned = traced(lambda x: sk.softmax(x.T), spec((70_000, 19), "uint8"))
+    assert planned.program_for(AVX512_VBMI).workspace_bytes < 2 * 70_000 * 19
+
+
+def test_a_band_has_enough_rows_to_share_an_index():
+    planned = traced(lambda x, i: sk.take(np.tanh(x), i, 1), (1771, 640), spec((1280,), "int32"))
+    assert planned.program_for(AVX512_VBMI).jobs[1].box.dims[1].extent >= 8
+
+
 def test_x86_spills_to_an_aligned_stack():
     assert "stackrealign" in source_of(only_job("dense dequant"))
