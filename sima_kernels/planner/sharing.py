@@ -51,15 +51,33 @@ def share(
 ) -> list[SharedPass]:
     times = [sum(job.nanoseconds for jobs in (p.jobs, p.routines) for job in jobs) for p in passes]
     most = min(most_threads, _threads_repaid(max(times, default=0), machine))
-    threads = [min(most, _threads_repaid(time / JOINING_FRACTION, machine)) for time in times]
-    return [_shared(*each, machine, number_of) for each in zip(passes, times, threads)]
+    shared: list[SharedPass] = []
+    for whole, time in zip(reversed(passes), reversed(times)):
+        threads = min(most, _threads_repaid(time / JOINING_FRACTION, machine))
+        if shared and _is_short(time, machine) and _reads_alone(shared[-1], time):
+            threads = 1
+        shared.append(_shared(whole, time, threads, machine, number_of))
+    return shared[::-1]
+
+
+def _is_short(nanoseconds: float, machine: Machine) -> bool:
+    """Such a pass has its data in the cores' own caches, and is shared only with workers awake."""
+    return nanoseconds < machine.wake_nanoseconds
+
+
+def _reads_alone(following: SharedPass, nanoseconds: float) -> bool:
+    """Whether one thread goes on for about as long, and so would fetch what the others wrote."""
+    return following.threads == 1 and following.nanoseconds > nanoseconds / 2
 
 
 def _shared(
     whole: Pass, total: float, threads: int, machine: Machine, number_of: Callable[[Check], int]
 ) -> SharedPass:
     length, handover = total, machine.handover_nanoseconds
-    if threads > 1:
+    if threads > 1 and _is_short(total, machine) and machine.little_slowdown == 1:
+        # Taking over a round would move its data between caches, which costs more than it saves.
+        length = total / threads
+    elif threads > 1:
         # Everyone waits for the last round, which may fall to a little core.
         length = min(total / (threads * ROUNDS_PER_THREAD), MAX_ROUND_NANOSECONDS)
         length = max(length / machine.little_slowdown, handover / ROUNDS_PER_HANDOVER)

@@ -9,6 +9,7 @@ from sima_kernels.ops import dequant
 from sima_kernels.planner import cores
 from sima_kernels.planner.cores import Core
 from sima_kernels.planner.machine import AVX2, AVX512_VBMI, NEON, NEON_IN_ORDER, machine_of
+from sima_kernels.planner.sharing import share
 
 LITTLE, BIG = Core("0xd05", 1.8, 414), Core("0xd0b", 2.4, 1024)
 RK3588, MODALIX = [LITTLE] * 4 + [BIG] * 4, [Core("0xd06", 1.4, 1024)] * 8
@@ -86,3 +87,19 @@ def test_work_that_is_done_once_asks_for_no_threads():
     pixels, divisor = (sk.TensorSpec(shape=shape, dtype="uint16") for shape in [(40_000,), ()])
     plan = sk.jit(lambda a, b: a // b).plan(pixels, divisor)
     assert [each.threads for each in plan.program_for(AVX2).shared_among(8)] == [1]
+
+
+def test_a_short_pass_has_one_round_for_each_thread():
+    short, long = shared(200_000, AVX512_VBMI), shared(2_000_000, AVX512_VBMI)
+    assert short.groups[0].number == short.threads == 2
+    assert long.groups[0].number > 4 * long.threads
+
+
+def test_a_short_pass_stays_on_the_one_thread_that_reads_its_results():
+    scores = sk.TensorSpec(shape=(200_000,), dtype="int8")
+    converting, summing = (
+        sk.jit(function).plan(scores).program_for(AVX512_VBMI).passes[0]
+        for function in (lambda x: x * 0.5, lambda x: sk.cumsum(x, 0))
+    )
+    assert [each.threads for each in share([converting], AVX512_VBMI, 2, id)] == [2]
+    assert [each.threads for each in share([converting, summing], AVX512_VBMI, 2, id)] == [1, 1]
