@@ -124,12 +124,8 @@ class Storer(Footprint):
             return b.shuffle(low, high, [block * size + k for block in blocks for k in range(size)])
 
         first, place = number // 2 * 2, number % 2
-        low, high = (
-            opaque(
-                b, picked(registers[k], registers[k + 1], first, first + 1, first + 4, first + 5)
-            )
-            for k in (0, 2)
-        )
+        blocks = first, first + 1, first + 4, first + 5
+        low, high = (opaque(b, picked(registers[k], registers[k + 1], *blocks)) for k in (0, 2))
         return picked(low, high, *range(place, 8, 2))
 
     def _packed(self, vector: Vector, value: Value) -> Source:

@@ -350,6 +350,17 @@ def test_the_reciprocal_of_a_sum_down_columns_is_taken_once():
     assert Op.DIV not in {each.op for each in last.code.instructions}
 
 
+def test_a_steep_filter_stores_whole_registers_and_skips_words_without_weight():
+    shrunk = traced(
+        lambda x: sk.resize(x, (64, 224), method="linear_antialias"), spec((64, 1920, 3), "uint8")
+    )
+    transposing, filtering, *_ = shrunk.program_for(AVX512_VBMI).jobs
+    assert "store <4 x i32>" not in source_of(transposing)
+    # The 18 taps could touch six words, but those that count lie in five.
+    (dot,) = (each for each in filtering.kernel.code if each.op is Op.WORD_DOT)
+    assert len(dot.args[1::4]) == 5
+
+
 def test_converted_rows_are_transposed_sixteen_at_a_time():
     def shrunk(buffer):
         image = sk.to_rgb(buffer, sk.Frame(1080, 1920, "nv12", "bt601"))
