@@ -28,6 +28,7 @@ from sima_kernels.planner.reduced_loops import ROW_FROM_STEPS
 from sima_kernels.planner.schedule import (
     Schedule,
     Style,
+    dim_of,
     power_below,
     stepping,
 )
@@ -103,8 +104,18 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
         and lanes[-1].trips > 1
         and box.steps >= ROW_FROM_STEPS
     ):
-        return schedule if _is_cached(box, machine) else replace(schedule, style=Style.ROW)
+        return schedule if _is_cached(box, machine) else _in_memory(box, schedule, machine)
     return schedule
+
+
+def _in_memory(box: Box, schedule: Schedule[int], machine: Machine) -> Schedule[int]:
+    """A row of accumulators. Those of one panel leave most registers to the rows that it loads."""
+    lanes, state_bytes = schedule.lanes, sum(state.type.itemsize for state in box.body.state)
+    fitting = machine.registers // 4 * machine.register_bytes // state_bytes
+    most = power_below(max(fitting, MIN_LANES // 2))
+    if len(lanes) == 1 and lanes[0].step > most:
+        lanes = (stepping(dim_of(lanes[0]), most),)
+    return replace(schedule, style=Style.ROW, lanes=lanes)
 
 
 def _is_scan(box: Box) -> bool:
