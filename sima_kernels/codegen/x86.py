@@ -95,7 +95,8 @@ def _top_dot(name: str, size: int, b: Builder, *operands: Value) -> Value:
     return shuffles.by_register(b, size, register, *operands)
 
 
-def _mixed_dot(size: int, b: Builder, *operands: Value) -> Value:
+def _mixed_dot(widest: int, b: Builder, *operands: Value) -> Value:
+    size = min(widest, 4 * operands[0].lanes)
     register = partial(b.call, f"llvm.x86.avx512.vpdpbusd.{8 * size}")
     return shuffles.by_register(b, size, register, *operands)
 
@@ -331,10 +332,10 @@ SHORTCUTS = (
     ),
     Shortcut(Op.TOP_DOT, "avx2", partial(_top_dot, "llvm.x86.avx2.pmadd.ub.sw", 32), fills(32)),
     Shortcut(Op.WORD, "sse2", word, fills(4)),
-    Shortcut(Op.MIXED_DOT, "avx512vnni", partial(_mixed_dot, 64), fills(64)),
-    Shortcut(Op.MIXED_DOT, "avxvnni", partial(_mixed_dot, 32), fills(32)),
-    Shortcut(Op.SIGNED_DOT, "avx512vnni", with_other_sign(partial(_mixed_dot, 64)), fills(64)),
-    Shortcut(Op.SIGNED_DOT, "avxvnni", with_other_sign(partial(_mixed_dot, 32)), fills(32)),
+    Shortcut(Op.MIXED_DOT, "avx512vnni", partial(_mixed_dot, 64), fills(16)),
+    Shortcut(Op.MIXED_DOT, "avxvnni", partial(_mixed_dot, 32), fills(16)),
+    Shortcut(Op.SIGNED_DOT, "avx512vnni", with_other_sign(partial(_mixed_dot, 64)), fills(16)),
+    Shortcut(Op.SIGNED_DOT, "avxvnni", with_other_sign(partial(_mixed_dot, 32)), fills(16)),
     Shortcut(Op.SIGNED_DOT, "avx2", _dot_by_pairs, fills(32)),
     Shortcut(Op.QUOTIENT_CODE, "fma", partial(quotient_code, _clamped)),
     Shortcut(Op.FROM_FLOAT4, "avx512bw", _from_float4_widely, fills(16)),
