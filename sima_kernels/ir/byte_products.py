@@ -13,18 +13,18 @@ from sima_kernels.ir.nest import ByteDot, ByteProduct, Formula, Nest, Read, Use,
 from sima_kernels.ir.primitives import Op
 from sima_kernels.ir.products import matrix_product
 from sima_kernels.ir.views import broadcast
-from sima_kernels.spec.dtypes import INT32, UINT8, UINT32, DType, integer
+from sima_kernels.spec.dtypes import INT8, INT32, UINT8, UINT32, DType, integer
 
 WORD_BYTES = 4
 SIGN_BITS = 0x8080_8080
 # Preparing a factor for the CPU pays if each of its values is then used at least so often.
-_MANY_USES = 8
+MANY_USES = 8
 
 
 def byte_product(a: Nest, b: Nest, batch: tuple[int, ...]) -> Formula:
     """The matrix product of two tensors of int8 or uint8, in int32."""
-    product = _by_words(a, b, batch)
-    if min(len(a.shape), len(b.shape)) > 1 and min(product.shape[-2:]) >= _MANY_USES:
+    product = _product(a, b, batch)
+    if min(len(a.shape), len(b.shape)) > 1 and min(product.shape[-2:]) >= MANY_USES:
         product.pattern = ByteProduct(partial(_for_instruction, a, b, batch))
     return product
 
@@ -36,15 +36,15 @@ def _for_instruction(a: Nest, b: Nest, batch: tuple[int, ...], instruction: Byte
     product is the same all along a row or a column, so it is found once for each.
     """
     if instruction is ByteDot.PAIRS:
-        return _by_pairs(a, b, batch)
+        return _product(a, b, batch, by_pairs=True)
     if b.type is (a.type if instruction is ByteDot.MIXED else UINT8):
         moved = _for_instruction(a, mapped(_flipped, b), batch, instruction)
-        excess = _by_words(a, _flipped_zeros((a.shape[-1], 1), b.type), a.shape[:-2])
+        excess = _product(a, _flipped_zeros((a.shape[-1], 1), b.type), a.shape[:-2])
     elif instruction is ByteDot.SIGNED and a.type is UINT8:
-        moved = _by_words(mapped(_flipped, a), b, batch)
-        excess = _by_words(_flipped_zeros((1, a.shape[-1]), a.type), b, b.shape[:-2])
+        moved = _product(mapped(_flipped, a), b, batch)
+        excess = _product(_flipped_zeros((1, a.shape[-1]), a.type), b, b.shape[:-2])
     else:
-        return _by_words(a, b, batch)
+        return _product(a, b, batch)
     return mapped(sub, moved, broadcast(excess, moved.shape))
 
 
@@ -56,22 +56,35 @@ def _flipped_zeros(shape: tuple[int, ...], type: DType) -> Nest:
     return Formula(shape, integer(8, not type.signed), (), lambda at: _flipped(literal(0, type)))
 
 
-def _summed(a: Nest, b: Nest, batch: tuple[int, ...], add: Callable[..., Expr]) -> Formula:
+def _product(a: Nest, b: Nest, batch: tuple[int, ...], *, by_pairs: bool = False) -> Formula:
     def merge(first: State, second: State) -> State:
         return (first[0] + second[0],)
 
-    return matrix_product(a, b, batch, INT32, literal(0, INT32), add, merge)
+    axes = len(a.shape) - 1, max(len(b.shape) - 2, 0)
+    factors, add = grouped((a, b), axes, by_pairs=by_pairs)
+    return matrix_product(*factors, batch, INT32, literal(0, INT32), add, merge)
 
 
-def _by_words(a: Nest, b: Nest, batch: tuple[int, ...]) -> Formula:
-    add = partial(_add_products, a_signed=a.type.signed, b_signed=b.type.signed)
-    words = _in_words(a, len(a.shape) - 1), _in_words(b, max(len(b.shape) - 2, 0))
-    return _summed(*words, batch, add)
+def grouped(
+    factors: Sequence[Nest], axes: Sequence[int], *, by_pairs: bool
+) -> tuple[tuple[Nest, Nest], Callable[..., Expr]]:
+    """Two factors with the bytes along their axes in words, or else in pairs of int16, and the
+    function that adds the products of two such values to a total."""
+    a, b = map(_in_pairs if by_pairs else _in_words, factors, axes)
+    if by_pairs:
+        return (a, b), lambda total, x, y: total + pair_dot(x, y)
+    a_signed, b_signed = (each.type.signed for each in factors)
+    return (a, b), partial(_add_products, a_signed=a_signed, b_signed=b_signed)
 
 
-def _by_pairs(a: Nest, b: Nest, batch: tuple[int, ...]) -> Formula:
-    pairs = _in_pairs(a, len(a.shape) - 1), _in_pairs(b, len(b.shape) - 2)
-    return _summed(*pairs, batch, lambda total, x, y: total + pair_dot(x, y))
+def adds_byte_product(step: Expr, total: Expr, factors: Sequence[Expr]) -> bool:
+    """Whether `step` is the int32 `total` plus the product of two bytes."""
+    if step.op is not Op.ADD or step.type is not INT32 or total not in step.args:
+        return False
+    product = step.args[1] if step.args[0] is total else step.args[0]
+    widened = {each.args[0] for each in product.args if each.op is Op.CONVERT}
+    are_bytes = len(factors) == 2 and all(each.type in (INT8, UINT8) for each in factors)
+    return are_bytes and product.op is Op.MUL and widened == set(factors)
 
 
 def _in_words(source: Nest, axis: int) -> Nest:

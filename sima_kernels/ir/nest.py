@@ -114,7 +114,7 @@ class ByteDot(Enum):
 
 
 class ByteProduct(NamedTuple):
-    """A product of byte matrices. `variant` gives the same values in the way that suits a CPU."""
+    """Sums of products of bytes. `variant` gives the same values in the way that suits a CPU."""
 
     variant: Callable[[ByteDot], "Formula"]
 

@@ -84,6 +84,16 @@ class AccessMap(Model):
         strides = [dot(each, row_major(shape)) for each in factors] + [0] * len(loops)
         return overlaps_itself(loops, strides, 1)
 
+    def whole_axis(self, loops: Sequence[int], shape: Sequence[int]) -> int | None:
+        """The axis whose index is just the last loop's, if that loop covers it and no other."""
+        last = len(loops) - 1
+        moved = [k for k, term in enumerate(self.terms) if any(term.factors[last:])]
+        if len(moved) != 1:
+            return None
+        term = self.terms[moved[0]]
+        is_plain = not term.offset and term.factors[: last + 1] == (*[0] * last, 1)
+        return moved[0] if is_plain and shape[moved[0]] == loops[last] else None
+
     def check(self, loops: Sequence[int], shape: Sequence[int]) -> None:
         """Refuse a map that leaves an operand of this shape."""
         if len(self.terms) != len(shape):

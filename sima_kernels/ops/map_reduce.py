@@ -1,16 +1,29 @@
 """The general fold: nested loops, a map of where each input is read, and a last step."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from sima_kernels.errors import invalid, translated
+from sima_kernels.ir.byte_products import MANY_USES, adds_byte_product, grouped
 from sima_kernels.ir.casts import argument, cast
 from sima_kernels.ir.expr import Expr, placeholder
 from sima_kernels.ir.fold import Store, Update, fold
 from sima_kernels.ir.function import Function
 from sima_kernels.ir.index import Index, resolve
 from sima_kernels.ir.monoids import held_value
-from sima_kernels.ir.nest import Formula, Nest, Procedure, Read, Statement, Use, Write
+from sima_kernels.ir.nest import (
+    ByteDot,
+    ByteProduct,
+    Formula,
+    Nest,
+    Procedure,
+    Read,
+    Statement,
+    Use,
+    Write,
+)
 from sima_kernels.limits import MAX_OPERANDS, MAX_TENSOR_BYTES, require_within
 from sima_kernels.ops.access_maps import MAX_LOOPS, AccessMap
 from sima_kernels.plan import NaryPlan
@@ -98,12 +111,14 @@ class Plan(NaryPlan):
         with translated("params.post"):
             type = post(start, *samples[count:]).type
 
-        def element(at: Index, *reads: Read) -> Expr:
+        def folding(
+            reduced: Sequence[int], combine: Callable[..., Expr], at: Index, *reads: Read
+        ) -> Expr:
             def step(along: Index, state: tuple[Expr, ...]) -> Update[Expr]:
                 values = (read(each(at + along)) for read, each in zip(reads, params.maps))
-                return Update((cast(params.fold(state[0], *values), held, wrap=True),))
+                return Update((cast(combine(state[0], *values), held, wrap=True),))
 
-            folded = fold(params.loops[split:], [start], step)
+            folded = fold(reduced, [start], step)
             if params.sched:
                 strides = (
                     resolve(at[params.sched.vdim]).strides if params.sched.vdim < split else {}
@@ -113,6 +128,8 @@ class Plan(NaryPlan):
             written = params.out_map(at) if params.out_map else at
             extras = (read(each(written)) for read, each in zip(reads[count:], params.post_maps))
             return post(folded.results[0], *extras)
+
+        element = partial(folding, params.loops[split:], params.fold)
 
         def scattered(at: Index, write: Write, *reads: Read) -> list[Store[Expr]]:
             assert params.out_map
@@ -126,7 +143,28 @@ class Plan(NaryPlan):
         steps = prod(params.loops[split:])
         if params.out_map:
             return [Procedure(shape, type, sources, (Statement(parallel, scattered),), steps=steps)]
-        return [Formula(shape, type, sources, element, steps=steps)]
+        axes = self._axes_of_byte_product(inputs[:count])
+
+        def variant(instruction: ByteDot) -> Formula:
+            factors, add = grouped(inputs[:count], axes, by_pairs=instruction is ByteDot.PAIRS)
+            reduced = *params.loops[split:-1], factors[0].shape[axes[0]]
+            uses = *((each, Use.MANY) for each in factors), *sources[count:]
+            return Formula(shape, type, uses, partial(folding, reduced, add), steps=prod(reduced))
+
+        pattern = ByteProduct(variant) if axes else None
+        return [Formula(shape, type, sources, element, pattern, steps=steps)]
+
+    def _axes_of_byte_product(self, factors: Sequence[Nest]) -> list[int]:
+        """If the fold sums products of much-used bytes, as a convolution does, the axis of each
+        factor that the last loop walks whole. Otherwise there are none."""
+        params, loops = self.params, self.params.loops
+        total, *values = map(placeholder, [lookup(params.dtype), *(x.type for x in factors)])
+        if not params.reduced or not adds_byte_product(params.fold(total, *values), total, values):
+            return []
+        if loops[-1] < 2 or any(prod(loops) < MANY_USES * each.elements for each in factors):
+            return []
+        axes = [each.whole_axis(loops, x.shape) for each, x in zip(params.maps, factors)]
+        return [] if None in axes else [axis for axis in axes if axis is not None]
 
     def _output_shape(self, parallel: tuple[int, ...]) -> tuple[int, ...]:
         """What `out_map` spans, of which it must write every element exactly once."""

@@ -43,3 +43,45 @@ def test_strided_and_computed_factors():
         return dot(x[::2, :0:-1], (x[:, 1:] >> 1).T)
 
     assert np.array_equal(sk.jit(function)(x), function(x, lambda a, b: a.astype(np.int32) @ b))
+
+
+def convolution(image, weights, step, channel=lambda c: c):
+    """Of (positions, channels) and (taps, channels, filters)."""
+    taps, channels, filters = weights.shape
+    return sk.map_reduce(
+        step,
+        7,
+        [image, weights],
+        dtype="int32",
+        loops=(len(image) - taps + 1, filters, taps, channels),
+        reduced=2,
+        maps=[lambda x, f, dx, c: (x + dx, channel(c)), sk.proj_map((2, 3, 1))],
+    )
+
+
+def multiply_add(total, x, y):
+    return y.astype("int32") * x.astype("int32") + total
+
+
+@pytest.mark.parametrize(
+    ("step", "channel", "is_grouped"),
+    [
+        (multiply_add, lambda c: c, True),
+        (multiply_add, lambda c: 6 - c, False),
+        (lambda total, x, y: multiply_add(total, x, x), lambda c: c, False),
+    ],
+    ids=["convolution", "reversed channels", "squares"],
+)
+def test_a_fold_that_multiplies_whole_axes_of_bytes_takes_several_at_a_step(
+    step, channel, is_grouped
+):
+    rng = np.random.default_rng(2)
+    image = rng.integers(0, 256, (20, 7), np.uint8)
+    weights = rng.integers(-128, 128, (3, 7, 16), np.int8)
+    function = sk.jit(lambda image, weights: convolution(image, weights, step, channel))
+    expected = np.full((18, 16), 7, np.int32)
+    for tap, c in np.ndindex(3, 7):
+        expected = step(expected, image[tap : tap + 18, channel(c), None], weights[tap, c])
+    assert np.array_equal(function(image, weights), expected)
+    job = function.plan(image, weights).program.jobs[-1]
+    assert (job.box.steps < 3 * 7) == is_grouped
