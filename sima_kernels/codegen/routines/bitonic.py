@@ -4,12 +4,16 @@ Every exchange puts the smaller key first. So a row need not be padded to a powe
 with keys beyond its last block would change nothing.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
 
 from sima_kernels.codegen.routines.language import Array, Code, Number, select
+from sima_kernels.codegen.shuffles import BLOCK_BYTES
 from sima_kernels.ir.ordering import BLOCK_REGISTERS
 from sima_kernels.spec.dtypes import BOOL, DType
+
+# So many rounds of exchanges share one trip to memory.
+_ROUNDS = 3
 
 
 def sort_values(code: Code, arrays: Mapping[str, Array], numbers: Mapping[str, Number]) -> None:
@@ -102,64 +106,75 @@ class _Network:
             keys[first] = code.number(keys.type.max, keys.type, self._lanes)
 
     def sort(self) -> None:
-        code, block = self.code, self._block
+        """Depth first, so that most exchanges find their keys in the nearest cache."""
+        code, block, end = self.code, self._block, self._end
         sizes = sorted(_halving(block))[1:]
-        self._within_blocks([mask for size in sizes for mask in (size - 1, *_halving(size // 4))])
-        run = code.variable(block)
-        with code.while_(lambda: run < self._end):  # Each round merges pairs of sorted runs.
-            self._mirror_runs(run)
-            distance = code.variable(run >> 1)
-            for rounds in (3, 2, 1):  # Several rounds in one pass save trips to memory.
-                with code.while_(partial(distance.__ge__, block << (rounds - 1))):
-                    self._across_blocks(distance, rounds)
-                    distance.set(distance >> rounds)
-            self._within_blocks(_halving(block // 2))
-            run.set(run * 2)
+        sorting = [mask for size in sizes for mask in (size - 1, *_halving(size // 4))]
+        with code.range(0, end, block) as first:
+            self._within_block(first, sorting)
+            done, run = first + block, code.variable(block)
 
-    def _mirror_runs(self, run: Number) -> None:
-        """Exchange the keys of every second run with those of the run before it, read backwards."""
-        code, keys, lanes = self.code, self._keys, self._lanes
-        with (
-            code.range(run, self._end, run * 2) as start,
-            code.range(start, (start + run).at_most(self._end), lanes) as upper,
-        ):
-            lower = start * 2 - lanes - upper
-            pair = _exchanged(keys.vector(lower, lanes), keys.vector(upper, lanes), lanes - 1)
-            keys[lower], keys[upper] = pair
+            def ends_two_runs() -> Number:
+                is_last: Number = done.equals(end) & (run < end)
+                return (done & (run * 2 - 1)).equals(0) | is_last
 
-    def _across_blocks(self, distance: Number, rounds: int) -> None:
-        """Exchange keys at a distance, and in each further round at half the last distance."""
-        code, keys, lanes = self.code, self._keys, self._lanes
-        step, count = distance >> (rounds - 1), 1 << rounds
-        with (
-            code.range(0, self._end, distance * 2) as start,
-            code.range(start, (start + step).at_most(self._end), lanes) as first,
-        ):
-            places = [(first + step * k).at_most(self._end) for k in range(count)]
+            with code.while_(ends_two_runs):
+                start = first & (run * -2)
+                with code.when(start + run < done):
+                    self._merge(start, run, done)
+                run.set(run * 2)
+
+    def _merge(self, start: Number, run: Number, end: Number) -> None:
+        """Merge a sorted run with the one after it, which may be shorter."""
+        code, block = self.code, self._block
+        self._across_blocks(start, run, mirrored=True)
+        with code.range(start, end, block) as first:
+            distance = code.variable(run >> _ROUNDS)
+            with code.while_(lambda: distance >= block):
+                with code.when((first & (distance * 2 - 1)).equals(0)):
+                    self._across_blocks(first, distance)
+                distance.set(distance >> _ROUNDS)
+            self._within_block(first, _halving(block // 2))
+
+    def _across_blocks(self, start: Number, distance: Number, *, mirrored: bool = False) -> None:
+        """Exchange keys at a distance, and in each further round at half the last distance.
+
+        If `mirrored`, the first round reads the upper half backwards. Rounds that go below a
+        block's length are repeated within it, which changes nothing.
+        """
+        keys, lanes, end = self._keys, self._lanes, self._end
+        step, count = distance >> (_ROUNDS - 1), 1 << _ROUNDS
+        widest, *others = _halving(count // 2 * lanes, lanes)
+        with self.code.range(0, step.at_most(end - start), lanes) as lower:
+            upper = step - lanes - lower if mirrored else lower
+            offsets = [step * k + (lower if k < count // 2 else upper) for k in range(count)]
+            places = [(start + offset).at_most(end) for offset in offsets]
             vectors = [keys.vector(place, lanes) for place in places]
-            _exchange_all(vectors, _halving(count // 2 * lanes, lanes))
+            _exchange_all(vectors, [2 * widest - 1 if mirrored else widest, *others])
             for place, vector in zip(places, vectors):
                 keys[place] = vector
 
-    def _within_blocks(self, masks: Iterable[int]) -> None:
-        lanes = self._lanes
-        with self.code.range(0, self._end, self._block) as first:
-            block = self._keys.after(first)
-            vectors = [block.vector(k * lanes, lanes) for k in range(BLOCK_REGISTERS)]
-            _exchange_all(vectors, masks)
-            for k, vector in enumerate(vectors):
-                block[k * lanes] = vector
+    def _within_block(self, first: Number, masks: Iterable[int]) -> None:
+        block, lanes = self._keys.after(first), self._lanes
+        vectors = [block.vector(k * lanes, lanes) for k in range(BLOCK_REGISTERS)]
+        _exchange_all(vectors, masks)
+        for k, vector in enumerate(vectors):
+            block[k * lanes] = vector
 
 
 def _exchange_all(vectors: list[Number], masks: Iterable[int]) -> None:
     """For each mask in turn, exchange key `k` of the vectors with key `k ^ mask`."""
-    for mask in masks:
-        across, turn = divmod(mask, vectors[0].lanes)
-        for k in range(len(vectors)):
-            if not across:
-                vectors[k] = _exchanged_within(vectors[k], turn)
-            elif k < (other := k ^ across):
-                vectors[k], vectors[other] = _exchanged(vectors[k], vectors[other], turn)
+    lanes = vectors[0].lanes
+    for are_within, group in groupby(masks, lambda mask: mask < lanes):
+        some = list(group)
+        if are_within:
+            for k in range(0, len(vectors), 2):
+                vectors[k : k + 2] = _exchanged_within(vectors[k], vectors[k + 1], some)
+            continue
+        for across, turn in (divmod(mask, lanes) for mask in some):
+            for k in range(len(vectors)):
+                if k < (other := k ^ across):
+                    vectors[k], vectors[other] = _exchanged(vectors[k], vectors[other], turn)
 
 
 def _turned(vector: Number, mask: int) -> Number:
@@ -172,7 +187,22 @@ def _exchanged(lower: Number, upper: Number, mask: int) -> tuple[Number, Number]
     return lower.at_most(partner), _turned(lower.at_least(partner), mask)
 
 
-def _exchanged_within(vector: Number, mask: int) -> Number:
-    partner, lanes = _turned(vector, mask), vector.lanes
-    picks = [lane if lane < lane ^ mask else lanes + lane for lane in range(lanes)]
-    return vector.at_most(partner).shuffled(picks, vector.at_least(partner))
+def _exchanged_within(first: Number, second: Number, masks: Iterable[int]) -> list[Number]:
+    """Exchanges inside each of two vectors. For each mask, one vector gathers the earlier keys of
+    both and the other their partners, so that no lane of a minimum or maximum is wasted."""
+    lanes = first.lanes
+    # The key that each lane of the two vectors holds.
+    held = list(range(2 * lanes))
+
+    def gathered(keys: Sequence[int]) -> Number:
+        return first.shuffled([held.index(key) for key in keys], second)
+
+    for mask in masks:
+        # Shuffles are cheapest if they move whole parts of 16 bytes, or stay inside each.
+        part = max(BLOCK_BYTES // first.type.itemsize, 1 << mask.bit_length())
+        order = sorted(range(2 * lanes), key=lambda place: place % lanes // part)
+        earlier = [held[place] for place in order if held[place] < held[place] ^ mask]
+        later = [key ^ mask for key in earlier]
+        first, second = _exchanged(gathered(earlier), gathered(later), 0)
+        held = earlier + later
+    return [gathered(range(lanes)), gathered(range(lanes, 2 * lanes))]
