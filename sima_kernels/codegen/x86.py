@@ -1,12 +1,10 @@
 """Shortcuts for x86-64."""
 
-from collections.abc import Sequence
 from functools import partial
 
-from sima_kernels.codegen import shuffles
+from sima_kernels.codegen import shuffles, x86_shuffles
 from sima_kernels.codegen.builder import Builder, Value, constant
 from sima_kernels.codegen.shortcuts import (
-    FLOAT4_VALUES,
     Shortcut,
     entries,
     fills,
@@ -129,19 +127,6 @@ def _to_half_in_registers(b: Builder, value: Value) -> Value:
     return shuffles.by_register(b, 64, lambda both: opaque(b, to_half(b, both)), value)
 
 
-def _from_float4_widely(b: Builder, codes: Value) -> Value:
-    permute = partial(b.call, "llvm.x86.avx512.permvar.si.512", b.constants("i32", FLOAT4_VALUES))
-    return b.bitcast(shuffles.by_register(b, 64, permute, b.convert("zext", codes, "i32")), "float")
-
-
-def _from_float4(b: Builder, codes: Value) -> Value:
-    """`vpermd` has room for the eight magnitudes."""
-    wide = b.convert("zext", codes, "i32")
-    permute = partial(b.call, "llvm.x86.avx2.permd", b.constants("i32", FLOAT4_VALUES[:8]))
-    sign = b.binary("and", b.binary("shl", wide, 28), 1 << 31)
-    return b.bitcast(b.binary("or", shuffles.by_register(b, 32, permute, wide), sign), "float")
-
-
 def _saturate(kind: str, b: Builder, value: Value) -> Value:
     """64 lanes by three packs and a shuffle, where LLVM would take fifteen instructions."""
     registers = [shuffles.part(b, value, first, 16) for first in range(0, 64, 16)]
@@ -166,14 +151,6 @@ def _short_to_uint8(b: Builder, value: Value) -> Value:
     return shuffles.by_register(b, 128, two_registers, value)
 
 
-def _interleave(b: Builder, vectors: Sequence[Value], pointer: Value) -> None:
-    """LLVM knows a short sequence for this, if it sees one shuffle and not its operands."""
-    every, lanes = shuffles.join(b, [opaque(b, each) for each in vectors]), vectors[0].lanes
-    low, high = (shuffles.part(b, every, first, 2 * lanes) for first in (0, 2 * lanes))
-    picks = [channel * lanes + k for k in range(lanes) for channel in range(len(vectors))]
-    b.store(b.shuffle(low, high, picks), pointer)
-
-
 def _select(b: Builder, condition: Value, *options: Value) -> Value:
     """Keeps bit logic out of a masked instruction, where LLVM up to 22.1.0 gets it wrong.
 
@@ -187,98 +164,6 @@ def _select(b: Builder, condition: Value, *options: Value) -> Value:
         return b.bitcast(b.intrinsic("arithmetic.fence", as_float), value.scalar)
 
     return b.select(condition, *map(fenced, options))
-
-
-def _permute_widely(
-    b: Builder, picks: Value, used: Value, windows: Sequence[Value], earlier: Value
-) -> Value:
-    """Each 64 bytes from a window of 64 or 128."""
-    assert picks.lanes == 64 * len(windows), "planned for another machine"
-    pieces = []
-    for k, window in enumerate(windows):
-        indices, low = shuffles.part(b, picks, 64 * k, 64), shuffles.part(b, window, 0, 64)
-        if window.lanes == 64:
-            pieces.append(b.call("llvm.x86.avx512.permvar.qi.512", low, indices))
-        else:
-            high = shuffles.part(b, window, 64, 64)
-            pieces.append(b.call("llvm.x86.avx512.vpermi2var.qi.512", low, indices, high))
-    masks = [shuffles.part(b, used, 64 * k, 64) for k in range(len(pieces))]
-    if used.is_constant:
-        masks = [opaque(b, mask) for mask in masks]
-    rest = [shuffles.part(b, earlier, 64 * k, 64) for k in range(len(pieces))]
-    return shuffles.join(b, [b.select(*each) for each in zip(masks, pieces, rest)])
-
-
-def _pair_of_bytes(b: Builder, low: Value, high: Value) -> Value:
-    """One shuffle for each 16 lanes."""
-    used = b.constants("i1", [k % 2 == 0 for k in range(64)])
-    both = b.shuffle(low, high, range(2 * low.lanes))
-    pieces = []
-    for first in range(0, low.lanes, 16):
-        picks = [first + k // 4 + (low.lanes if k % 4 == 2 else 0) for k in range(64)]
-        hidden = opaque(b, b.constants("i8", picks))
-        pieces.append(_permute_widely(b, hidden, used, [both], constant("i8", 0, 64)))
-    return b.bitcast(shuffles.join(b, pieces), "i32")
-
-
-def _picked_pair(b: Builder, words: Value, places: Value) -> Value:
-    """One shuffle for each 16 lanes."""
-    used = b.constants("i1", [k % 2 == 0 for k in range(4 * words.lanes)])
-    starts = b.constants("i32", [k % 16 * 0x8_0008 for k in range(words.lanes)])
-    picks = opaque(b, b.bitcast(b.binary("add", places, starts), "i8"))
-    windows = [b.bitcast(shuffles.part(b, words, k, 16), "i8") for k in range(0, words.lanes, 16)]
-    return b.bitcast(_permute_widely(b, picks, used, windows, constant("i8", 0, used.lanes)), "i32")
-
-
-def _high_halves(b: Builder, value: Value) -> Value:
-    """One shuffle for each 32 lanes."""
-    picks = opaque(b, b.constants("i16", range(1, 64, 2)))
-
-    def two_registers(both: Value) -> Value:
-        low, high = (b.bitcast(shuffles.part(b, both, first, 16), "i16") for first in (0, 16))
-        return b.call("llvm.x86.avx512.vpermi2var.hi.512", low, picks, high)
-
-    return shuffles.by_register(b, 128, two_registers, value)
-
-
-def _shuffle_blocks(widest: int, b: Builder, picks: Value, windows: Sequence[Value]) -> Value:
-    """`pshufb`, in which each 16 bytes come from their own window, and a negative pick gives 0."""
-    names = {16: "ssse3.pshuf.b.128", 32: "avx2.pshuf.b", 64: "avx512.pshuf.b.512"}
-    size = min(widest, picks.lanes)
-    register = partial(b.call, f"llvm.x86.{names[size]}")
-    return shuffles.by_register(b, size, register, shuffles.join(b, windows), picks)
-
-
-def _permute_blocks(
-    widest: int, b: Builder, picks: Value, used: Value, windows: Sequence[Value], earlier: Value
-) -> Value:
-    return b.binary("or", earlier, _shuffle_blocks(widest, b, picks, windows))
-
-
-def _look_up_widely(b: Builder, plane: Value, codes: Value) -> Value:
-    index = shuffles.part(b, codes, 0, 64)
-    rows = [b.read("i8", 64, b.offset(plane, 64 * k)) for k in range(4)]
-    low, high = (
-        b.call("llvm.x86.avx512.vpermi2var.qi.512", rows[k], index, rows[k + 1]) for k in (0, 2)
-    )
-    return b.select(b.binary("icmp slt", index, 0), high, low)
-
-
-def _look_up_blocks(widest: int, b: Builder, plane: Value, codes: Value) -> Value:
-    """A `pshufb` for each row of 16 entries, in which a code that has gone negative gives 0.
-
-    A code so reads every row of its half up to its own. Each row is xored with the one before it,
-    and all but the last cancel.
-    """
-    found = constant("i8", 0, codes.lanes)
-    for half in (0, 128):
-        index, previous = b.binary("xor", codes, half), constant("i8", 0, 16)
-        for first in range(half, half + 128, 16):
-            row = b.read("i8", 16, b.offset(plane, first))
-            windows = [b.binary("xor", row, previous)] * (codes.lanes // 16)
-            found = b.binary("xor", found, _shuffle_blocks(widest, b, index, windows))
-            index, previous = b.intrinsic("ssub.sat", index, constant("i8", 16, codes.lanes)), row
-    return found
 
 
 def _float_vectors(scalar: str, lanes: int) -> bool:
@@ -307,10 +192,10 @@ SHORTCUTS = (
     Shortcut(Op.TO_INT8, "avx512bw", partial(_saturate, "s"), fills(256)),
     Shortcut(Op.TO_UINT8, "avx512bw", partial(_saturate, "u"), fills(256)),
     Shortcut(Op.SHORT_TO_UINT8, "avx512bw", _short_to_uint8, fills(128)),
-    Shortcut(Op.INTERLEAVE, "avx2", _interleave, _wide_bytes),
-    Shortcut(Op.HIGH_HALF, "avx512bw", _high_halves, fills(128)),
-    Shortcut(Op.PAIR_OF_BYTES, "avx512vbmi", _pair_of_bytes, fills(32)),
-    Shortcut(Op.PICKED_PAIR, "avx512vbmi", _picked_pair, fills(64)),
+    Shortcut(Op.INTERLEAVE, "avx2", x86_shuffles.interleave, _wide_bytes),
+    Shortcut(Op.HIGH_HALF, "avx512bw", x86_shuffles.high_halves, fills(128)),
+    Shortcut(Op.PAIR_OF_BYTES, "avx512vbmi", x86_shuffles.pair_of_bytes, fills(32)),
+    Shortcut(Op.PICKED_PAIR, "avx512vbmi", x86_shuffles.picked_pair, fills(64)),
     Shortcut(Op.FROM_END, "sse2", from_end, is_scalar),
     Shortcut(Op.SELECT, "avx512bw", _select, fills(1)),
     Shortcut(
@@ -338,16 +223,22 @@ SHORTCUTS = (
     Shortcut(Op.SIGNED_DOT, "avxvnni", with_other_sign(partial(_mixed_dot, 32)), fills(16)),
     Shortcut(Op.SIGNED_DOT, "avx2", _dot_by_pairs, fills(32)),
     Shortcut(Op.QUOTIENT_CODE, "fma", partial(quotient_code, _clamped)),
-    Shortcut(Op.FROM_FLOAT4, "avx512bw", _from_float4_widely, fills(16)),
-    Shortcut(Op.FROM_FLOAT4, "avx2", _from_float4, fills(8)),
-    Shortcut(Op.PERMUTE, "avx512vbmi", _permute_widely, fills(64)),
-    Shortcut(Op.PERMUTE, "avx512bw", partial(_permute_blocks, 64), _blocks),
-    Shortcut(Op.PERMUTE, "avx2", partial(_permute_blocks, 32), _blocks),
-    Shortcut(Op.PERMUTE, "ssse3", partial(_permute_blocks, 16), _blocks),
-    Shortcut(Op.LOOKUP, "avx512vbmi", _look_up_widely, entries(4, least_lanes=8)),
-    Shortcut(Op.LOOKUP, "avx512bw", partial(_look_up_blocks, 64), entries(1, least_lanes=16)),
-    Shortcut(Op.LOOKUP, "avx2", partial(_look_up_blocks, 32), entries(1, least_lanes=16)),
-    Shortcut(Op.LOOKUP, "ssse3", partial(_look_up_blocks, 16), entries(1, least_lanes=16)),
+    Shortcut(Op.FROM_FLOAT4, "avx512bw", x86_shuffles.from_float4_widely, fills(16)),
+    Shortcut(Op.FROM_FLOAT4, "avx2", x86_shuffles.from_float4, fills(8)),
+    Shortcut(Op.PERMUTE, "avx512vbmi", x86_shuffles.permute_widely, fills(64)),
+    Shortcut(Op.PERMUTE, "avx512bw", partial(x86_shuffles.permute_blocks, 64), _blocks),
+    Shortcut(Op.PERMUTE, "avx2", partial(x86_shuffles.permute_blocks, 32), _blocks),
+    Shortcut(Op.PERMUTE, "ssse3", partial(x86_shuffles.permute_blocks, 16), _blocks),
+    Shortcut(Op.LOOKUP, "avx512vbmi", x86_shuffles.look_up_widely, entries(4, least_lanes=8)),
+    Shortcut(
+        Op.LOOKUP, "avx512bw", partial(x86_shuffles.look_up_blocks, 64), entries(1, least_lanes=16)
+    ),
+    Shortcut(
+        Op.LOOKUP, "avx2", partial(x86_shuffles.look_up_blocks, 32), entries(1, least_lanes=16)
+    ),
+    Shortcut(
+        Op.LOOKUP, "ssse3", partial(x86_shuffles.look_up_blocks, 16), entries(1, least_lanes=16)
+    ),
 )
 
 # LLVM does not list the features of a CPU that is known only by name. They show in how it compiles
