@@ -25,7 +25,7 @@ from sima_kernels.ops.parameters.rules import check_values
 from sima_kernels.plan import Plan
 from sima_kernels.spec.dtypes import INT16, INT32, DType, DTypeLike, lookup
 from sima_kernels.spec.tensor import TensorSpec
-from sima_kernels.trace.leaves import from_typed, snapshot
+from sima_kernels.trace.leaves import Array, from_typed, snapshot
 from sima_kernels.trace.nodes import Value
 from sima_kernels.trace.numbers import Number, as_input, is_variable, need_value
 from sima_kernels.trace.tensor import Traced, call, record, refuse_out
@@ -219,7 +219,7 @@ def _convert(
             if type(value) is ndarray:
                 is_large = value.nbytes > _REMEMBERED_BYTES
                 is_read_well = value.size > 1 and is_operand(name, value.dtype)
-                if is_read_well or (is_large and value.dtype in _KERNEL_CONVERTS):
+                if is_read_well or (is_large and _kernel_converts(value, x)):
                     tensors.append(value)
                     value = _AsTensor
                 elif is_large:
@@ -234,6 +234,11 @@ def _convert(
             stand_in = Traced(Value(TensorSpec.of(tensor(x))))
             function.make((stand_in,), None, dtype, *parameters.values(), *settings)
         raise
+
+
+def _kernel_converts(parameter: Array, x: Any) -> bool:
+    """A kernel checks only the values that it reads, and for an empty input it reads none."""
+    return parameter.dtype in _KERNEL_CONVERTS and (isinstance(x, Tracer) or tensor(x).size > 0)
 
 
 def _as_parameter(name: str, value: Any) -> Any:

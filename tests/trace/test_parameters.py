@@ -87,3 +87,24 @@ def test_large_parameters_are_read_as_they_are(function, dtype, whole, monkeypat
     scale[77] = 1e300
     with pytest.raises(sk.KernelError, match=r"scale\[77\].*overflows"):
         function(x, scale, zero_point, axis=0)
+
+
+def test_large_parameters_are_checked_for_an_empty_input():
+    scale = np.ones(9000)
+    scale[77] = np.nan
+    with pytest.raises(sk.KernelError, match=r"scale\[77\].*not finite"):
+        sk.dequantize(np.zeros((0, 9000), np.int8), scale, axis=1)
+
+
+def test_a_bad_large_parameter_leaves_an_input_that_is_also_out():
+    x, scale = np.full(9000, 3, np.float32), np.full(9000, 2.0)
+    scale[-1] = 0
+    with pytest.raises(sk.KernelError, match=r"scale\[8999\]"):
+        sk.quantize(x, scale, axis=0, out=x.view(np.int8)[:9000])
+    assert (x == 3).all()
+
+
+def test_the_largest_zero_point_beside_float_codes():
+    codes = np.float32([0, 448]).astype(ml_dtypes.float8_e4m3fn)
+    for result in every_way(sk.dequantize, codes, 1.0, np.int32(2**31 - 1)):
+        assert result.tolist() == [-(2**31), 512 - 2**31]

@@ -37,8 +37,12 @@ def operand(name: str, values: float | Array, codes: DType, precision: DType) ->
     given = np.asarray(values, float if isinstance(values, int) else None)
     if is_operand(name, given.dtype):
         return given
-    if name != "zero_point" or codes.is_float:
+    if name != "zero_point":
         return _rounded(name, given, precision)
+    if codes.is_float:
+        # The kernel checks what it is given, and rounding may carry a value just past int32.
+        rounded = _rounded(name, given, precision)
+        return given if (rounded >= INT32.max + 1.0).any() else rounded
     if is_whole(given):
         return given.astype(np.int16 if _largest(given) < 1 << 15 else np.int32)
     rounded = _rounded(name, given, precision)
