@@ -340,6 +340,7 @@ class PipelineExecutor(Executor):
         super().__init__(*args)
         self._input_names = tuple(port.name for port in self._inputs)
         self._output_names = tuple(port.name for port in self._outputs)
+        self._named_allocators = tuple(zip(self._output_names, self._allocators))
 
     def _packaged(self, results: Sequence[Array]) -> dict[str, Array]:
         return dict(zip(self._output_names, results))
@@ -351,8 +352,15 @@ class PipelineExecutor(Executor):
                 return out
         if named or len(inputs) != len(self._input_names) or (inputs and type(inputs[0]) is dict):
             inputs = buffers.arrange(self._input_names, inputs, named)
-        outputs = [make() for make in self._allocators] if out is None else self._some_outputs(out)
-        results = dict(zip(self._output_names, self.run(inputs, outputs)))
+        if out is None:
+            results, binding = {}, self._binding
+            for name, allocate in self._named_allocators:  # Quicker than a comprehension.
+                results[name] = allocate()
+            status = self._launch(binding.struct, *inputs, *results.values())
+            if binding.returns_out and not status:
+                return results
+            return self._packaged(self._recover(status, inputs, [*results.values()]))
+        results = self._packaged(self.run(inputs, self._some_outputs(out)))
         same = type(out) is dict and (*out,) == self._output_names
         return out if same and all(map(operator.is_, out.values(), results.values())) else results
 
@@ -362,8 +370,7 @@ class PipelineExecutor(Executor):
             got = list(out) if isinstance(out, Mapping) else type(out).__name__
             problem = f"expected a dict with keys from {list(self._output_names)}, got {got}"
             raise KernelError("invalid_buffer", "out", problem)
-        pairs = zip(self._output_names, self._allocators)
-        return [out[name] if name in out else allocate() for name, allocate in pairs]
+        return [out[name] if name in out else new() for name, new in self._named_allocators]
 
 
 class VaryingExecutor(Executor):
