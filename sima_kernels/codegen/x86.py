@@ -57,7 +57,9 @@ def _extreme(selector: int, b: Builder, first: Value, second: Value) -> Value:
     return shuffles.by_register(b, min(first.lanes * first.bits // 8, 64), register, first, second)
 
 
-def _pair_dot(name: str, size: int, b: Builder, first: Value, second: Value) -> Value:
+def _on_halfwords(name: str, size: int, b: Builder, first: Value, second: Value) -> Value:
+    """An intrinsic of two vectors of 16-bit lanes, for each register of `size` bytes."""
+
     def register(x: Value, y: Value) -> Value:
         return b.call(name, b.bitcast(x, "i16"), b.bitcast(y, "i16"), like=x)
 
@@ -108,7 +110,7 @@ def _dot_by_pairs(b: Builder, total: Value, first: Value, second: Value) -> Valu
         return [b.bitcast(b.binary("ashr", each, 8), "i32") for each in both]
 
     for pair in zip(widened(first), widened(second)):
-        total = b.binary("add", total, _pair_dot("llvm.x86.avx2.pmadd.wd", 32, b, *pair))
+        total = b.binary("add", total, _on_halfwords("llvm.x86.avx2.pmadd.wd", 32, b, *pair))
     return total
 
 
@@ -199,17 +201,22 @@ SHORTCUTS = (
     Shortcut(Op.FROM_END, "sse2", from_end, is_scalar),
     Shortcut(Op.SELECT, "avx512bw", _select, fills(1)),
     Shortcut(
-        Op.PAIR_DOT, "avx512bw", partial(_pair_dot, "llvm.x86.avx512.pmaddw.d.512", 64), fills(64)
+        Op.PAIR_DOT,
+        "avx512bw",
+        partial(_on_halfwords, "llvm.x86.avx512.pmaddw.d.512", 64),
+        fills(64),
     ),
-    Shortcut(Op.PAIR_DOT, "avx2", partial(_pair_dot, "llvm.x86.avx2.pmadd.wd", 32), fills(32)),
-    Shortcut(Op.PAIR_DOT, "sse2", partial(_pair_dot, "llvm.x86.sse2.pmadd.wd", 16), fills(16)),
+    Shortcut(Op.PAIR_DOT, "avx2", partial(_on_halfwords, "llvm.x86.avx2.pmadd.wd", 32), fills(32)),
+    Shortcut(Op.PAIR_DOT, "sse2", partial(_on_halfwords, "llvm.x86.sse2.pmadd.wd", 16), fills(16)),
     Shortcut(
         Op.UPPER_PRODUCT,
         "avx512bw",
-        partial(_pair_dot, "llvm.x86.avx512.pmulhu.w.512", 64),
+        partial(_on_halfwords, "llvm.x86.avx512.pmulhu.w.512", 64),
         fills(64),
     ),
-    Shortcut(Op.UPPER_PRODUCT, "avx2", partial(_pair_dot, "llvm.x86.avx2.pmulhu.w", 32), fills(32)),
+    Shortcut(
+        Op.UPPER_PRODUCT, "avx2", partial(_on_halfwords, "llvm.x86.avx2.pmulhu.w", 32), fills(32)
+    ),
     Shortcut(Op.WORD_DOT, "avx512vnni", partial(_word_dot, 64), fills(64)),
     Shortcut(Op.WORD_DOT, "avxvnni", partial(_word_dot, 32), fills(32)),
     Shortcut(
