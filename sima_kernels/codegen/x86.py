@@ -66,6 +66,15 @@ def _on_halfwords(name: str, size: int, b: Builder, first: Value, second: Value)
     return shuffles.by_register(b, size, register, first, second)
 
 
+def _wide_upper_product(b: Builder, first: Value, second: Value) -> Value:
+    """`pmuludq` on the even lanes and on the odd ones where they lie, so that none is widened."""
+    x, y, lanes = b.bitcast(first, "i64"), b.bitcast(second, "i64"), first.lanes
+    even = b.binary("mul", b.binary("and", x, 0xFFFF_FFFF), b.binary("and", y, 0xFFFF_FFFF))
+    odd = b.binary("mul", b.binary("lshr", x, 32), b.binary("lshr", y, 32))
+    upper_halves = [lanes + k if k % 2 else k + 1 for k in range(lanes)]
+    return b.shuffle(b.bitcast(even, "i32"), b.bitcast(odd, "i32"), upper_halves)
+
+
 def _word_dot(size: int, b: Builder, *operands: Value) -> Value:
     """`vpdpbusd` for each digit of the weights, in three sums that do not wait for each other."""
 
@@ -217,6 +226,10 @@ SHORTCUTS = (
     Shortcut(
         Op.UPPER_PRODUCT, "avx2", partial(_on_halfwords, "llvm.x86.avx2.pmulhu.w", 32), fills(32)
     ),
+    Shortcut(
+        Op.UPPER_PRODUCT, "sse2", partial(_on_halfwords, "llvm.x86.sse2.pmulhu.w", 16), fills(16)
+    ),
+    Shortcut(Op.WIDE_UPPER_PRODUCT, "sse2", _wide_upper_product, fills(16)),
     Shortcut(Op.WORD_DOT, "avx512vnni", partial(_word_dot, 64), fills(64)),
     Shortcut(Op.WORD_DOT, "avxvnni", partial(_word_dot, 32), fills(32)),
     Shortcut(

@@ -77,6 +77,7 @@ class Op(Enum):
     HIGH_HALF = "the upper 16 bits of an int32, as an int16", 1
     PAIR_OF_BYTES = "two uint8 as the halves of an int32", 1
     UPPER_PRODUCT = "the upper half of the product of two uint16", 1
+    WIDE_UPPER_PRODUCT = "the upper half of the product of two uint32", 4
     PAIR_DOT = "the dot product of the two int16 halves of a with those of b, as an int32", 1
     WORD_DOT = (
         "the int32 sum of the bytes of some uint32 words, each times a weight; three more follow "
@@ -138,6 +139,7 @@ COMPOSITES = frozenset(
         Op.HIGH_HALF,
         Op.PAIR_OF_BYTES,
         Op.UPPER_PRODUCT,
+        Op.WIDE_UPPER_PRODUCT,
         Op.PAIR_DOT,
         Op.WORD_DOT,
         Op.NEIGHBOUR_SUM,

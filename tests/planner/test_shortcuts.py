@@ -99,6 +99,7 @@ USERS = {
     ),
     Op.PAIR_DOT: lambda: primitive(casts.pair_dot, vectors("int32", 2)),
     Op.UPPER_PRODUCT: lambda: traced(lambda x, y: x // y[7], *vectors("uint16", 2)),
+    Op.WIDE_UPPER_PRODUCT: lambda: traced(lambda x, y: x // (y[7] >> 20), *vectors("uint32", 2)),
     Op.WORD_DOT: lambda: traced(
         lambda x: sk.resize(x, (16, 9), method="cubic_antialias"), spec((16, COUNT // 16), "uint8")
     ),
@@ -140,6 +141,8 @@ ROWS = {
     (Op.PAIR_DOT, "sse2"): "sse2.pmadd",
     (Op.UPPER_PRODUCT, "avx512bw"): "avx512.pmulhu",
     (Op.UPPER_PRODUCT, "avx2"): "avx2.pmulhu",
+    (Op.UPPER_PRODUCT, "sse2"): "sse2.pmulhu",
+    (Op.WIDE_UPPER_PRODUCT, "sse2"): "shufflevector",
     (Op.WORD_DOT, "avx512vnni"): "vpdpbusd.512",
     (Op.WORD_DOT, "avxvnni"): "vpdpbusd.256",
     (Op.WORD, "sse2"): "shufflevector",
