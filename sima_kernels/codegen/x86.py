@@ -75,6 +75,18 @@ def _wide_upper_product(b: Builder, first: Value, second: Value) -> Value:
     return b.shuffle(b.bitcast(even, "i32"), b.bitcast(odd, "i32"), upper_halves)
 
 
+def _byte_quotient(name: str, size: int, b: Builder, first: Value, multiplier: Value) -> Value:
+    """`pmulhuw` on the even bytes and on the odd ones where they lie, so that none is shuffled."""
+
+    def quotient(low_bytes: Value, start: int) -> Value:
+        own = b.shuffle(multiplier, None, range(start, multiplier.lanes, 2))
+        return _on_halfwords(name, size, b, b.binary("add", low_bytes, 1), own)
+
+    pairs = b.bitcast(first, "i16")
+    even, odd = quotient(b.binary("and", pairs, 0xFF), 0), quotient(b.binary("lshr", pairs, 8), 1)
+    return b.bitcast(b.binary("or", even, b.binary("shl", odd, 8)), "i8")
+
+
 def _word_dot(size: int, b: Builder, *operands: Value) -> Value:
     """`vpdpbusd` for each digit of the weights, in three sums that do not wait for each other."""
 
@@ -228,6 +240,18 @@ SHORTCUTS = (
     ),
     Shortcut(
         Op.UPPER_PRODUCT, "sse2", partial(_on_halfwords, "llvm.x86.sse2.pmulhu.w", 16), fills(16)
+    ),
+    Shortcut(
+        Op.BYTE_QUOTIENT,
+        "avx512bw",
+        partial(_byte_quotient, "llvm.x86.avx512.pmulhu.w.512", 64),
+        fills(128),
+    ),
+    Shortcut(
+        Op.BYTE_QUOTIENT, "avx2", partial(_byte_quotient, "llvm.x86.avx2.pmulhu.w", 32), fills(64)
+    ),
+    Shortcut(
+        Op.BYTE_QUOTIENT, "sse2", partial(_byte_quotient, "llvm.x86.sse2.pmulhu.w", 16), fills(32)
     ),
     Shortcut(Op.WIDE_UPPER_PRODUCT, "sse2", _wide_upper_product, fills(16)),
     Shortcut(Op.WORD_DOT, "avx512vnni", partial(_word_dot, 64), fills(64)),

@@ -23,9 +23,10 @@ from sima_kernels.ops.parameters.field import read_values
 from sima_kernels.ops.parameters.operands import is_operand, operand
 from sima_kernels.ops.parameters.rules import check_values
 from sima_kernels.plan import Plan
+from sima_kernels.spec.arrays import Array
 from sima_kernels.spec.dtypes import INT16, INT32, DType, DTypeLike, lookup
 from sima_kernels.spec.tensor import TensorSpec
-from sima_kernels.trace.leaves import Array, from_typed, snapshot
+from sima_kernels.trace.leaves import from_typed, snapshot
 from sima_kernels.trace.nodes import Value
 from sima_kernels.trace.numbers import Number, as_input, is_variable, need_value
 from sima_kernels.trace.tensor import Traced, call, record, refuse_out

@@ -45,7 +45,9 @@ def _magnitude_quotient(magnitude: Expr, divisor: Expr) -> Expr:
     n, d, bits = magnitude.bits(), abs(divisor).bits(), magnitude.type.bits
     if bits == 8:
         # The product is below (n + 1) / d, and by at most 256 / 65536, which is less than 1 / d.
-        whole = _upper_half(n.convert(UINT16) + 1, _reciprocal(d.convert(UINT16))).convert(n.type)
+        multiplier = _reciprocal(d.convert(UINT16))
+        whole = _upper_half(n.convert(UINT16) + 1, multiplier).convert(n.type)
+        whole = composite(Op.BYTE_QUOTIENT, whole, n, multiplier)
     elif bits == 64:
         # This multiplier is at most 1 below 2**64 / d, so the guess is right or 1 too small.
         guess = _upper_half(n, _reciprocal(d))

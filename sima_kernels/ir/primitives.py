@@ -78,6 +78,7 @@ class Op(Enum):
     PAIR_OF_BYTES = "two uint8 as the halves of an int32", 1
     UPPER_PRODUCT = "the upper half of the product of two uint16", 1
     WIDE_UPPER_PRODUCT = "the upper half of the product of two uint32", 4
+    BYTE_QUOTIENT = "(a + 1) * b >> 16, of a uint8 and a uint16, as a uint8", 3
     PAIR_DOT = "the dot product of the two int16 halves of a with those of b, as an int32", 1
     WORD_DOT = (
         "the int32 sum of the bytes of some uint32 words, each times a weight; three more follow "
@@ -139,6 +140,7 @@ COMPOSITES = frozenset(
         Op.HIGH_HALF,
         Op.PAIR_OF_BYTES,
         Op.UPPER_PRODUCT,
+        Op.BYTE_QUOTIENT,
         Op.WIDE_UPPER_PRODUCT,
         Op.PAIR_DOT,
         Op.WORD_DOT,

@@ -100,6 +100,7 @@ USERS = {
     Op.PAIR_DOT: lambda: primitive(casts.pair_dot, vectors("int32", 2)),
     Op.UPPER_PRODUCT: lambda: traced(lambda x, y: x // y[7], *vectors("uint16", 2)),
     Op.WIDE_UPPER_PRODUCT: lambda: traced(lambda x, y: x // (y[7] >> 20), *vectors("uint32", 2)),
+    Op.BYTE_QUOTIENT: lambda: traced(lambda x, y: x // (y[7] % 9 + 2), *vectors("uint8", 2)),
     Op.WORD_DOT: lambda: traced(
         lambda x: sk.resize(x, (16, 9), method="cubic_antialias"), spec((16, COUNT // 16), "uint8")
     ),
@@ -143,6 +144,9 @@ ROWS = {
     (Op.UPPER_PRODUCT, "avx2"): "avx2.pmulhu",
     (Op.UPPER_PRODUCT, "sse2"): "sse2.pmulhu",
     (Op.WIDE_UPPER_PRODUCT, "sse2"): "shufflevector",
+    (Op.BYTE_QUOTIENT, "avx512bw"): " = or <",
+    (Op.BYTE_QUOTIENT, "avx2"): " = or <",
+    (Op.BYTE_QUOTIENT, "sse2"): " = or <",
     (Op.WORD_DOT, "avx512vnni"): "vpdpbusd.512",
     (Op.WORD_DOT, "avxvnni"): "vpdpbusd.256",
     (Op.WORD, "sse2"): "shufflevector",
