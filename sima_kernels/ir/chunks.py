@@ -20,6 +20,8 @@ _COLUMN_CHUNK = 512
 # With fewer results than this side by side, a chunk is folded into interleaved partial results.
 _WIDE = 64
 _INTERLEAVED = 32
+# Trailing axes that have this many values together are worth a level of their own.
+_LONG_RUN = 256
 
 # Folds the values that a function gives over a grid.
 Folder: TypeAlias = Callable[[Sequence[int], Callable[[Index], Expr]], Expr]
@@ -150,7 +152,17 @@ def _first_run(shape: Sequence[int], axes: Sequence[int]) -> range:
         for first in range(last, -1, -1)
         if set(range(first, last)) <= set(axes)
     ]
-    return max(runs, key=lambda run: min(prod(shape[axis] for axis in run), 256))
+    return max(runs, key=lambda run: min(prod(shape[axis] for axis in run), _LONG_RUN))
+
+
+def _lengthened(run: range, shape: Sequence[int], axes: Sequence[int]) -> range:
+    """A trailing run with as many axes before it as fit a chunk, so that fewer rows are merged."""
+    first = run.start
+    while (
+        run.stop == len(shape) and first - 1 in axes and prod(shape[first - 1 :]) <= LONGEST_CHUNK
+    ):
+        first -= 1
+    return range(first, run.stop)
 
 
 class Level(NamedTuple):
@@ -200,6 +212,9 @@ def in_levels(
     ):
         return at_once(axes)
     run = _first_run(shape, axes)
+    # A float sum's rows fix its bits, and short rows of bytes add up in 16 bits.
+    if shares and source.type.itemsize > 1:
+        run = _lengthened(run, shape, axes)
     after = side_by_side(run[-1])
     chunks = Chunks.of(prod(shape[run.start : run.stop]), after, may_repeat=may_repeat)
     if chunks is None:

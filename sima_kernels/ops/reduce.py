@@ -9,7 +9,7 @@ from pydantic import BeforeValidator
 from sima_kernels.errors import invalid
 from sima_kernels.ir import extremes, sums, varying
 from sima_kernels.ir.casts import cast, machine_type
-from sima_kernels.ir.expr import Check, checked, literal
+from sima_kernels.ir.expr import Check, after_checking, checked, literal
 from sima_kernels.ir.lengths import length_of
 from sima_kernels.ir.monoids import CumMax, CumMin, CumProd, CumSum
 from sima_kernels.ir.nest import Nest, mapped
@@ -72,9 +72,9 @@ def reduced(op: str, source: Nest, axes: Sequence[int]) -> Nest:
         varying.require_leading([source.shape[axis] for axis in axes], op)
         extents = [source.shape[axis] for axis in axes]
         if prod(extents) == 1 and not length_of(extents):
-            # A single candidate, as in a detector of one class, wins without being read.
+            # A single candidate, as in a detector of one class, is needed only for its checks.
             kept = tuple(n for axis, n in enumerate(source.shape) if axis not in axes)
-            return mapped(lambda _: literal(0, INT64), reshaped(source, kept))
+            return mapped(lambda x: after_checking(x, literal(0, INT64)), reshaped(source, kept))
         span = range(axes[0], axes[-1] + 1) if axes else range(0)
         return extremes.arg_extreme(source, span, largest=op == "argmax")
     if op in ("max", "min"):

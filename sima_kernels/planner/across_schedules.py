@@ -40,6 +40,8 @@ MAX_SHARED_OPERANDS = 16
 FAR_ROW_BYTES = 512
 # Rows that lie a multiple of this apart compete for a few sets of the cache.
 COLLIDING_ROW_BYTES = 256
+# Three floats. Four are a whole load, which needs no transposing.
+SMALL_PIXEL_BYTES = 12
 
 
 def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[int]:
@@ -79,6 +81,8 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
         # Sixteen rows of floats in narrow registers would spill while they are transposed.
         least = MIN_LANES // 2 if machine.is_narrow and box.pitch(main) >= 4 else MIN_LANES
         width = max(registers * machine.register_bytes // box.pitch(main), least)
+    elif not indexed and not asked and _folds_small_pixels(box, dims, machine, main):
+        transposes, width = True, MIN_LANES
     # Long work after the fold needs four too, unless transposing long rows outweighs it.
     if box.cost - box.folding_cost > CHEAP_STEP and (box.steps <= TILE or not transposes):
         width = max(width, min(4 * machine.float_lanes, MAX_LANES))
@@ -126,6 +130,16 @@ def _lies_along_fold(box: Box, lanes: Dim, operand: int) -> bool:
     """Whether an operand is adjacent from step to step, and apart from lane to lane."""
     along = any(box.is_adjacent(segment[0], operand) for segment in segment_dims(box))
     return along and lanes.strides[operand] != 0 and not box.is_adjacent(lanes, operand)
+
+
+def _folds_small_pixels(box: Box, dims: Sequence[Dim], machine: Machine, operand: int) -> bool:
+    """Whether it folds long rows of small pixels, better transposed than loaded singly."""
+    if len(dims) < 2 or not box.is_adjacent(dims[0], operand):
+        return False
+    pixel = dims[0].extent * box.pitch(operand)
+    rows = (segment[0] for segment in segment_dims(box))
+    is_long = any(row.strides[operand] == pixel and row.extent > 2 * TILE for row in rows)
+    return is_long and pixel <= min(SMALL_PIXEL_BYTES, machine.register_bytes // 2)
 
 
 def _repeats_rows(box: Box, dims: Sequence[Dim], operand: int) -> bool:

@@ -40,6 +40,8 @@ FEW_RESULTS = 8
 LONG_ROW = 512
 # Where there are many rows, log steps beat transposing them only from this length on.
 LONG_SCAN = 128
+# Packing longer rows of bytes side by side costs more than it saves in merging.
+PACKED_ROW = 112
 
 
 def _fixed_order_lines_up(box: Box) -> bool:
@@ -90,8 +92,19 @@ def _accumulators(box: Box, dims: Sequence[Dim], machine: Machine, small: bool) 
     # Without other results beside it, a row needs several registers to hide the wait for each step.
     alone = prod(dim.extent for dim in dims) < RESULTS_TOGETHER
     registers = RESULTS_TOGETHER if alone else 2 if slow and longest.extent >= LONG_ROW else 1
+    if not alone and _packs_short_rows(box, longest):
+        return MIN_LANES
     lanes = registers * machine.register_bytes // max(size, widest_state(box) // 2)
     return min(max(lanes, MIN_LANES // 2), MAX_LANES, power_below(longest.extent))
+
+
+def _packs_short_rows(box: Box, row: Dim) -> bool:
+    """Whether several folds of bytes, such as min with max, should keep rows side by side.
+
+    Packing rows into a register is work that the folds share, and it leaves each less to merge.
+    """
+    several = len(box.body.state) > 1 and widest_state(box) == 1 and not tracks_positions(box)
+    return several and row.extent % MIN_LANES == 0 and box.steps <= PACKED_ROW
 
 
 def along_panel(

@@ -128,6 +128,17 @@ def merging():
     yield lambda x: x.max(1), [x.astype(np.float32)], np.float32([0] * 24 + [np.nan] * 24)
 
 
+def exponentiating():
+    """The bits are this CPU's, down to subnormal results. Which NaN comes out may differ."""
+    x = np.concatenate([SPECIAL, np.linspace(-106, 20, 2002, dtype=np.float32)])
+
+    def together(x):
+        y = np.stack([sk.sigmoid(x), np.tanh(x), sk.softmax(x.reshape(2, -1), 0).reshape(-1)])
+        return np.where(np.isnan(y), 2, y)
+
+    yield together, [x], sk.jit(together)(x)
+
+
 def test_this_cpu_quantizes_hard_values_as_numpy_does():
     with np.errstate(all="ignore"):
         cases = list(quantizing())
@@ -145,6 +156,7 @@ KINDS = {
         moving_channels,
         halving,
         merging,
+        exponentiating,
     ],
     "cortex-a76": [differing_by_core],
 }

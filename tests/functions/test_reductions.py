@@ -164,6 +164,28 @@ def test_a_bad_axis_is_named(axis):
     assert "axis" in error.value.field
 
 
+@pytest.mark.parametrize("between", [lambda x: x, lambda x: x.sum(1, keepdims=True)])
+def test_the_argmax_of_one_candidate_still_reports_a_bad_index(between):
+    best = sk.jit(lambda x, rows: between(sk.take(x, rows, 0)).argmax(1))
+    x = np.zeros((5, 1), np.float32)
+    assert best(x, np.int32([1, 4])).tolist() == [0, 0]
+    with pytest.raises(sk.KernelError, match="index 9 is out of range"):
+        best(x, np.int32([1, 9]))
+
+
+@pytest.mark.parametrize(("dtype", "channels"), [("float32", 2), ("uint8", 3)])
+def test_rows_of_small_pixels(dtype, channels):
+    x = np.random.default_rng(0).integers(0, 256, (19, 37, channels)).astype(dtype)
+    assert_like_numpy("sum", x, 1)
+
+
+def test_min_with_max_of_short_rows_of_bytes():
+    x = sample((37, 80), "int8")
+    least, most = sk.jit(lambda x: (x.min(1), x.max(1)))(x)
+    assert_same_bits(least, x.min(1))
+    assert_same_bits(most, x.max(1))
+
+
 def test_argmax_takes_one_axis():
     with pytest.raises(sk.KernelError, match="axis"):
         sk.argmax(np.zeros((2, 3, 4), np.float32), (0, 1))

@@ -245,9 +245,9 @@ def test_every_second_column_is_transposed_in_registers():
     assert job.schedule.transposes
 
 
-def test_the_best_of_one_class_reads_nothing():
+def test_the_best_of_one_class_compares_nothing():
     (job,) = traced(lambda x: x.argmax(1), spec((8400, 1), "float32")).program_for(AVX2).jobs
-    assert job.box.in_memory == [0]
+    assert not job.box.folds
 
 
 def test_a_histogram_of_bytes_reads_them_only_to_count_them():
@@ -486,6 +486,27 @@ def test_a_softmax_takes_short_rows_whole():
 def test_several_accumulators_of_short_rows_share_a_transpose():
     (job,) = traced(lambda x: (x.min(1), x.max(1)), (4000, 19)).program_for(AVX512_VBMI).jobs
     assert job.schedule.style is Style.ACROSS
+
+
+@pytest.mark.parametrize(("length", "accumulators"), [(80, 16), (85, 64), (208, 64)])
+def test_min_with_max_packs_short_rows_of_bytes_side_by_side(length, accumulators):
+    both = traced(lambda x: (x.min(1), x.max(1)), spec((4000, length), "int8"))
+    (job,) = both.program_for(AVX512_VBMI).jobs
+    assert job.schedule.accumulators == accumulators
+
+
+@pytest.mark.parametrize(
+    ("shape", "transposes"), [((500, 100, 2), True), ((500, 100, 4), False), ((500, 25, 2), False)]
+)
+def test_long_rows_of_small_pixels_are_transposed(shape, transposes):
+    (job,) = traced(lambda x: x.sum(1), shape).program_for(AVX512_VBMI).jobs
+    assert job.schedule.transposes == transposes
+
+
+@pytest.mark.parametrize(("dtype", "row"), [("int32", 3900), ("uint8", 300), ("float32", 300)])
+def test_a_whole_sum_of_wide_integers_takes_long_rows(dtype, row):
+    first, *_ = traced(sk.sum, spec((18, 13, 12, 25), dtype)).program_for(AVX512_VBMI).jobs
+    assert first.box.steps == row
 
 
 def test_long_work_after_a_short_fold_has_four_registers():
