@@ -55,6 +55,8 @@ class Params(Model):
                 else np.array(values, float if type.is_float else f"{'i' if type.signed else 'u'}8")
             )
             kept = np.array(wide, order="C").astype(type.numpy).reshape(-1)
+        if kept.dtype == bool:  # Any byte but 0 is true, and plans are compared by their bytes.
+            kept = kept.view(np.uint8) != 0
         kept.flags.writeable = False
         self._fill_in("values", kept)
 

@@ -239,3 +239,17 @@ def test_numpy_functions_and_methods_trace():
         return np.where(x > 0, x, -x), np.clip(x, -9, 9), np.sum(x, axis=0), x.argmax(1), x @ x.T
 
     assert_jit_changes_nothing(function, sample((5, 19), "int32"))
+
+
+def test_a_saved_tile_holds_no_uninitialised_memory(monkeypatch):
+    def saved(leftover):
+        monkeypatch.setattr(np, "empty", lambda shape, dtype=float: np.full(shape, leftover, dtype))
+        return sk.jit(lambda x: np.tile(x[x[:, 0] > 0], 6)).plan(np.zeros((3, 2))).to_json()
+
+    assert saved(0) == saved(1)
+
+
+def test_a_constant_mask_is_saved_whatever_bytes_stand_for_true():
+    mask = np.uint8([255, 0, 2]).view(bool)
+    plan = sk.jit(lambda x: x * mask).plan(np.zeros(3))
+    assert sk.loads(plan.to_json()) == plan

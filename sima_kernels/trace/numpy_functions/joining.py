@@ -103,7 +103,7 @@ def _repeated(x: Array, axis: int, times: int, new_axis: int) -> Array:
     """The whole axis repeated if `new_axis` is that axis, or each slice if it is the next."""
     if times == 1:
         return x
-    copies = np.empty((times, *[1] * (x.ndim - new_axis)), bool)
+    copies = np.zeros((times, *[1] * (x.ndim - new_axis)), bool)
     x, _ = np.broadcast_arrays(along(x, new_axis, None), copies)
     return lifted(indexing.merged, x, axis, axis + 2)
 
