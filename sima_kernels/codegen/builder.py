@@ -10,6 +10,8 @@ from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
 _SIZES = {"half": 16, "float": 32, "double": 64, "ptr": 64}
+# LLVM compares each two stores of an innermost loop, which for 700 of them takes seconds.
+_MAX_COMPARED_STORES = 300
 
 
 class Value(NamedTuple):
@@ -67,6 +69,7 @@ class Builder:
         self._entry: list[str] = []
         self._lines: list[str] = []
         self._count = 0
+        self._stores_in_loop = 0
         self._origins: dict[str, str] = {}
         self._block_has_ended = False
 
@@ -210,6 +213,7 @@ class Builder:
         return self.emit(scalar, lanes, f"load {type_name(scalar, lanes)}, {pointer}, align 1")
 
     def store(self, value: Value, pointer: Value) -> None:
+        self._stores_in_loop += 1
         self.line(f"store {value}, {pointer}, align 1, !noalias {self._only_read}")
 
     def read_by(self, name: str, count: int, like: Value, pointer: Value) -> list[Value]:
@@ -272,7 +276,12 @@ class Builder:
         again, start, after = self.stack("i1", 0), self.fresh(), self.fresh()
         self.jump(start)
         self.label(start)
+        self._stores_in_loop = 0
         yield again
+        if self._stores_in_loop > _MAX_COMPARED_STORES:
+            # It gives up on a loop that has assembly text, even text without an instruction.
+            self.line('call void asm sideeffect "", ""() nounwind')
+        self._stores_in_loop = 0
         self.branch(again.get(), start, after)
         self.label(after)
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 import sima_kernels as sk
+from sima_kernels.codegen.builder import Builder, Value, word
 from sima_kernels.codegen.host import native
 from sima_kernels.codegen.standalone import program_source
 from sima_kernels.ops import quant
@@ -35,3 +36,14 @@ def test_a_shuffle_to_one_lane_does_not_abort_vector_combine():
     steps = list(range(1, 8))
     params = quant.Params(multiplier=steps, zero_point=steps, axis=1, rounding="toward_negative")
     check(quant.Plan(input=source, output=output, params=params))
+
+
+def test_only_a_loop_of_hundreds_of_stores_is_kept_from_llvms_comparisons():
+    def assembly_texts(stores):
+        b = Builder()
+        with b.loop(word(0), word(9)), b.loop(word(0), word(9)):
+            for k in range(stores):
+                b.store(word(k), b.offset(Value("ptr", 0, "%out"), 16 * k))
+        return b.body().count(" asm ")
+
+    assert (assembly_texts(256), assembly_texts(700)) == (0, 1)
