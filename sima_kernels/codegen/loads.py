@@ -200,4 +200,6 @@ class Loader(Footprint):
         """A load for each window, the smaller on a tie, and two instructions for each join."""
         windows = len(set(starts.values()))
         sources = -(-windows // (max(lanes, BLOCK_BYTES // self.granule) // size or 1))
-        return windows * (1 + size * self.granule / 256) + 2 * (sources - 1)
+        # On Arm, a load into part of a register takes another instruction for its address.
+        addresses = windows - sources if self.target.is_arm else 0
+        return windows * (1 + size * self.granule / 256) + 2 * (sources - 1) + addresses

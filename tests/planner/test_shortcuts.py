@@ -311,3 +311,9 @@ def test_multiply_add_rounds_once_with_the_instruction_and_without():
     program, short, portable = with_and_without(Op.MULTIPLY_ADD, feature)
     for source in (short, portable) if runs_here(feature) else (portable,):
         assert_same_bits(run_source(program, source, *inputs), expected)
+
+
+def test_neon_loads_every_other_float_by_whole_registers():
+    target = cpu_with("neon")
+    program = reals(lambda x: x[::2]).program_for(target.machine)
+    assert "load <1 x i32>" not in program_source(program, "run", target)
