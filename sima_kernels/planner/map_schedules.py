@@ -66,6 +66,8 @@ def map_panel(box: Box, dims: Sequence[Dim], machine: Machine, zeros: int) -> Sc
         return Schedule(Style.MAP, tuple(lanes), widest=width)
     if any(map(box.index_changes, dims[:2])):
         return _resampling(box, dims, machine)
+    if box.choices and _pixels_fill_registers(box, dims[0], machine):
+        return Schedule(Style.MAP, (stepping(dims[0], MIN_LANES // 2),))
     if machine.interleaves and _has_mixed_channels(box, dims):
         lanes = fill_lanes(box, dims[1:], MAX_LANES, limit=MAX_LANES)
         return Schedule(Style.MAP, tuple(lanes), (stepping(dims[0], dims[0].extent),))
@@ -98,6 +100,13 @@ def _pixel_pairs(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
     lanes = stepping(dims[0], 2), stepping(dims[1], count)
     rows = [stepping(dim, 2) for dim in dims[2:] if dim in pairs and not box.index_changes(dim)]
     return Schedule(Style.MAP, lanes, tuple(rows[:1]), in_pairs=True)
+
+
+def _pixels_fill_registers(box: Box, pixels: Dim, machine: Machine) -> bool:
+    """Whether the fewest lanes of whole pixels, as of nine float32 channels, would spill."""
+    channels = prod(dim.extent for dim in box.dims if any(dim.strides[k] for k in box.choices))
+    fills = MIN_LANES * channels * box.pitch(0) >= machine.registers * machine.register_bytes
+    return fills and machine.interleaves and pixels.extent >= MIN_LANES and not box.packed
 
 
 def _is_short_row(box: Box, dims: Sequence[Dim], machine: Machine) -> bool:

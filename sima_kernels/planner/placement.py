@@ -23,7 +23,7 @@ from sima_kernels.spec.tensor import TensorSpec
 PRODUCT_ROWS = 4
 # Pixels of up to this many channels are stored whole, if there are enough to fill vectors.
 MAX_CHANNELS, MANY_PIXELS = 4, 64
-# So are wider ones that are only copied together, from pixels that lie close to each other.
+# So are wider ones that are only copied together from such pixels. Wider parts go better alone.
 MAX_COPIED_CHANNELS = 10
 
 
@@ -151,4 +151,4 @@ def _only_copies(node: Expr) -> bool:
     if not isinstance(node, Addressed):
         return not node.args or node.op is Op.BITCAST
     nearest = min((abs(stride) for _, stride in node.access.strides), default=0)
-    return not node.args and nearest <= MAX_COPIED_CHANNELS * node.type.itemsize
+    return not node.args and nearest <= MAX_CHANNELS * node.type.itemsize

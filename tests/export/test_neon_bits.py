@@ -107,6 +107,9 @@ def moving_channels():
     for channels, dtype in ((3, np.uint8), (4, np.int16), (3, np.float32)):
         x = RANDOM.integers(0, 256, (3, 77, channels)).astype(dtype)
         yield from ((function, [x], function(x)) for function in functions)
+    for widths in ((3, 3, 3), (2, 2)):
+        parts = [RANDOM.random((77, width), np.float32) for width in widths]
+        yield lambda *parts: np.concatenate(parts, -1), parts, np.concatenate(parts, -1)
 
 
 def halving():

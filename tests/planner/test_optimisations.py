@@ -82,6 +82,14 @@ def test_wider_pixels_are_stored_whole_if_they_are_only_copied(machine):
     assert jobs(lambda *parts: sk.concat(parts, -1), 3) == 1
     assert jobs(lambda a, b, c: sk.concat([a, b, np.exp(c)], -1), 3) > 1
     assert jobs(lambda *parts: sk.concat([x[:, :3] for x in parts], -1), 80) == 3
+    assert jobs(lambda a, b, c: sk.concat([a, b], -1), 5) == 2
+
+
+@on_every_machine
+def test_wide_pixels_take_fewer_lanes_in_neons_registers(machine):
+    planned = traced(lambda *parts: sk.concat(parts, -1), *[(4096, 3)] * 3)
+    (job,) = planned.program_for(machine).jobs
+    assert (job.schedule.lanes[0].step == 8) == machine.interleaves
 
 
 @on_every_machine
