@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sima_kernels.ir.index import CannotFuse
 from sima_kernels.ir.lengths import length_of
 from sima_kernels.ir.nest import Formula, Nest
-from sima_kernels.planner.bands import SHAREABLE_BANDS, in_bands
+from sima_kernels.planner.bands import SHAREABLE_BANDS, cached_bytes, in_bands
 from sima_kernels.planner.box import Box
 from sima_kernels.planner.drafts import BRIEF_NANOSECONDS, Drafter, require_few_kernels, time_of
 from sima_kernels.planner.estimates import estimate
@@ -125,7 +125,7 @@ def _groups(root: Stored, producers: list[Stored], drafter: Drafter) -> list[Gro
     banded = estimate(jobs)
     if banded.wasted > max(BRIEF_NANOSECONDS, banded.total * TOLERATED_WASTE):
         phases = [(each.nests, drafter.draft(each.nests)) for each in (root, *producers)]
-        gain = CLEAR_GAIN_OVER_BANDS if held > machine.l2_bytes // 4 else CLEAR_GAIN_IN_CACHE
+        gain = CLEAR_GAIN_OVER_BANDS if held > cached_bytes(machine) else CLEAR_GAIN_IN_CACHE
         if gain * sum(time_of(whole) for _, whole in phases) < banded.total:
             raise CannotFuse("its bands would leave vectors partly empty")
         if any(drafter.best_cut(nests, whole) for nests, whole in phases):

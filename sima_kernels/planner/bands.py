@@ -76,6 +76,11 @@ class _Bands(NamedTuple):
         return prod(map(most_trips, self.loops))
 
 
+def cached_bytes(machine: Machine) -> int:
+    """What an intermediate may take and stay in the second cache, as its operands pass through."""
+    return machine.l2_bytes // 4
+
+
 def _parts(extent: int, length: int) -> list[_Part]:
     """What is left over joins the last band, so that no band is too short for the same kernels."""
     count, spare = divmod(extent, length)
@@ -117,7 +122,7 @@ def _only_finishes(root: Stored, producers: Sequence[Stored], machine: Machine) 
     Bands would then save nothing, and cut the folds' rows into short pieces.
     """
     reader, folds = root.nests[0], [each.nests[0] for each in producers]
-    fit = sum(each.elements * each.type.itemsize for each in folds) <= machine.l2_bytes // 4
+    fit = sum(each.elements * each.type.itemsize for each in folds) <= cached_bytes(machine)
     folded = min(each.elements * ((finished_fold(each) or each).steps or 0) for each in folds)
     return fit and folded >= MIN_LANES * max(each.elements for each in (reader, *folds))
 
@@ -212,7 +217,7 @@ class _Banding:
             # it only to stay in the second cache.
             is_innermost = k == len(lengths) - 1 and (k > 0 or _folds_columns(self.root.nests[0]))
             shortens = is_innermost or any(length > 1 for length in lengths[:k])
-            aim = machine.l2_bytes // 4 if shortens else machine.l1_bytes // 3
+            aim = cached_bytes(machine) if shortens else machine.l1_bytes // 3
             length = loop.extent * aim // _band_bytes(best)
             if best is whole and length < loop.extent:
                 length = min(length, loop.extent // SHAREABLE_BANDS)
@@ -233,7 +238,7 @@ class _Banding:
                 if _band_bytes(found) >= uncut:
                     break  # Every band needs all of this loop, as with the axis of a softmax.
                 too_long = (
-                    _band_bytes(found) > machine.l2_bytes // 4 or FEW_BANDS * length > loop.extent
+                    _band_bytes(found) > cached_bytes(machine) or FEW_BANDS * length > loop.extent
                 )
                 if too_long and repeated <= MAX_REPEATED:
                     break

@@ -9,6 +9,7 @@ import pytest
 import sima_kernels as sk
 from sima_kernels.codegen.loops import kernel_source
 from sima_kernels.codegen.target import Target
+from sima_kernels.ir.expr import Immediate, walk
 from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.kernel import Hint
 from sima_kernels.planner.machine import AVX2, AVX512_VBMI, NEON
@@ -378,8 +379,11 @@ def test_converted_rows_are_transposed_sixteen_at_a_time():
     assert [job.box.band_count for job in jobs[:4]] == [1080 // 16] * 4
 
 
-def test_bands_do_not_cut_a_long_fold_whose_results_fit_the_cache():
-    planned = traced(lambda x: sk.max(sk.max(x, 1), 0), spec((338, 383, 8), "uint8"))
+@pytest.mark.parametrize(
+    ("tensor", "axis"), [(spec((338, 383, 8), "uint8"), 1), (spec((64, 20, 2400), "float32"), 0)]
+)
+def test_bands_do_not_cut_a_long_fold_whose_results_fit_the_cache(tensor, axis):
+    planned = traced(lambda x: sk.max(sk.max(x, axis), 0), tensor)
     assert {job.box.band_count for job in planned.program_for(AVX512_VBMI).jobs} == {1}
 
 
@@ -638,3 +642,26 @@ def test_a_band_has_enough_rows_to_share_an_index():
 
 def test_x86_spills_to_an_aligned_stack():
     assert "stackrealign" in source_of(only_job("dense dequant"))
+
+
+def test_small_tensors_stay_whole_where_bands_would_leave_vectors_partly_empty():
+    planned = traced(lambda x: sk.softmax(x.T), (70, 113, 8)).program_for(AVX512_VBMI)
+    assert {job.box.band_count for job in planned.jobs} == {1}
+
+
+@pytest.mark.parametrize("function", [sk.sigmoid, np.tanh])
+def test_an_exponential_that_cannot_overflow_builds_one_power_of_two(function):
+    (job,) = traced(function, (4096,)).program_for(NEON).jobs
+    assert [each.op for each in job.code.instructions].count(Op.SHL) == 1
+
+
+def test_a_softmax_of_float16_stops_short_of_subnormal_powers():
+    jobs = traced(sk.softmax, spec((64, 100), "float16")).program_for(NEON).jobs
+    nodes = walk(max(jobs, key=lambda job: job.box.cost).box.body.work())
+    clamp = np.float32(-50).view(np.uint32)
+    assert clamp in [node.encoded for node in nodes if isinstance(node, Immediate)]
+
+
+def test_what_a_small_broadcast_repeats_may_be_stored():
+    planned = traced(lambda x, y: np.sqrt(x) + y, (300, 1, 100, 1), spec((2, 1, 2), "int8"))
+    assert len(planned.program_for(AVX512_VBMI).jobs) > 1
