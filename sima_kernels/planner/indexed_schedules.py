@@ -73,7 +73,8 @@ def _float_pixels(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[i
     pixels_apart = box.distance(along, taps[0]) / (channels.extent * box.pitch(taps[0]))
     if pixels_apart < (FAR_PIXELS if machine.float_lanes >= MIN_LANES else 1):
         return None
-    return Schedule(Style.MAP, (stepping(channels, channels.extent),), (_up_to(FEW, along),))
+    lanes = (stepping(channels, channels.extent),)
+    return Schedule(Style.MAP, lanes, (_up_to(FEW, along),), by_pixel=True)
 
 
 def _only_moves(box: Box) -> bool:

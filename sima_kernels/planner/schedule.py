@@ -124,6 +124,8 @@ class Schedule(Generic[N]):
     # Whether the first loop in the lanes is a pair, and even and odd lanes are computed apart, as
     # far as a HIGH_HALF. What a pair shares, as pixels do their chroma, is then computed once.
     in_pairs: bool = False
+    # Whether each vector is one pixel's channels, because that beats shuffling windows.
+    by_pixel: bool = False
     # Whether the innermost loop's overlapping last step runs apart from the others.
     last_step_apart: bool = False
 

@@ -190,8 +190,9 @@ def test_chroma_is_multiplied_once_for_the_pixels_that_share_it(format, pixels, 
 
 
 @on_every_machine
-def test_far_pixels_of_floats_are_loaded_whole(machine):
-    shrink = traced(lambda x: sk.resize(x, (124, 124)), spec((720, 1280, 3), "float32"))
+@pytest.mark.parametrize("size", [(124, 124), (350, 400)])
+def test_far_pixels_of_floats_are_loaded_whole(machine, size):
+    shrink = traced(lambda x: sk.resize(x, size), spec((720, 1280, 3), "float32"))
     (job,) = shrink.program_for(machine).jobs
     assert [loop.step for loop in job.schedule.lanes] == [3]
 
