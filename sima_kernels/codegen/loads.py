@@ -1,7 +1,7 @@
 """Loading: cover the keys with windows that stay between real elements, and shuffle."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from sima_kernels.caching import cached_property
 from sima_kernels.codegen import shuffles
@@ -132,8 +132,8 @@ class Loader(Footprint):
         if len(keys) > register:
             pieces = [self._fetch(keys[k : k + register]) for k in range(0, len(keys), register)]
             return shuffles.join(self.b, pieces)
-        if channel := self._channel(keys):
-            return channel
+        if found := self._channel(keys) or self._lane_by_lane(keys):
+            return found
         low, high = self._extent
         sizes = [1 << k for k in range(min(register, high - low).bit_length())]
         covers = [(size, self._cover(keys, size, on_grid)) for size in sizes for on_grid in (1, 0)]
@@ -152,6 +152,15 @@ class Loader(Footprint):
             return sources[source], slot * size + key[1] - starts[key][1]
 
         return shuffles.assemble(self.b, [key and pick(key) for key in keys])
+
+    def _lane_by_lane(self, keys: Sequence[Key | None]) -> Value | None:
+        """Lanes that each have an index of their own, if the CPU has a shortcut for those."""
+        shortcut = self.target.shortcut(Op.JOINED_LOADS, self.scalar, len(keys))
+        by_row = dict(filter(None, keys))
+        if not (shortcut and self._indices and len(by_row) == len(keys)):
+            return None
+        lanes = [self.b.read_input(self.scalar, 0, self.address(*key)) for key in by_row.items()]
+        return cast(Value, shortcut.emit(self.b, lanes))
 
     def _channel(self, keys: Sequence[Key | None]) -> Value | None:
         """Every third, fourth or sixth granule, by loads that take the channels apart."""

@@ -197,6 +197,10 @@ def _wide_bytes(scalar: str, lanes: int) -> bool:
     return scalar == "i8" and lanes >= 32
 
 
+def _eight_words(scalar: str, lanes: int) -> bool:
+    return scalar == "i64" and lanes == 8
+
+
 def _blocks(scalar: str, lanes: int) -> bool:
     return lanes == 16
 
@@ -216,6 +220,7 @@ SHORTCUTS = (
     Shortcut(Op.TO_UINT8, "avx512bw", partial(_saturate, "u"), fills(256)),
     Shortcut(Op.SHORT_TO_UINT8, "avx512bw", _short_to_uint8, fills(128)),
     Shortcut(Op.INTERLEAVE, "avx2", x86_shuffles.interleave, _wide_bytes),
+    Shortcut(Op.JOINED_LOADS, "avx512bw", x86_shuffles.joined_loads, _eight_words),
     Shortcut(Op.HIGH_HALF, "avx512bw", x86_shuffles.high_halves, fills(128)),
     Shortcut(Op.PAIR_OF_BYTES, "avx512vbmi", x86_shuffles.pair_of_bytes, fills(32)),
     Shortcut(Op.PICKED_PAIR, "avx512vbmi", x86_shuffles.picked_pair, fills(64)),

@@ -119,3 +119,12 @@ def from_float4(b: Builder, codes: Value) -> Value:
     permute = partial(b.call, "llvm.x86.avx2.permd", b.constants("i32", FLOAT4_VALUES[:8]))
     sign = b.binary("and", b.binary("shl", wide, 28), 1 << 31)
     return b.bitcast(b.binary("or", shuffles.by_register(b, 32, permute, wide), sign), "float")
+
+
+def joined_loads(b: Builder, lanes: Sequence[Value]) -> Value:
+    """A masked broadcast loads a lane and puts it in place in one instruction."""
+    found, *others = (b.splat(lane, len(lanes)) for lane in lanes)
+    for k, other in enumerate(others, 1):
+        mask = opaque(b, b.constants("i1", [lane == k for lane in range(64)]))
+        found = b.select(shuffles.part(b, mask, 0, len(lanes)), other, found)
+    return found
