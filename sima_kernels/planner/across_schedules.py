@@ -2,8 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 from math import inf, prod
 
+from sima_kernels.ir.expr import walk
+from sima_kernels.ir.nest import ByteDot
+from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.box import Box
 from sima_kernels.planner.folding import (
     CHEAP_STEP,
@@ -26,6 +30,7 @@ from sima_kernels.planner.machine import Machine
 from sima_kernels.planner.map_schedules import crossing, tile
 from sima_kernels.planner.reduced_loops import ROW_FROM_STEPS
 from sima_kernels.planner.schedule import (
+    Loop,
     Schedule,
     Style,
     dim_of,
@@ -40,6 +45,8 @@ MAX_SHARED_OPERANDS = 16
 FAR_ROW_BYTES = 512
 # Rows that lie a multiple of this apart compete for a few sets of the cache.
 COLLIDING_ROW_BYTES = 256
+# What counting and branching add to each step of a product.
+_LOOP_INSTRUCTIONS = 5
 # Three floats. Four are a whole load, which needs no transposing.
 SMALL_PIXEL_BYTES = 12
 
@@ -92,7 +99,10 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
     shared = [dim for dim in dims[len(lanes) :] if _is_product(box, dims[0], dim)]
     if shared and len(box.in_memory) <= MAX_SHARED_OPERANDS:
         rows = stepping(shared[0], min(RESULTS_TOGETHER, shared[0].extent))
-        if rows.step * width * widest_state(box) >= machine.registers * machine.register_bytes:
+        if _is_tiled_freely(box, lanes, machine):
+            columns, rows = _cheapest_tile(dims[0], shared[0], machine)
+            schedule = replace(schedule, lanes=(columns,))
+        elif rows.step * width * widest_state(box) >= machine.registers * machine.register_bytes:
             # Its accumulators would leave no register for the factors.
             schedule = replace(
                 schedule, lanes=tuple(fill_lanes(box, dims[: len(lanes)], width // 2))
@@ -110,6 +120,27 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
     ):
         return schedule if _is_cached(box, machine) else _in_memory(box, schedule, machine)
     return schedule
+
+
+def _is_tiled_freely(box: Box, lanes: Sequence[Loop[int]], machine: Machine) -> bool:
+    """Whether it is a plain product of bytes on NEON, whose many short registers fit any shape."""
+    is_plain = len(box.body.state) == 1 and box.cost - box.folding_cost <= CHEAP_STEP
+    has_dot = any(node.op is Op.SIGNED_DOT for node in walk(box.body.work()))
+    is_wide = [loop.step for loop in lanes] == [MIN_LANES]
+    return machine.byte_dot is ByteDot.SIGNED and is_plain and has_dot and is_wide
+
+
+def _cheapest_tile(columns: Dim, rows: Dim, machine: Machine) -> tuple[Loop[int], Loop[int]]:
+    """The steps that take the fewest instructions in all. 39 columns are two of 20, not three of
+    16. A step loads a register for each vector and each row, and multiplies each pair."""
+    lanes, costs = machine.float_lanes, {}
+    for vectors, height in product(range(3, 7), range(1, 8)):
+        instructions = vectors * height + vectors + height
+        fits = vectors * lanes <= columns.extent and height <= rows.extent
+        if fits and instructions < machine.registers:
+            steps = stepping(columns, vectors * lanes), stepping(rows, height)
+            costs[steps] = prod(loop.trips for loop in steps) * (instructions + _LOOP_INSTRUCTIONS)
+    return min(costs, key=costs.__getitem__)
 
 
 def _in_memory(box: Box, schedule: Schedule[int], machine: Machine) -> Schedule[int]:

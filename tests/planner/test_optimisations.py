@@ -86,6 +86,12 @@ def test_wider_pixels_are_stored_whole_if_they_are_only_copied(machine):
     assert jobs(lambda a, b, c: sk.concat([a, b], -1), 5) == 2
 
 
+def test_a_byte_products_tile_suits_its_shape_on_neon():
+    planned = traced(sk.dot, spec((12, 64), "int8"), spec((64, 39), "int8"))
+    chosen = planned.program_for(NEON).jobs[-1].schedule
+    assert [loop.step for loop in (*chosen.lanes, *chosen.unrolled)] == [20, 4]
+
+
 @on_every_machine
 def test_wide_pixels_take_fewer_lanes_in_neons_registers(machine):
     planned = traced(lambda *parts: sk.concat(parts, -1), *[(4096, 3)] * 3)
