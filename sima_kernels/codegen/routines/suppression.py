@@ -13,8 +13,8 @@ from sima_kernels.codegen.routines.selection import Selector
 from sima_kernels.ir.suppression import BLOCK, LEVELS, NO_SCORE, SIDES
 from sima_kernels.spec.dtypes import FLOAT32, INT32, INT64
 
-# Up to this many registers or boxes need no tree: each box meets all that rank below it.
-_FEW_REGISTERS, _FEW_BOXES = 20, 160
+# By the lanes of a register: up to so many boxes need no tree, and each meets all below its rank.
+_FEW_BOXES = {4: 160, 8: 256, 16: 320}
 # With a limit, the best candidates usually suffice. If not, this many times more are tried.
 _FIRST_TRY, _GROWTH = 3, 4
 # The side of the grid in which places are told apart.
@@ -120,7 +120,7 @@ class _Boxes:
             self._build_tree(count)
 
     def _are_many(self, count: Number) -> Number:
-        return count > max(_FEW_REGISTERS * self.code.lanes(FLOAT32), _FEW_BOXES)
+        return count > _FEW_BOXES[self.code.lanes(FLOAT32)]
 
     def _build_tree(self, count: Number) -> None:
         for below, above in zip(self._levels, self._levels[1:]):
