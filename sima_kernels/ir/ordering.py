@@ -1,6 +1,7 @@
 """Sorting and top-k: nests make integer keys and gather values, and a routine orders the keys.
 
-Where no positions are wanted, a quicker routine sorts the values themselves.
+Where no positions are wanted, quicker routines sort the values themselves. They also sort short
+rows of keys that carry their positions.
 """
 
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from sima_kernels.ir.casts import argument, cast, widen
 from sima_kernels.ir.expr import Expr, select
 from sima_kernels.ir.extremes import arg_extreme, extreme
 from sima_kernels.ir.floats import in_float_order
-from sima_kernels.ir.index import Index, below, dynamic, replaced
+from sima_kernels.ir.index import Index, below, choose, dynamic, replaced, to_expr
 from sima_kernels.ir.lengths import Length, varying_axis
 from sima_kernels.ir.monoids import CumMax
 from sima_kernels.ir.nest import Formula, Nest, Read, Routine, Scratch, Use, constant, mapped
@@ -26,6 +27,7 @@ from sima_kernels.spec.dtypes import (
     INT16,
     INT32,
     INT64,
+    UINT8,
     UINT16,
     DType,
     integer,
@@ -46,6 +48,11 @@ BLOCK_REGISTERS = 8
 # It is the quicker sort for rows of these lengths, and takes about so many instructions for a key.
 _BITONIC_LENGTHS = range(33, 1 << 22)
 _BITONIC_COST = 12
+# Counting is quicker for rows of at least so many bytes.
+_COUNTED_FROM, _COUNTING_COST = 512, 4
+# Positions in rows of these lengths are sorted as the low bits of their keys: by comparisons that
+# are written out, so that each lane takes a row, or by the bitonic network.
+_WRITTEN_OUT_LENGTHS, _PACKED_LENGTHS = range(2, 9), range(20, 257)
 # The largest key of a row that has at least so many blocks is found block by block.
 _BLOCK_BYTES, _LEAST_BLOCKS = 2048, 8
 
@@ -93,9 +100,39 @@ def top_positions(source: Nest, key: Callable[[Expr], Expr], k: int | None, axis
     extent = source.shape[axis]
     if not isinstance(extent, Length) and min(extent, extent if k is None else k) == 1:
         return _along_axis(partial(_first_largest, key=key), source, axis)
+    can_pack = k is None and not isinstance(extent, Length) and source.type.bits <= 32
+    if can_pack and (extent in _WRITTEN_OUT_LENGTHS or extent in _PACKED_LENGTHS):
+        return _along_axis(_packed_positions, mapped(key, source), axis)
     is_own_key = key is rising_key and source.type is integer(8 * source.type.itemsize, True)
     keys = source if is_own_key else mapped(key, source)
     return _along_axis(partial(_along_rows, wanted=k), keys, axis)
+
+
+def _packed_positions(keys: Nest) -> Nest:
+    """Keys that hold their positions all differ, so any sort of them is stable."""
+    type = INT32 if keys.type.bits <= 16 else INT64
+    span = 1 << keys.shape[-1].bit_length()
+
+    def element(at: Index, read: Read) -> Expr:
+        return (~read(at)).convert(type) * span + to_expr(at[-1]).convert(type)
+
+    packed = Formula(keys.shape, type, ((keys, Use.ONCE),), element, cost=4)
+    sort = _sorted_short_rows if keys.shape[-1] in _WRITTEN_OUT_LENGTHS else _sorted_rows
+    return mapped(lambda key: (key & (span - 1)).convert(INT64), sort(packed))
+
+
+def _sorted_short_rows(keys: Nest) -> Nest:
+    """By odd-even transposition: neighbours are exchanged in as many turns as there are keys."""
+    extent = keys.shape[-1]
+
+    def element(at: Index, read: Read) -> Expr:
+        row = [read((*at[:-1], k)) for k in range(extent)]
+        for turn in range(extent):
+            for k in range(turn % 2, extent - 1, 2):
+                row[k : k + 2] = row[k].minimum(row[k + 1]), row[k].maximum(row[k + 1])
+        return choose(at[-1], row)
+
+    return Formula(keys.shape, keys.type, ((keys, Use.FEW),), element, cost=extent)
 
 
 def _first_largest(source: Nest, key: Callable[[Expr], Expr]) -> Nest:
@@ -136,10 +173,12 @@ def _first_largest(source: Nest, key: Callable[[Expr], Expr]) -> Nest:
 def sorted_values(source: Nest, k: int | None, axis: int) -> Nest:
     """The first `k` values of a stable sort, or all of them."""
     type = source.type
+    if k is None and type in (INT8, UINT8) and int(source.shape[axis]) >= _COUNTED_FROM:
+        return _along_axis(_counted_rows, source, axis)
     if k is None and int(source.shape[axis]) in _BITONIC_LENGTHS:
         if type in (INT32, INT64, FLOAT32, FLOAT64):
             return _along_axis(_sorted_rows, source, axis)
-        if type in (INT16, UINT16):
+        if type in (INT8, UINT8, INT16, UINT16):
             wide = sorted_values(mapped(lambda x: cast(x, INT32), source), None, axis)
             return mapped(lambda x: cast(x, type, wrap=True), wide)
     return values_at(source, top_positions(source, falling_key, k, axis), axis)
@@ -157,6 +196,20 @@ def _sorted_rows(values: Nest) -> Nest:
         numbers={},
         scratch={"keys": keys},
         cost=int(extent) * _BITONIC_COST,
+    )
+
+
+def _counted_rows(values: Nest) -> Nest:
+    extent = values.shape[-1]
+    return Routine(
+        values.shape,
+        values.type,
+        ((values, Use.RAW), (count_operand(extent), Use.RAW)),
+        name="counting_sort",
+        operands=("values", "count"),
+        numbers={},
+        scratch={"sizes": Scratch(INT32, BUCKETS)},
+        cost=(int(extent) + BUCKETS) * _COUNTING_COST,
     )
 
 

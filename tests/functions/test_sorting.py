@@ -107,7 +107,7 @@ def test_nan_and_zeros(repeats):
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float32", "int64"])
-@pytest.mark.parametrize("length", [1, 17, 48, 97, 192, 193, 3000])
+@pytest.mark.parametrize("length", [1, 7, 17, 48, 193, 257, 3000])
 def test_sorts_whatever_the_order(length, dtype):
     check_sorts(patterns(length, dtype))
 
@@ -212,6 +212,15 @@ def test_stays_inside_its_buffers(length, side):
         assert_same_bits(actual, expected)
 
 
+@pytest.mark.parametrize("side", SIDES)
+def test_counted_bytes_stay_inside_their_row(side):
+    execute = sk.jit(np.sort).plan(spec((600,), "int8")).compile()
+    for row in patterns(600, "int8"):
+        out = guarded(np.zeros_like(row), side)
+        execute(guarded(row, side), out={"output": out})
+        assert_same_bits(out, np.sort(row))
+
+
 @pytest.mark.parametrize("dtype", ["int8", "float32"])
 def test_agrees_with_onnx_runtime_on_ties(dtype):
     ort, helper = pytest.importorskip("onnxruntime"), pytest.importorskip("onnx.helper")
@@ -252,7 +261,7 @@ def test_narrower_vectors(cpu):
     run_python(source, SIMA_KERNELS_CPU=cpu)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64", "int64", "uint16"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64", "uint16", "int8", "uint8"])
 def test_sorted_values_have_the_bits_of_a_stable_sort_at_every_length(dtype):
     rng = np.random.default_rng(0)
     x = rng.integers(0, 256, 4500 * np.dtype(dtype).itemsize, np.uint8).view(dtype)

@@ -6,11 +6,12 @@ with keys beyond its last block would change nothing.
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
+from math import inf
 
 from sima_kernels.codegen.routines.language import Array, Code, Number, select
 from sima_kernels.codegen.shuffles import BLOCK_BYTES
 from sima_kernels.ir.ordering import BLOCK_REGISTERS
-from sima_kernels.spec.dtypes import BOOL, DType
+from sima_kernels.spec.dtypes import BOOL, FLOAT64, DType
 
 # So many rounds of exchanges share one trip to memory.
 _ROUNDS = 3
@@ -19,7 +20,9 @@ _ROUNDS = 3
 def sort_values(code: Code, arrays: Mapping[str, Array], numbers: Mapping[str, Number]) -> None:
     keys, count, type = arrays["keys"], arrays["count"][0], arrays["values"].type
     values, result = (arrays[name].viewed_as(keys.type) for name in ("values", "result"))
-    network = _Network(code, keys, count)
+    # Few CPUs have a minimum of int64, and all have one of float64. A NaN is sorted as infinity.
+    as_floats = type is FLOAT64
+    network = _Network(code, keys.viewed_as(type) if as_floats else keys, count)
     has_odd_ties = code.variable(0, BOOL)
 
     def read(first: Number, lanes: int) -> None:
@@ -28,12 +31,13 @@ def sort_values(code: Code, arrays: Mapping[str, Array], numbers: Mapping[str, N
             is_nan = _is_nan(bits, type)
             is_odd = is_nan | bits.equals(keys.type.min)
             has_odd_ties.set(has_odd_ties | is_odd.as_bits().differs(0))
-            bits = select(~is_nan, _in_float_order(bits), keys.type.max)
+            bits = select(~is_nan, bits, _infinity(type))
+            bits = bits if as_floats else _in_float_order(bits)
         keys[first] = bits
 
     def write(first: Number, lanes: int) -> None:
         key = keys.vector(first, lanes)
-        result[first] = _in_float_order(key) if type.is_float else key
+        result[first] = _in_float_order(key) if type.is_float and not as_floats else key
 
     _for_each(code, keys, count, read)
     network.sort()
@@ -57,9 +61,13 @@ def _in_float_order(bits: Number) -> Number:
     return select(bits < 0, bits ^ bits.type.max, bits)
 
 
+def _infinity(type: DType) -> int:
+    """Its bits."""
+    return (1 << type.bits - 1) - (1 << type.mantissa)
+
+
 def _is_nan(bits: Number, type: DType) -> Number:
-    infinity = int(bits.type.max) >> type.mantissa << type.mantissa
-    is_nan: Number = (bits & bits.type.max) > infinity
+    is_nan: Number = (bits & bits.type.max) > _infinity(type)
     return is_nan
 
 
@@ -102,8 +110,9 @@ class _Network:
         self._lanes = code.lanes(keys.type)
         self._block = BLOCK_REGISTERS * self._lanes
         self._end = (count + (self._block - 1)) & -self._block
+        last = inf if keys.type.is_float else keys.type.max
         with code.range(count & -self._lanes, self._end + 1, self._lanes) as first:
-            keys[first] = code.number(keys.type.max, keys.type, self._lanes)
+            keys[first] = code.number(last, keys.type, self._lanes)
 
     def sort(self) -> None:
         """Depth first, so that most exchanges find their keys in the nearest cache."""
