@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
-from math import inf, prod
+from math import ceil, inf, prod
 
 from sima_kernels.ir.expr import walk
 from sima_kernels.ir.nest import ByteDot
@@ -37,7 +37,7 @@ from sima_kernels.planner.schedule import (
     power_below,
     stepping,
 )
-from sima_kernels.spec.strides import Dim
+from sima_kernels.spec.strides import Dim, round_up
 
 # A step with more operands, such as a long filter's, is too much code to repeat for several rows.
 MAX_SHARED_OPERANDS = 16
@@ -101,12 +101,13 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
         rows = stepping(shared[0], min(RESULTS_TOGETHER, shared[0].extent))
         if _is_tiled_freely(box, lanes, machine):
             columns, rows = _cheapest_tile(dims[0], shared[0], machine)
-            schedule = replace(schedule, lanes=(columns,))
-        elif rows.step * width * widest_state(box) >= machine.registers * machine.register_bytes:
-            # Its accumulators would leave no register for the factors.
-            schedule = replace(
-                schedule, lanes=tuple(fill_lanes(box, dims[: len(lanes)], width // 2))
-            )
+            return replace(schedule, lanes=(columns,), unrolled=(rows,))
+        if rows.step * width * widest_state(box) >= machine.registers * machine.register_bytes:
+            width //= 2  # Or its accumulators would leave no register for the factors.
+            lanes = fill_lanes(box, dims[: len(lanes)], width)
+        if dims[0].extent > width and not (transposes or indexed or machine.shares_kernels):
+            lanes = [_evenly(dims[0], width, machine.float_lanes)]
+        schedule = replace(schedule, lanes=tuple(lanes))
         return replace(schedule, unrolled=(rows,), in_step=box.cost - box.folding_cost > CHEAP_STEP)
     far = all(not dims or dims[0].strides[main] > FAR_ROW_BYTES for dims in box.reduced or ())
     # A filter's rows are in the cache already, from the results before.
@@ -141,6 +142,12 @@ def _cheapest_tile(columns: Dim, rows: Dim, machine: Machine) -> tuple[Loop[int]
             steps = stepping(columns, vectors * lanes), stepping(rows, height)
             costs[steps] = prod(loop.trips for loop in steps) * (instructions + _LOOP_INSTRUCTIONS)
     return min(costs, key=costs.__getitem__)
+
+
+def _evenly(dim: Dim, most: int, unit: int) -> Loop[int]:
+    """The fewest steps of up to `most`, in whole units, of which the last repeats least."""
+    trips = ceil(dim.extent / most)
+    return stepping(dim, min(round_up(ceil(dim.extent / trips), unit), most))
 
 
 def _in_memory(box: Box, schedule: Schedule[int], machine: Machine) -> Schedule[int]:
