@@ -36,10 +36,14 @@ def lanes(schedule: Schedule[int]) -> int:
 
 def nanoseconds(box: Box, schedule: Schedule[int], machine: Machine) -> float:
     """A rough time on one thread, which decides how the work is shared."""
-    once = uniform_cost(box.body.work()) // max(len(box.body.updates), 1)
-    each = box.cost - once + (SHUFFLE_ROUNDS if schedule.transposes else 0)
-    elements = 0 if schedule.style is Style.COPY else box.points * box.steps * box.band_count
-    instructions = elements * each / min(lanes(schedule), machine.float_lanes)
+    updates = max(len(box.body.updates), 1)
+    whole = each = box.cost - uniform_cost(box.body.work()) // updates
+    if box.folds:  # What follows the last step is done only once.
+        each = box.folding_cost - uniform_cost(box.body._replace(stores=()).work()) // updates
+    shuffles = SHUFFLE_ROUNDS if schedule.transposes else 0
+    results = 0 if schedule.style is Style.COPY else box.points * box.band_count
+    work = results * (box.steps * (each + shuffles) + whole - each)
+    instructions = work / min(lanes(schedule), machine.float_lanes)
     moving = box.bytes_moved / machine.bytes_per_nanosecond
     return max(moving, instructions / machine.instructions_per_nanosecond)
 
