@@ -128,7 +128,8 @@ def _is_tiled_freely(box: Box, lanes: Sequence[Loop[int]], machine: Machine) -> 
     is_plain = len(box.body.state) == 1 and box.cost - box.folding_cost <= CHEAP_STEP
     has_dot = any(node.op is Op.SIGNED_DOT for node in walk(box.body.work()))
     is_wide = [loop.step for loop in lanes] == [MIN_LANES]
-    return machine.byte_dot is ByteDot.SIGNED and is_plain and has_dot and is_wide
+    is_neon = machine.byte_dot is ByteDot.SIGNED and machine.register_bytes == 16
+    return is_neon and is_plain and has_dot and is_wide
 
 
 def _cheapest_tile(columns: Dim, rows: Dim, machine: Machine) -> tuple[Loop[int], Loop[int]]:
