@@ -83,6 +83,11 @@ def _writes_whole_lines(box: Box, schedule: Schedule[int]) -> bool:
     run = merged(Dim(dim.extent, dim.strides[:1]) for dim in box.dims + box.bands)[0]
     steps = [loop.step * loop.strides[0] for loop in schedule.loops[:2]]
     steps += [dim.strides[0] for dim in box.dims + box.bands if dim.strides[0] >= CACHE_LINE]
+    # A transpose stores pixels of 16 bytes or more one by one, which leaves lines half written.
+    adjacent = (loop for loop in schedule.unrolled if loop.strides[0] == output.type.itemsize)
+    pixels = (loop.step * output.type.itemsize for loop in adjacent)
+    if any(size >= 16 and size % CACHE_LINE for size in pixels):
+        return False
     long = run.strides[0] == output.type.itemsize and run.extent >= STREAMED_RUN
     return long and not any(step % 16 for step in steps)
 
