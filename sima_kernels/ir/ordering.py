@@ -53,6 +53,8 @@ _COUNTED_FROM, _COUNTING_COST = 512, 4
 # Positions in rows of these lengths are sorted as the low bits of their keys: by comparisons that
 # are written out, so that each lane takes a row, or by the bitonic network.
 _WRITTEN_OUT_LENGTHS, _PACKED_LENGTHS = range(2, 9), range(20, 257)
+# Selecting beats sorting such a row only if it is longer than 32, and under a sixth is wanted.
+_SHORT_ROW, _SELECTS_BELOW = 32, 6
 # The largest key of a row that has at least so many blocks is found block by block.
 _BLOCK_BYTES, _LEAST_BLOCKS = 2048, 8
 
@@ -100,15 +102,20 @@ def top_positions(source: Nest, key: Callable[[Expr], Expr], k: int | None, axis
     extent = source.shape[axis]
     if not isinstance(extent, Length) and min(extent, extent if k is None else k) == 1:
         return _along_axis(partial(_first_largest, key=key), source, axis)
-    can_pack = k is None and not isinstance(extent, Length) and source.type.bits <= 32
-    if can_pack and (extent in _WRITTEN_OUT_LENGTHS or extent in _PACKED_LENGTHS):
-        return _along_axis(_packed_positions, mapped(key, source), axis)
+    taken = extent if k is None else min(k, extent)
+    if not isinstance(extent, Length) and source.type.bits <= 32 and _packs(extent, taken):
+        return _along_axis(partial(_packed_positions, taken=taken), mapped(key, source), axis)
     is_own_key = key is rising_key and source.type is integer(8 * source.type.itemsize, True)
     keys = source if is_own_key else mapped(key, source)
     return _along_axis(partial(_along_rows, wanted=k), keys, axis)
 
 
-def _packed_positions(keys: Nest) -> Nest:
+def _packs(extent: int, taken: int) -> bool:
+    is_most = extent <= _SHORT_ROW or _SELECTS_BELOW * taken >= extent
+    return taken > 0 and (extent in _WRITTEN_OUT_LENGTHS or (extent in _PACKED_LENGTHS and is_most))
+
+
+def _packed_positions(keys: Nest, taken: int) -> Nest:
     """Keys that hold their positions all differ, so any sort of them is stable."""
     type = INT32 if keys.type.bits <= 16 else INT64
     span = 1 << keys.shape[-1].bit_length()
@@ -118,7 +125,9 @@ def _packed_positions(keys: Nest) -> Nest:
 
     packed = Formula(keys.shape, type, ((keys, Use.ONCE),), element, cost=4)
     sort = _sorted_short_rows if keys.shape[-1] in _WRITTEN_OUT_LENGTHS else _sorted_rows
-    return mapped(lambda key: (key & (span - 1)).convert(INT64), sort(packed))
+    positions = mapped(lambda key: (key & (span - 1)).convert(INT64), sort(packed))
+    shape = (*keys.shape[:-1], taken)
+    return Formula(shape, INT64, ((positions, Use.ONCE),), lambda at, read: read(at))
 
 
 def _sorted_short_rows(keys: Nest) -> Nest:

@@ -271,6 +271,18 @@ def test_a_histogram_of_bytes_reads_them_only_to_count_them():
     assert max(job.box.points * job.box.steps for job in jobs) <= 256
 
 
+def test_pixels_that_end_within_a_line_are_not_stored_around_the_cache():
+    planes = spec((9000, 328, 5), "float32", (6560, 4, 1312))
+    doubled = traced(lambda x: x * 2, planes).program_for(AVX512_VBMI)
+    assert "around the cache" not in schedule_text(doubled)
+
+
+@pytest.mark.parametrize(("k", "routine"), [(5, "selection"), (20, "bitonic_sort")])
+def test_much_of_a_short_row_is_sorted_and_little_is_selected(k, routine):
+    best = traced(lambda x: sk.top_k(x, k), spec((200, 80), "float32")).program_for(AVX2)
+    assert [job.nest.name for each in best.passes for job in each.routines] == [routine]
+
+
 def test_a_machine_that_takes_no_hints_gets_none():
     for name in ("huge dequant", "softmax of long rows"):
         text = schedule_text(program(name, NEON))
