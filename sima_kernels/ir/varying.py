@@ -186,9 +186,11 @@ def reshaped(source: Nest, shape: tuple[int, ...]) -> Nest:
     new_axis = shape.index(-1)
     row, new_row = prod(source.shape[axis + 1 :]), prod(shape[new_axis + 1 :])
     fits = min(shape[:new_axis] + shape[new_axis + 1 :], default=1) > 0
-    extent = None
-    if fits and prod(source.shape[:axis]) == prod(shape[:new_axis]):
-        extent = _regrouped(length, row, new_row)
+    if fits and prod(source.shape[:axis]) != prod(shape[:new_axis]):
+        problem = f"reshaping {source.shape} to {shape} mixes the axis whose length varies with"
+        advice = "transpose that axis to the front, or join the parts with np.concatenate"
+        raise invalid("", f"{problem} those before it; {advice}")
+    extent = _regrouped(length, row, new_row) if fits else None
     if extent is None:
         raise invalid("", f"{shape} cannot hold the elements of {source.shape} at every length")
     result = replaced(shape, new_axis, extent)

@@ -183,6 +183,8 @@ def test_out_has_the_full_capacity():
         (lambda x, m: x[m][: len(x[m]) // 2], "known only at run time"),
         (lambda x, m: x[m].reshape(ROWS, 6), "must have -1"),
         (lambda x, m: x[m].reshape(-1, 4), "at every length"),
+        (lambda x, m: x[m].T.ravel(), "with those before it; transpose"),
+        (lambda x, m: x[m].reshape(2, -1), "with those before it; transpose"),
         (lambda x, m: x[m][-5:3], "two steps"),
         (lambda x, m: x[: m.sum()], "cannot be traced"),
         (lambda x, m: x[m[1:]], "does not match"),

@@ -8,6 +8,7 @@ import numpy as np
 
 from sima_kernels.spec.arrays import Array
 from sima_kernels.trace import indexing
+from sima_kernels.trace.extents import VaryingExtent
 from sima_kernels.trace.numpy_functions.common import (
     Axes,
     along,
@@ -123,8 +124,14 @@ def tile(A: Array, reps: Any) -> Array:
     counts = [operator.index(n) for n in (reps if np.iterable(reps) else [reps])]
     x = A[(*[None] * (len(counts) - A.ndim), ...)]
     for axis, times in enumerate(counts, x.ndim - len(counts)):
-        is_short = 1 < times <= 4
-        x = concatenate([x] * times, axis) if is_short else _repeated(x, axis, times, axis)
+        if 1 < times <= 4:
+            x = concatenate([x] * times, axis)
+        elif times != 1 and isinstance(x.shape[axis], VaryingExtent):
+            # No reshape puts copies end to end when only the call knows where each starts.
+            places = lifted(indexing.positions, _repeated(x, axis, times, axis + 1), axis)
+            x = along(x, axis, places % count(x, axis))
+        else:
+            x = _repeated(x, axis, times, axis)
     return x
 
 
