@@ -279,7 +279,7 @@ class Builder:
         self._stores_in_loop = 0
         yield again
         if self._stores_in_loop > _MAX_COMPARED_STORES:
-            # It gives up on a loop that has assembly text, even text without an instruction.
+            # LLVM compares none in a loop that has inline assembly, even if that is empty.
             self.line('call void asm sideeffect "", ""() nounwind')
         self._stores_in_loop = 0
         self.branch(again.get(), start, after)

@@ -212,7 +212,7 @@ def in_levels(
     ):
         return at_once(axes)
     run = _first_run(shape, axes)
-    # A float sum's rows fix its bits, and short rows of bytes add up in 16 bits.
+    # Longer rows would change how a float sum rounds, and keep bytes from adding up in 16 bits.
     if shares and source.type.itemsize > 1:
         run = _lengthened(run, shape, axes)
     after = side_by_side(run[-1])

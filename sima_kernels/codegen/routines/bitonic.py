@@ -20,7 +20,8 @@ _ROUNDS = 3
 def sort_values(code: Code, arrays: Mapping[str, Array], numbers: Mapping[str, Number]) -> None:
     keys, count, type = arrays["keys"], arrays["count"][0], arrays["values"].type
     values, result = (arrays[name].viewed_as(keys.type) for name in ("values", "result"))
-    # Few CPUs have a minimum of int64, and all have one of float64. A NaN is sorted as infinity.
+    # Few CPUs have a minimum of int64, and all have one of float64. That loses the sign of a zero,
+    # and a NaN is sorted as infinity, so `_restore_ties` puts both right.
     as_floats = type is FLOAT64
     network = _Network(code, keys.viewed_as(type) if as_floats else keys, count)
     has_odd_ties = code.variable(0, BOOL)
@@ -31,7 +32,7 @@ def sort_values(code: Code, arrays: Mapping[str, Array], numbers: Mapping[str, N
             is_nan = _is_nan(bits, type)
             is_odd = is_nan | bits.equals(keys.type.min)
             has_odd_ties.set(has_odd_ties | is_odd.as_bits().differs(0))
-            bits = select(~is_nan, bits, _infinity(type))
+            bits = select(~is_nan, bits, _infinity_bits(type))
             bits = bits if as_floats else _in_float_order(bits)
         keys[first] = bits
 
@@ -61,13 +62,12 @@ def _in_float_order(bits: Number) -> Number:
     return select(bits < 0, bits ^ bits.type.max, bits)
 
 
-def _infinity(type: DType) -> int:
-    """Its bits."""
-    return (1 << type.bits - 1) - (1 << type.mantissa)
+def _infinity_bits(type: DType) -> int:
+    return (1 << (type.bits - 1)) - (1 << type.mantissa)
 
 
 def _is_nan(bits: Number, type: DType) -> Number:
-    is_nan: Number = (bits & bits.type.max) > _infinity(type)
+    is_nan: Number = (bits & bits.type.max) > _infinity_bits(type)
     return is_nan
 
 

@@ -13,7 +13,7 @@ from sima_kernels.codegen.routines.selection import Selector
 from sima_kernels.ir.suppression import BLOCK, LEVELS, NO_SCORE, SIDES
 from sima_kernels.spec.dtypes import FLOAT32, INT32, INT64
 
-# By the lanes of a register: up to so many boxes need no tree, and each meets all below its rank.
+# Up to so many boxes need no tree: each meets all that rank below it. Keys are a register's lanes.
 _FEW_BOXES = {4: 160, 8: 256, 16: 320}
 # With a limit, the best candidates usually suffice. If not, this many times more are tried.
 _FIRST_TRY, _GROWTH = 3, 4
