@@ -9,8 +9,7 @@ from sima_kernels.codegen.builder import Value, constant
 from sima_kernels.codegen.footprints import Footprint, Key, Row, Vector, is_run, moved, prefetch
 from sima_kernels.codegen.shuffles import BLOCK_BYTES, Pick
 from sima_kernels.ir.primitives import Op
-from sima_kernels.planner.costs import CACHE_LINE, PREFETCH_DISTANCE
-from sima_kernels.planner.kernel import Hint
+from sima_kernels.planner.costs import CACHE_LINE
 
 
 class Siblings(NamedTuple):
@@ -32,6 +31,10 @@ class Loader(Footprint):
     @cached_property
     def _windows(self) -> dict[tuple[Row, int, int], Value]:
         return {}
+
+    @cached_property
+    def _prefetched(self) -> set[Key]:
+        return set()
 
     @cached_property
     def _tiles(self) -> dict[tuple[Vector, int], list[Value]]:
@@ -116,12 +119,17 @@ class Loader(Footprint):
 
     def _window(self, row: Row, first: int, count: int) -> Value:
         if (row, first, count) not in self._windows:
-            size = count * self.granule
-            if self.operand.hint is not Hint.NONE and size >= CACHE_LINE:
-                prefetch(self.b, self.b.offset(self.address(row, first), PREFETCH_DISTANCE), size)
+            self._prefetch(row, first, count * self.granule)
             loaded = self.b.read_input(self.scalar, count, self.address(row, first))
             self._windows[row, first, count] = loaded
         return self._windows[row, first, count]
+
+    def _prefetch(self, row: Row, first: int, size: int) -> None:
+        """Windows that begin in one line ask for the line ahead only once."""
+        line = row, first * self.granule // CACHE_LINE
+        if self.operand.ahead and size >= BLOCK_BYTES and line not in self._prefetched:
+            self._prefetched.add(line)
+            prefetch(self.b, self.b.offset(self.address(row, first), self.operand.ahead), size)
 
     def _fetch(self, keys: Sequence[Key | None]) -> Value:
         if not any(keys):

@@ -42,6 +42,8 @@ LONG_ROW = 512
 LONG_SCAN = 128
 # Packing longer rows of bytes side by side costs more than it saves in merging.
 PACKED_ROW = 112
+# A row of so many bytes repays merging its accumulators alone. An argmax's must be longer.
+STREAMED_ROW = 2048
 
 
 def _fixed_order_lines_up(box: Box) -> bool:
@@ -90,12 +92,20 @@ def _accumulators(box: Box, dims: Sequence[Dim], machine: Machine, small: bool) 
     ):
         return 0
     # Without other results beside it, a row needs several registers to hide the wait for each step.
-    alone = prod(dim.extent for dim in dims) < RESULTS_TOGETHER
+    alone = prod(dim.extent for dim in dims) < RESULTS_TOGETHER or _goes_row_by_row(box, machine)
     registers = RESULTS_TOGETHER if alone else 2 if slow and longest.extent >= LONG_ROW else 1
     if not alone and _packs_short_rows(box, longest):
         return MIN_LANES
     lanes = registers * machine.register_bytes // max(size, widest_state(box) // 2)
     return min(max(lanes, MIN_LANES // 2), MAX_LANES, power_below(longest.extent))
+
+
+def _goes_row_by_row(box: Box, machine: Machine) -> bool:
+    """Whether long rows come from beyond the cache, and are best read as one stream."""
+    main = main_operand(box)
+    is_long = box.steps * box.pitch(main) >= STREAMED_ROW * (8 if tracks_positions(box) else 1)
+    is_far = machine.takes_hints and box.bytes_of(main) > machine.l2_bytes
+    return is_long and is_far and not box.ways and folded_operands(box) == [main]
 
 
 def _packs_short_rows(box: Box, row: Dim) -> bool:
@@ -137,6 +147,8 @@ def _side_by_side(
     box: Box, dims: Sequence[Dim], machine: Machine, accumulators: int
 ) -> tuple[Loop[int], ...]:
     """The results that a panel folds together, each along its own row."""
+    if _goes_row_by_row(box, machine):
+        return ()
     most = RESULTS_TOGETHER
     if box.steps < LONG_ROW and box.folding_cost <= CHEAP_STEP:
         # Merging is most of a short row's work, and it fills its vectors only with as many rows.

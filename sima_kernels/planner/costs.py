@@ -10,15 +10,15 @@ from sima_kernels.planner.kernel import INNER_LOOPS, ROW_LANES, Hint
 from sima_kernels.planner.lanes import MAX_LANES
 from sima_kernels.planner.machine import Machine
 from sima_kernels.planner.schedule import Loop, Schedule, Style, dim_of
-from sima_kernels.spec.strides import Dim, merged
+from sima_kernels.spec.strides import Dim, merged, round_up
 
 CACHE_LINE = 64
 # A box that moves this many times a cache's size has left it, whatever else that holds.
 OUTGROWN = 1.4
 # Four rounds of shuffles transpose 16 lanes, and four log steps scan them.
 SHUFFLE_ROUNDS = 4
-# Loads are prefetched this far ahead, which is no use to a fold whose panel spans more.
-PREFETCH_DISTANCE = 2048
+# Loads are prefetched this far ahead: in general, along one long row, and along each of several.
+PREFETCH_DISTANCE, LONE_ROW_DISTANCE, EACH_ROW_DISTANCE = 2048, 4096, 1024
 # Stores around the cache need runs this long, so that nearly every line is written whole.
 STREAMED_RUN = 4096
 # A strip of a transpose writes at least this many elements of each row.
@@ -55,8 +55,7 @@ def hint(box: Box, schedule: Schedule[int], machine: Machine, operand: int) -> H
     # Hints are for the operands that carry the load, and only where what lies ahead comes next.
     if box.is_indexed or schedule.style in (Style.COPY, Style.ROW) or operand not in box.in_memory:
         return Hint.NONE
-    span = sum(abs(loop.strides[operand]) * loop.step for loop in schedule.panel)
-    if box.folds and span > PREFETCH_DISTANCE:
+    if box.folds and not prefetch_distance(box, schedule, machine, operand):
         return Hint.NONE
     if (buffer := box.access(operand).buffer) and buffer.is_scratch:
         # One long row of a softmax is a band, and comes from the second cache in every phase.
@@ -66,13 +65,27 @@ def hint(box: Box, schedule: Schedule[int], machine: Machine, operand: int) -> H
         return Hint.NONE
     too_large = box.bytes_moved >= OUTGROWN * machine.last_cache_bytes
     # Prefetches cost 5 to 30% where the last cache is nearly full, or a transpose is within it.
-    is_tight = box.bytes_moved > machine.last_cache_bytes / 2 or (
-        schedule.transposes and not box.folds
-    )
-    if is_tight and not too_large:
+    # A fold writes little, and suffers only from both at once.
+    troubles = box.bytes_moved > machine.last_cache_bytes / 2, schedule.transposes
+    if not too_large and (all(troubles) if box.folds else any(troubles)):
         return Hint.NONE
     streams = operand == 0 and too_large and _writes_whole_lines(box, schedule)
     return Hint.STREAM if streams else Hint.PREFETCH
+
+
+def prefetch_distance(box: Box, schedule: Schedule[int], machine: Machine, operand: int) -> int:
+    """How many bytes past a load lies what will soon be loaded, or 0 if that is not known."""
+    span = sum(abs(loop.strides[operand]) * loop.step for loop in schedule.panel)
+    along_rows = schedule.style is Style.ALONG or schedule.transposes
+    if not box.folds or span <= PREFETCH_DISTANCE:
+        is_lone = schedule.style is Style.ALONG and not schedule.lanes
+        return LONE_ROW_DISTANCE if is_lone else PREFETCH_DISTANCE
+    if not along_rows or operand == 0:
+        return 0
+    # Rows that are folded side by side ask for the next panel's, if both fit the first cache.
+    if 2 * span > machine.l1_bytes:
+        return 0 if schedule.transposes else EACH_ROW_DISTANCE
+    return max(round_up(span, LONE_ROW_DISTANCE), 2 * LONE_ROW_DISTANCE)
 
 
 def _writes_whole_lines(box: Box, schedule: Schedule[int]) -> bool:

@@ -13,7 +13,7 @@ from sima_kernels.planner import costs
 from sima_kernels.planner.arguments import Arguments, Number, RunTimeCount, Slot
 from sima_kernels.planner.box import Box
 from sima_kernels.planner.code import Code, Table, Tables
-from sima_kernels.planner.kernel import INNER_LOOPS, Beside, Kernel, Lookahead, Operand, Strips
+from sima_kernels.planner.kernel import INNER_LOOPS, Beside, Hint, Kernel, Lookahead, Operand, Strips
 from sima_kernels.planner.lanes import MIN_LANES
 from sima_kernels.planner.lookahead import Prefetch
 from sima_kernels.planner.lookups import lookups
@@ -159,6 +159,11 @@ class _Binder:
         key = "constants" if buffer.constant is not None else buffer
         return None if buffer.is_scratch else self.arguments.add(buffer.base or 0, shared_as=key)
 
+    def _hint(self, operand: int) -> tuple[Hint, int]:
+        about = self.box, self.job.schedule, self.job.machine, operand
+        hint = costs.hint(*about)
+        return hint, 0 if hint is Hint.NONE else costs.prefetch_distance(*about)
+
     def operands(self) -> tuple[Operand, ...]:
         job, add, found = self.job, self.arguments.add, []
         for k, node in enumerate(self.box.operands):
@@ -170,9 +175,9 @@ class _Binder:
             start: Slot | Beside = Beside(followed, offset - self.box.offsets[followed])
             if followed == k:
                 start = add(offset + buffer.offset * (8 if node.access.packed else 1))
-            hint = costs.hint(self.box, job.schedule, job.machine, k)
+            access = node.access
             found.append(
-                Operand(node.access.type, base, start, node.access.packed, node.access.plane, hint)
+                Operand(access.type, base, start, access.packed, access.plane, *self._hint(k))
             )
         for k, (buffer, _, offset) in enumerate(job.tables.all, len(found)):
             start = (
