@@ -61,6 +61,12 @@ def word(number: int) -> Value:
     return constant("i64", number)
 
 
+def _suffix(value: Value) -> str:
+    """A value's type in the name of an intrinsic, such as v8f32."""
+    kind = "i" if value.scalar[0] == "i" else "f"
+    return f"{f'v{value.lanes}' if value.lanes else ''}{kind}{value.bits}"
+
+
 class Builder:
     def __init__(self, *, in_place: bool = False) -> None:
         """A function that works `in_place` may write the memory of its inputs."""
@@ -138,9 +144,7 @@ class Builder:
         return self.emit(*first[:2], f"call {first.type} @{name}({', '.join(map(str, args))})")
 
     def intrinsic(self, name: str, *args: Value) -> Value:
-        scalar, lanes, _ = args[0]
-        suffix = f"{'i' if scalar[0] == 'i' else 'f'}{bits_of(scalar)}"
-        result = self.call(f"llvm.{name}.{f'v{lanes}' if lanes else ''}{suffix}", *args)
+        result = self.call(f"llvm.{name}.{_suffix(args[0])}", *args)
         self._origins[result.name] = name
         return result
 
@@ -215,6 +219,17 @@ class Builder:
     def store(self, value: Value, pointer: Value) -> None:
         self._stores_in_loop += 1
         self.line(f"store {value}, {pointer}, align 1, !noalias {self._only_read}")
+
+    def load_some(self, mask: Value, pointer: Value, others: Value) -> Value:
+        """`load` of the lanes in a mask. No other lane's memory is touched."""
+        name = f"llvm.masked.load.{_suffix(others)}.p0"
+        return self.call(name, pointer, constant("i32", 1), mask, others, like=others)
+
+    def store_some(self, mask: Value, value: Value, pointer: Value) -> None:
+        """`store` of the lanes in a mask."""
+        name, args = f"llvm.masked.store.{_suffix(value)}.p0", (value, pointer, constant("i32", 1), mask)
+        self.declarations.add(f"declare void @{name}({', '.join(a.type for a in args)})")
+        self.line(f"call void @{name}({', '.join(map(str, args))})")
 
     def read_by(self, name: str, count: int, like: Value, pointer: Value) -> list[Value]:
         """`read_input` by an intrinsic that gives several vectors."""

@@ -46,13 +46,13 @@ _SORT_COST = 80
 # A bitonic network sorts so many vectors in registers.
 BLOCK_REGISTERS = 8
 # It is the quicker sort for rows of these lengths, and takes about so many instructions for a key.
-_BITONIC_LENGTHS = range(33, 1 << 22)
+_BITONIC_LENGTHS = range(2, 1 << 22)
 _BITONIC_COST = 12
 # Counting is quicker for rows of at least so many bytes.
 _COUNTED_FROM, _COUNTING_COST = 512, 4
 # Positions in rows of these lengths are sorted as the low bits of their keys: by comparisons that
 # are written out, so that each lane takes a row, or by the bitonic network.
-_WRITTEN_OUT_LENGTHS, _PACKED_LENGTHS = range(2, 9), range(20, 257)
+_WRITTEN_OUT_LENGTHS, _PACKED_LENGTHS = range(2, 9), range(9, 257)
 # Selecting beats sorting such a row only if it is longer than 32, and under a sixth is wanted.
 _SHORT_ROW, _SELECTS_BELOW = 32, 6
 # The largest key of a row that has at least so many blocks is found block by block.
@@ -181,10 +181,11 @@ def _first_largest(source: Nest, key: Callable[[Expr], Expr]) -> Nest:
 
 def sorted_values(source: Nest, k: int | None, axis: int) -> Nest:
     """The first `k` values of a stable sort, or all of them."""
-    type = source.type
-    if k is None and type in (INT8, UINT8) and int(source.shape[axis]) >= _COUNTED_FROM:
+    type, extent = source.type, int(source.shape[axis])
+    if k is None and type in (INT8, UINT8) and extent >= _COUNTED_FROM:
         return _along_axis(_counted_rows, source, axis)
-    if k is None and int(source.shape[axis]) in _BITONIC_LENGTHS:
+    is_written_out = extent in _WRITTEN_OUT_LENGTHS and type.bits <= 32
+    if k is None and extent in _BITONIC_LENGTHS and not is_written_out:
         if type in (INT32, INT64, FLOAT32, FLOAT64):
             return _along_axis(_sorted_rows, source, axis)
         if type in (INT8, UINT8, INT16, UINT16):

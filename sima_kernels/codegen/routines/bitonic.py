@@ -26,8 +26,7 @@ def sort_values(code: Code, arrays: Mapping[str, Array], numbers: Mapping[str, N
     network = _Network(code, keys.viewed_as(type) if as_floats else keys, count)
     has_odd_ties = code.variable(0, BOOL)
 
-    def read(first: Number, lanes: int) -> None:
-        bits = values.vector(first, lanes)
+    def read(first: Number, bits: Number) -> None:
         if type.is_float:
             is_nan = _is_nan(bits, type)
             is_odd = is_nan | bits.equals(keys.type.min)
@@ -36,25 +35,47 @@ def sort_values(code: Code, arrays: Mapping[str, Array], numbers: Mapping[str, N
             bits = bits if as_floats else _in_float_order(bits)
         keys[first] = bits
 
-    def write(first: Number, lanes: int) -> None:
-        key = keys.vector(first, lanes)
-        result[first] = _in_float_order(key) if type.is_float and not as_floats else key
+    def write(first: Number, mask: Number | None) -> None:
+        key = keys.vector(first, code.lanes(type))
+        bits = _in_float_order(key) if type.is_float and not as_floats else key
+        if mask is None:
+            result[first] = bits
+        else:
+            result.set_some(first, mask, bits)
 
-    _for_each(code, keys, count, read)
+    _read_each(code, values, count, type, read)
     network.sort()
-    _for_each(code, keys, count, write)
+    _for_each(code, keys.type, count, write)
     if type.is_float:
         with code.when(has_odd_ties):
             _restore_ties(code, values, result, count, type)
 
 
-def _for_each(code: Code, array: Array, count: Number, step: Callable[[Number, int], None]) -> None:
-    """`step(first, lanes)` on whole vectors, and then on the single elements that are left."""
-    lanes = code.lanes(array.type)
-    with code.range(0, count & -lanes, lanes) as first:
-        step(first, lanes)
-    with code.range(count & -lanes, count) as first:
-        step(first, 0)
+def _for_each(
+    code: Code, type: DType, count: Number, step: Callable[[Number, Number | None], None]
+) -> None:
+    """`step(first, None)` on whole vectors, and then with a mask of the lanes that are left."""
+    lanes = code.lanes(type)
+    whole = count & -lanes
+    with code.range(0, whole, lanes) as first:
+        step(first, None)
+    with code.when(whole < count):
+        step(whole, code.lane_numbers(type, lanes) < (count - whole).to(type))
+
+
+def _read_each(
+    code: Code, values: Array, count: Number, type: DType, step: Callable[[Number, Number], None]
+) -> None:
+    """`step(first, bits)` on each vector. The last is filled up with the largest number."""
+    largest = _infinity_bits(type) if type.is_float else type.max
+
+    def read(first: Number, mask: Number | None) -> None:
+        if mask is None:
+            step(first, values.vector(first, code.lanes(type)))
+        else:
+            step(first, values.some(first, mask, largest))
+
+    _for_each(code, values.type, count, read)
 
 
 def _in_float_order(bits: Number) -> Number:
@@ -75,28 +96,32 @@ def _restore_ties(code: Code, values: Array, result: Array, count: Number, type:
     """Zeros and NaNs tie but differ in their bits, so a stable sort has them in the first order."""
     next_zero, next_nan = code.variable(0), code.variable(count)
 
-    def find_starts(first: Number, lanes: int) -> None:
-        bits = values.vector(first, lanes)
+    def find_starts(first: Number, bits: Number) -> None:
         is_nan = _is_nan(bits, type)
         is_negative = (bits < 0) & bits.differs(values.type.min) & ~is_nan
         next_zero.set(next_zero + is_negative.count_true())
         next_nan.set(next_nan - is_nan.count_true())
 
-    def copy_ties(first: Number, lanes: int) -> None:
-        bits = values.vector(first, lanes)
+    def copy_ties(first: Number, bits: Number) -> None:
         is_zero = (bits & values.type.max).equals(0)
         for is_tied, place in ((is_zero, next_zero), (_is_nan(bits, type), next_nan)):
             with code.true_lanes(is_tied) as lane:
                 result[place] = values[first + lane]
                 place.set(place + 1)
 
-    _for_each(code, values, count, find_starts)
-    _for_each(code, values, count, copy_ties)
+    _read_each(code, values, count, type, find_starts)
+    _read_each(code, values, count, type, copy_ties)
 
 
 def _halving(first: int, last: int = 1) -> Iterator[int]:
     """The powers of two from one down to another."""
     return (1 << bit for bit in reversed(range(last.bit_length() - 1, first.bit_length())))
+
+
+def _sorting_masks(count: int) -> list[int]:
+    """The exchanges that sort so many keys, a power of two."""
+    sizes = sorted(_halving(count))[1:]
+    return [mask for size in sizes for mask in (size - 1, *_halving(size // 4))]
 
 
 class _Network:
@@ -109,18 +134,31 @@ class _Network:
         self.code, self._keys = code, keys
         self._lanes = code.lanes(keys.type)
         self._block = BLOCK_REGISTERS * self._lanes
-        self._end = (count + (self._block - 1)) & -self._block
-        last = inf if keys.type.is_float else keys.type.max
-        with code.range(count & -self._lanes, self._end + 1, self._lanes) as first:
-            keys[first] = code.number(last, keys.type, self._lanes)
+        self._count, self._end = count, (count + (self._block - 1)) & -self._block
 
     def sort(self) -> None:
+        code, count, shorter = self.code, self._count, 0
+        # A short row takes only the registers that it fills.
+        for size in sorted(_halving(self._block // 2, 2 * self._lanes)):
+            with code.when((count > shorter) & (count <= size)):
+                self._pad(size)
+                self._within_block(0, _sorting_masks(size), size)
+            shorter = size
+        with code.when(count > shorter):
+            self._pad(self._end + 1)
+            self._sort_blocks()
+
+    def _pad(self, end: Number | int) -> None:
+        """The vectors after those that hold keys get keys that go last."""
+        code, type, lanes = self.code, self._keys.type, self._lanes
+        with code.range((self._count + (lanes - 1)) & -lanes, end, lanes) as first:
+            self._keys[first] = code.number(inf if type.is_float else type.max, type, lanes)
+
+    def _sort_blocks(self) -> None:
         """Depth first, so that most exchanges find their keys in the nearest cache."""
         code, block, end = self.code, self._block, self._end
-        sizes = sorted(_halving(block))[1:]
-        sorting = [mask for size in sizes for mask in (size - 1, *_halving(size // 4))]
         with code.range(0, end, block) as first:
-            self._within_block(first, sorting)
+            self._within_block(first, _sorting_masks(block), block)
             done, run = first + block, code.variable(block)
 
             def ends_two_runs() -> Number:
@@ -143,7 +181,7 @@ class _Network:
                 with code.when((first & (distance * 2 - 1)).equals(0)):
                     self._across_blocks(first, distance)
                 distance.set(distance >> _ROUNDS)
-            self._within_block(first, _halving(block // 2))
+            self._within_block(first, _halving(block // 2), block)
 
     def _across_blocks(self, start: Number, distance: Number, *, mirrored: bool = False) -> None:
         """Exchange keys at a distance, and in each further round at half the last distance.
@@ -163,9 +201,9 @@ class _Network:
             for place, vector in zip(places, vectors):
                 keys[place] = vector
 
-    def _within_block(self, first: Number, masks: Iterable[int]) -> None:
+    def _within_block(self, first: Number | int, masks: Iterable[int], size: int) -> None:
         block, lanes = self._keys.after(first), self._lanes
-        vectors = [block.vector(k * lanes, lanes) for k in range(BLOCK_REGISTERS)]
+        vectors = [block.vector(k * lanes, lanes) for k in range(size // lanes)]
         _exchange_all(vectors, masks)
         for k, vector in enumerate(vectors):
             block[k * lanes] = vector

@@ -166,6 +166,15 @@ class Array:
         loaded = self.b.load(scalar_type(self.type), lanes, self.after(first).pointer)
         return Number(self.b, self.type, loaded)
 
+    def some(self, first: Number, mask: Number, others: int) -> Number:
+        """A vector of which only the lanes in a mask are read."""
+        fill = constant(scalar_type(self.type), encode(others, self.type), mask.lanes)
+        loaded = self.b.load_some(mask.value, self.after(first).pointer, fill)
+        return Number(self.b, self.type, loaded)
+
+    def set_some(self, first: Number, mask: Number, value: Number) -> None:
+        self.b.store_some(mask.value, value.value, self.after(first).pointer)
+
     def __getitem__(self, index: Number | int) -> Number:
         return self.vector(index, 0)
 
