@@ -42,7 +42,7 @@ def _reset() -> None:
     _memory[:] = 0
     _pool.slots, _pool.wake_nanoseconds = ctypes.addressof(_slots), this_machine().wake_nanoseconds
     _pool.none, _pool.cell_type = id(None), id(CellType)
-    _pool.tuple_type, _pool.dict_type = id(tuple), id(dict)
+    _pool.tuple_type, _pool.list_type, _pool.dict_type = id(tuple), id(list), id(dict)
     _pool.float_type, _pool.int_type = id(float), id(int)
     _pool.true, _pool.byte_dtype = id(True), id(_memory.dtype)
 

@@ -134,6 +134,10 @@ class RecentCall(NamedTuple):
     call: Callable[..., Any]
 
 
+# The most numbers, lists and tuples in the options of a RecentCall.
+MAX_OPTION_ITEMS = 64
+
+
 class Slot(ctypes.Structure):
     """A thread's place in the pool. The caller's is the first."""
 
@@ -161,7 +165,8 @@ class Pool(ctypes.Structure):
         # Python objects that the builtins compare others with.
         *((name, Address) for name in ("none", "tuple_type", "dict_type", "cell_type")),
         *((name, Address) for name in ("float_type", "int_type", "true", "byte_dtype")),
-        *_to_next_cache_line(12),
+        ("list_type", Address),
+        *_to_next_cache_line(13),
         ("in_use", c_int64),
         ("last_end", c_int64),
         *_to_next_cache_line(18),

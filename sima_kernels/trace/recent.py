@@ -6,11 +6,12 @@ That spares a call the making of a key, which takes longer than a small kernel.
 from collections.abc import Callable, Collection
 from functools import partial
 from itertools import cycle
+from math import inf
 from typing import Any
 
 from numpy import bool_, number
 
-from sima_kernels.runtime.structs import RecentCall
+from sima_kernels.runtime.structs import MAX_OPTION_ITEMS, RecentCall
 from sima_kernels.trace.keys import is_static
 
 # So many are kept with plans of their own, and as many again with general forms.
@@ -60,20 +61,25 @@ class RecentCalls:
         from sima_kernels.runtime import entry, pool  # They import llvmlite; planning must not.
 
         fixed = tuple(None if k in free else each for k, each in enumerate(options))
-        # An option may be recognised by its address, which would not show a change inside one.
-        if nbytes > MAX_BYTES or not _is_immutable(fixed) or not entry.has_quick_calls():
+        if nbytes > MAX_BYTES or _items(fixed) > MAX_OPTION_ITEMS or not entry.has_quick_calls():
             return
         if not self._calls:
             self.run = partial(pool.builtin("recall"), self._calls, self._otherwise)
         kinds = tuple(type(each) if k in free else None for k, each in enumerate(options))
-        added = RecentCall(fixed, kinds, out is not None, form, is_current, call)
+        added = RecentCall(_copied(fixed), kinds, out is not None, form, is_current, call)
         others = [each for each in self._calls if form is None or each.form is not form]
         own = [each for each in (added, *others) if each.form is None]
         general = [each for each in (added, *others) if each.form is not None]
         self._calls[:] = own[:MAX_CALLS] + general[:MAX_CALLS]
 
 
-def _is_immutable(value: object) -> bool:
-    if isinstance(value, tuple):
-        return all(map(_is_immutable, value))
-    return is_static(value) or isinstance(value, number | bool_)
+def _items(value: object) -> float:
+    """How many objects options consist of, or infinity if one could change unseen."""
+    if type(value) is list or type(value) is tuple:
+        return 1 + sum(map(_items, value))
+    return 1 if is_static(value) or isinstance(value, number | bool_) else inf
+
+
+def _copied(value: Any) -> Any:
+    """With lists of its own, since the caller may change those that it gave."""
+    return type(value)(map(_copied, value)) if type(value) in (list, tuple) else value

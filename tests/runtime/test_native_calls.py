@@ -117,6 +117,24 @@ def test_a_recent_call_serves_no_other_options():
     assert sk.broadcast(X, shape).shape == (3, 20)
 
 
+def test_lists_in_options_are_compared_item_by_item(monkeypatch):
+    table, widths = X.reshape(10, 2), [[0, 1], (0, 0)]
+    repeat(sk.pad, table, widths, value=[0.0, 5])
+    with monkeypatch.context() as patched:
+        patched.setattr(eager, "shared_cache", None)
+        assert sk.pad(table, [[0, 1], (0, 0)], value=[0.0, 5])[-1].tolist() == [0, 5]
+    assert np.signbit(sk.pad(table, widths, value=[-0.0, 5])[-1, 0])
+    widths[0][1] = 2
+    assert sk.pad(table, widths, value=[0.0, 5]).shape == (12, 2)
+    with refused("widths"):
+        sk.pad(table, [[0, 1], (0, 0), (0, 0)], value=[0.0, 5])
+
+
+def test_options_of_very_many_items_are_still_right():
+    row, values = np.zeros((1, 200), "int16"), [*range(200)]
+    assert repeat(sk.pad, row, [(0, 1), (0, 0)], value=values)[1].tolist() == values
+
+
 def test_a_recent_call_writes_only_to_the_out_that_is_given():
     out = np.zeros_like(X)
     assert repeat(sk.cumsum, X, 0, out=out) is out

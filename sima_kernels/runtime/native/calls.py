@@ -42,6 +42,7 @@ from sima_kernels.runtime.native.workers import pool_at
 from sima_kernels.runtime.structs import (
     C_CONTIGUOUS,
     FLOAT_OFFSET,
+    MAX_OPTION_ITEMS,
     WRITEABLE,
     Binding,
     Pool,
@@ -226,8 +227,37 @@ def copy_found(found: PyArrayObject, rows: int) -> int:
 
 
 @native
+def is_same(pool: Pool, one: int, other: int) -> int:
+    """Whether two objects are one, equal numbers of one type, or lists or tuples of such."""
+    waiting, count = words_at(stack_words(2 * MAX_OPTION_ITEMS)), 2
+    waiting[0], waiting[1] = one, other
+    while count:
+        count -= 2
+        one, other = waiting[count], waiting[count + 1]
+        kind = array_at(one, 0).type
+        if one == other:
+            continue
+        if kind != array_at(other, 0).type:
+            return 0
+        if kind == pool.tuple_type or kind == pool.list_type:
+            k, is_list = size_of(one), kind == pool.list_type
+            if k != size_of(other):
+                return 0
+            while k > 0:
+                k, count = k - 1, count + 2
+                waiting[count - 2] = list_item(one, k) if is_list else item_of(one, k)
+                waiting[count - 1] = list_item(other, k) if is_list else item_of(other, k)
+        elif kind == pool.float_type:  # By their bits, since 0.0 equals -0.0.
+            if words_at(one + FLOAT_OFFSET)[0] != words_at(other + FLOAT_OFFSET)[0]:
+                return 0
+        elif kind != pool.int_type or compare(one, other, EQUAL) == 0:
+            return 0
+    return 1
+
+
+@native
 def fits(pool: Pool, record: int, given: int) -> int:
-    """Whether options are those of a RecentCall: the same objects, or equal numbers of one type."""
+    """Whether options are those of a RecentCall."""
     options, kinds = item_of(record, OPTIONS), item_of(record, KINDS)
     k = size_of(options)
     if k != size_of(given):
@@ -235,18 +265,11 @@ def fits(pool: Pool, record: int, given: int) -> int:
     while k > 0:
         k -= 1
         one, other = item_of(options, k), item_of(given, k)
-        kind = array_at(other, 0).type
         if item_of(kinds, k) != pool.none:
-            if kind != item_of(kinds, k):
+            if array_at(other, 0).type != item_of(kinds, k):
                 return 0
-        elif one != other:
-            if kind != array_at(one, 0).type:
-                return 0
-            if kind == pool.float_type:  # By their bits, since 0.0 equals -0.0.
-                if words_at(one + FLOAT_OFFSET)[0] != words_at(other + FLOAT_OFFSET)[0]:
-                    return 0
-            elif kind != pool.int_type or compare(one, other, EQUAL) == 0:
-                return 0
+        elif one != other and is_same(pool, one, other) == 0:
+            return 0
     return 1
 
 
