@@ -61,6 +61,8 @@ MAX_SHARE = 0.5
 MAX_SHORT_SHARE = 0.125
 # A nest whose reads are affine only in more boxes than this is computed whole.
 MAX_SELECTED_BOXES = 64
+# Storing the results of a fold this long costs little beside folding some of its rows again.
+LONG_FOLD = 128
 # It bounds the depth of the Python calls.
 MAX_DEPTH = 200
 
@@ -297,6 +299,14 @@ def _is_worth_it(nest: Nest) -> bool:
     return is_few and any(each.steps is not None or each.pattern for each in below)
 
 
+def _folded_anyway(whole: Sequence[Nest], outputs: Sequence[Nest]) -> list[Nest]:
+    """Long folds that are needed for all rows, and extremes that can share their pass."""
+    folds = [nest for nest in whole if (nest.steps or 0) >= LONG_FOLD]
+    passes = {(nest.sources, nest.grid) for nest in folds if nest.grid is not None}
+    beside = (nest for nest in sources_first(outputs) if (nest.sources, nest.grid) in passes)
+    return folds + [nest for nest in beside if nest.type is nest.sources[0][0].type]
+
+
 def take_early(outputs: Sequence[Nest]) -> None:
     """Rewrite each `take` under these nests, in place, that can spare its source some work."""
     takes = dict.fromkeys(filter(_is_worth_it, sources_first(outputs)))
@@ -304,7 +314,8 @@ def take_early(outputs: Sequence[Nest]) -> None:
         return
     whole = ordered_after(outputs, lambda nest: nest.needs[1:] if nest in takes else nest.needs)
     read = [each for nest in whole for each, use in nest.sources if use in (Use.RAW, Use.STORED)]
-    laziness = _Laziness({*outputs, *read, *(nest for nest in whole if length_of(nest.shape))})
+    cut = (nest for nest in whole if length_of(nest.shape))
+    laziness = _Laziness({*outputs, *read, *cut, *_folded_anyway(whole, outputs)})
     all_cells: dict[Hashable, Nest] = {}
     for nest in takes:
         assert isinstance(nest, Formula) and isinstance(nest.pattern, Taken)
