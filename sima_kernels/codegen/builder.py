@@ -227,7 +227,10 @@ class Builder:
 
     def store_some(self, mask: Value, value: Value, pointer: Value) -> None:
         """`store` of the lanes in a mask."""
-        name, args = f"llvm.masked.store.{_suffix(value)}.p0", (value, pointer, constant("i32", 1), mask)
+        name, args = (
+            f"llvm.masked.store.{_suffix(value)}.p0",
+            (value, pointer, constant("i32", 1), mask),
+        )
         self.declarations.add(f"declare void @{name}({', '.join(a.type for a in args)})")
         self.line(f"call void @{name}({', '.join(map(str, args))})")
 

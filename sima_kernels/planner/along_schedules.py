@@ -42,7 +42,7 @@ LONG_ROW = 512
 LONG_SCAN = 128
 # Packing longer rows of bytes side by side costs more than it saves in merging.
 PACKED_ROW = 112
-# A row of so many bytes repays merging its accumulators alone. An argmax's must be longer.
+# A row of so many bytes repays merging its accumulators alone.
 STREAMED_ROW = 2048
 
 
@@ -93,7 +93,10 @@ def _accumulators(box: Box, dims: Sequence[Dim], machine: Machine, small: bool) 
         return 0
     # Without other results beside it, a row needs several registers to hide the wait for each step.
     alone = prod(dim.extent for dim in dims) < RESULTS_TOGETHER or _goes_row_by_row(box, machine)
-    registers = RESULTS_TOGETHER if alone else 2 if slow and longest.extent >= LONG_ROW else 1
+    # With two for each row and two for its positions, AVX2 has none left for a float's NaN tests.
+    has_room = machine.registers > 4 * RESULTS_TOGETHER or size < 4
+    is_doubled = slow and longest.extent >= LONG_ROW and has_room
+    registers = RESULTS_TOGETHER if alone else 2 if is_doubled else 1
     if not alone and _packs_short_rows(box, longest):
         return MIN_LANES
     lanes = registers * machine.register_bytes // max(size, widest_state(box) // 2)
@@ -102,9 +105,11 @@ def _accumulators(box: Box, dims: Sequence[Dim], machine: Machine, small: bool) 
 
 def _goes_row_by_row(box: Box, machine: Machine) -> bool:
     """Whether long rows come from beyond the cache, and are best read as one stream."""
-    main = main_operand(box)
-    is_long = box.steps * box.pitch(main) >= STREAMED_ROW * (8 if tracks_positions(box) else 1)
-    is_far = machine.takes_hints and box.bytes_of(main) > machine.l2_bytes
+    main, row, cache = main_operand(box), STREAMED_ROW, machine.l2_bytes
+    if tracks_positions(box):  # Alone, its steps wait for each other, which only memory hides.
+        row, cache = 8 * row, machine.last_cache_bytes
+    is_long = box.steps * box.pitch(main) >= row
+    is_far = machine.takes_hints and box.bytes_of(main) > cache
     return is_long and is_far and not box.ways and folded_operands(box) == [main]
 
 

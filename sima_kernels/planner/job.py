@@ -13,7 +13,15 @@ from sima_kernels.planner import costs
 from sima_kernels.planner.arguments import Arguments, Number, RunTimeCount, Slot
 from sima_kernels.planner.box import Box
 from sima_kernels.planner.code import Code, Table, Tables
-from sima_kernels.planner.kernel import INNER_LOOPS, Beside, Hint, Kernel, Lookahead, Operand, Strips
+from sima_kernels.planner.kernel import (
+    INNER_LOOPS,
+    Beside,
+    Hint,
+    Kernel,
+    Lookahead,
+    Operand,
+    Strips,
+)
 from sima_kernels.planner.lanes import MIN_LANES
 from sima_kernels.planner.lookahead import Prefetch
 from sima_kernels.planner.lookups import lookups

@@ -268,6 +268,7 @@ def test_sorted_values_have_the_bits_of_a_stable_sort_at_every_length(dtype):
     if x.dtype.kind == "f":
         x[700::5] = rng.choice([0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf], 760)
     first = sk.jit(lambda x, kept: np.sort(x[kept]))
-    for count in (0, 1, 15, 16, 127, 128, 129, 385, 700, 1024, 1025, 2100, 4500):
-        result = first(x, np.arange(x.size) < count)
-        assert result.tobytes() == np.sort(x[:count], kind="stable").tobytes()
+    for count in (*range(67), 127, 128, 129, 385, 700, 1024, 1025, 2100, 4500):
+        for part in x, x[::-1].copy():
+            result = first(part, np.arange(x.size) < count)
+            assert result.tobytes() == np.sort(part[:count], kind="stable").tobytes()

@@ -246,6 +246,46 @@ def test_nothing_is_prefetched_where_the_last_cache_is_nearly_full_or_holds_a_tr
         assert "prefetches" not in schedule_text(doubled)
 
 
+@pytest.mark.parametrize(
+    ("function", "shape", "rows", "ahead"),
+    [
+        (np.max, (60_000, 127), 16, 8192),
+        (np.max, (9000, 700), 1, 4096),
+        (np.max, (200, 700), 4, 0),
+        (np.sum, (9000, 700), 4, 12_288),
+        (np.sum, (900, 7000), 4, 1024),
+        (np.argmax, (900, 7000), 4, 1024),
+        (np.argmax, (2000, 7000), 1, 4096),
+    ],
+)
+def test_folds_along_rows_prefetch_what_they_read_next(function, shape, rows, ahead):
+    folded = traced(lambda x: function(x, 1), spec(shape, "float32"))
+    (job,) = folded.program_for(AVX512_VBMI).jobs
+    assert prod(loop.step for loop in job.schedule.lanes) == rows
+    assert max(operand.ahead for operand in job.kernel.operands) == ahead
+
+
+def test_loads_of_half_a_line_prefetch_too():
+    (job,) = traced(lambda x: x.sum(1), spec((9000, 700), "float32")).program_for(AVX2).jobs
+    assert "llvm.prefetch" in source_of(job)
+
+
+@pytest.mark.parametrize(("machine", "registers"), [(AVX512_VBMI, 2), (AVX2, 1)])
+def test_an_argmax_keeps_as_many_accumulators_as_fit(machine, registers):
+    (job,) = traced(lambda x: x.argmax(1), spec((80, 999), "float32")).program_for(machine).jobs
+    assert job.schedule.accumulators == registers * machine.float_lanes
+
+
+@pytest.mark.parametrize(("classes", "once"), [(500, True), (80, False)])
+def test_long_rows_that_are_all_folded_are_not_folded_again_for_a_few(classes, once):
+    def decode(x):
+        best = x.argmax(1)
+        return best[best > 0], x.max(1)[best > 0]
+
+    jobs = traced(decode, spec((70, classes), "float32")).program_for(AVX2).jobs
+    assert (sum(job.box.steps == classes for job in jobs) == 1) == once
+
+
 @on_every_machine
 @pytest.mark.parametrize("axis", range(3))
 def test_a_scan_of_interleaved_channels_into_planes_transposes(axis, machine):
@@ -275,6 +315,12 @@ def test_pixels_that_end_within_a_line_are_not_stored_around_the_cache():
     planes = spec((9000, 328, 5), "float32", (6560, 4, 1312))
     doubled = traced(lambda x: x * 2, planes).program_for(AVX512_VBMI)
     assert "around the cache" not in schedule_text(doubled)
+
+
+@pytest.mark.parametrize("function", [np.sort, np.argsort])
+def test_rows_of_a_register_or_two_are_sorted_by_the_network(function):
+    short = traced(function, spec((200, 9), "float32")).program_for(AVX2)
+    assert [job.nest.name for job in short.routines] == ["bitonic_sort"]
 
 
 @pytest.mark.parametrize(("k", "routine"), [(5, "selection"), (20, "bitonic_sort")])
