@@ -105,6 +105,18 @@ def with_onnx_nms(candidates):
     return call
 
 
+def _class_by_class(boxes, scores, classes):
+    """The right answer. Moving classes apart rounds the boxes, which can decide a close overlap."""
+    session, is_kept = onnx_nms_session(IOU, LIMIT), np.zeros(len(scores), bool)
+    for each in np.unique(classes):
+        (rows,) = (classes == each).nonzero()
+        feeds = {"boxes": boxes[None, rows], "scores": scores[None, None, rows]}
+        is_kept[rows[session.run(None, feeds)[0][:, 2]]] = True
+    order = np.argsort(-scores, kind="stable")
+    kept = order[is_kept[order]][:LIMIT]
+    return [boxes[kept], scores[kept], classes[kept].astype(np.int32)]
+
+
 def _with_opencv_nms(candidates):
     suppress = peers.load_opencv().dnn.NMSBoxesBatched
 
@@ -162,8 +174,7 @@ def _edgefirst_role(type, levels, channels, whole, each):
 
 
 def _detection_job(sources, heads, candidates, edgefirst, function, read_bytes):
-    expected = with_onnx_nms(candidates)()
-    expected[2] = expected[2].astype(np.int32)
+    expected = _class_by_class(*candidates())
 
     def numpy(with_nms, job):
         call = with_nms(candidates)
