@@ -24,6 +24,9 @@ class Siblings(NamedTuple):
 
 
 class Loader(Footprint):
+    # The distances in bytes of other loads at the same run-time index. What lies between is safe.
+    taps: Sequence[int] = (0,)
+
     @cached_property
     def siblings(self) -> Siblings:
         return Siblings(0, (), {})
@@ -47,6 +50,7 @@ class Loader(Footprint):
         low, high = sum(min(end, 0) for end in ends), sum(max(end, 0) for end in ends)
         if self.operand.packed:
             return low // 8, -(-(high + self.operand.type.bits) // 8)
+        low, high = low + min(self.taps) // self.granule, high + max(self.taps) // self.granule
         return low, high + self.planes[-1] + 1
 
     def load(self, vector: Vector) -> Value:

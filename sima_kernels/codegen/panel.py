@@ -13,19 +13,19 @@ from sima_kernels.codegen.builder import Value, constant
 from sima_kernels.codegen.context import Context, Loops, Offsets
 from sima_kernels.codegen.footprints import Footprint, Key, Vector, prefetch
 from sima_kernels.codegen.loads import Loader, Siblings
-from sima_kernels.codegen.shortcuts import Shortcut
+from sima_kernels.codegen.shortcuts import Shortcut, opaque
 from sima_kernels.codegen.stores import Storer
 from sima_kernels.ir.expr import ordered_after
 from sima_kernels.ir.fold import Store
 from sima_kernels.ir.primitives import COMPOSITES, Op
 from sima_kernels.planner.kernel import Beside, Instruction, Kernel
 from sima_kernels.planner.schedule import Point, power_above, vectors
-from sima_kernels.spec.dtypes import BOOL, INT32, UINT8
+from sima_kernels.spec.dtypes import BOOL, FLOAT32, INT32, UINT8
 
 _Footprint = TypeVar("_Footprint", bound=Footprint)
 _EVERY_LOOP = -1
-# The bit of the first loop, which in a schedule `in_pairs` runs over a pair.
-_PAIR = 1
+# The bit of the first loop. It runs over a pair if `in_pairs`, and over channels if `by_pixel`.
+_PAIR = _CHANNELS = 1
 # An index that takes no more than these is quicker to read again for each lane than to extract.
 _READING = frozenset({Op.LOAD, Op.CONVERT, Op.BITCAST, Op.MUL, Op.LITERAL, Op.ARGUMENT})
 
@@ -58,9 +58,16 @@ class Panel:
         if instruction.op is Op.PERMUTE:
             windows = self.kernel.windows[instruction.immediate]
             return (1 << len(self.lanes)) - 1 | moves(windows.source) | moves(windows.picks)
+        if self._is_pixel_weight(instruction):
+            return moves(instruction.immediate) | _CHANNELS
         if instruction.op in (Op.LOAD, Op.INDEX, Op.LOOKUP, Op.PICK):
             return moves(instruction.immediate)
         return _EVERY_LOOP if instruction.op is Op.STATE else 0
+
+    def _is_pixel_weight(self, instruction: Instruction) -> bool:
+        """Such a float stays a vector, since turning a scalar's test into a mask is slow."""
+        op, type, indices, _ = instruction
+        return self.kernel.schedule.by_pixel and op is Op.LOAD and type is FLOAT32 and not indices
 
     def _changes_of(self, numbers: Sequence[int]) -> int:
         changes = 0
@@ -163,6 +170,8 @@ class Panel:
                 return b.bitcast(b.convert("trunc", given, bits), scalar)
             case Op.INDEX:
                 return self._index(immediate, vector)
+            case Op.LOAD if vector.width and self._is_pixel_weight(instruction):
+                return b.bitcast(opaque(b, self._load(instruction, vector)), scalar)
             case Op.LOAD:
                 return b.bitcast(self._load(instruction, vector), scalar)
             case Op.PERMUTE:
@@ -308,6 +317,8 @@ class Panel:
             self._loaders[operand] = self._footprint(Loader, operand, self.origin(operand), changes)
             if not indices:
                 self._loaders[operand].siblings = self._siblings(operand)
+            elif self.kernel.schedule.by_pixel:
+                self._loaders[operand].taps = self._siblings(operand, indices).others
         loader = self._loaders[operand]
         if indices:
             by_lane = zip(*(self._index_by_lane(index, vector) for index in indices))
@@ -321,14 +332,14 @@ class Panel:
             return self._loaders[operand].load_widened(vector)
         return None
 
-    def _siblings(self, operand: int) -> Siblings:
+    def _siblings(self, operand: int, indices: tuple[int, ...] = ()) -> Siblings:
         operands = self.kernel.operands
 
         def place(number: int) -> Beside:
             offset = operands[number].offset
             return offset if isinstance(offset, Beside) else Beside(number, 0)
 
-        loaded = (each.immediate for each in self.code if each.op is Op.LOAD and not each.args)
+        loaded = (at.immediate for at in self.code if at.op is Op.LOAD and at.args == indices)
         like = operands[operand]._replace(offset=0)
         plain = [place(k) for k in loaded if operands[k]._replace(offset=0) == like]
         own = place(operand)

@@ -28,7 +28,8 @@ SHARING_ROWS = 8
 # Reading an index, checking it and loading by it cost no more than this.
 MOVING_COST = 12
 BILINEAR_TAPS = 4
-# In registers of 16 floats, shuffling windows wins until a resize shrinks by this much.
+# In registers of 16 floats, shuffling windows wins until a resize shrinks by this much, or its source
+# outgrows the second cache.
 FAR_PIXELS = 2.5
 
 
@@ -71,7 +72,9 @@ def _float_pixels(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[i
     if not all(box.is_adjacent(channels, k) for k in [0, *taps]) or box.pitch(taps[0]) < 4:
         return None
     pixels_apart = box.distance(along, taps[0]) / (channels.extent * box.pitch(taps[0]))
-    if pixels_apart < (FAR_PIXELS if machine.float_lanes >= MIN_LANES else 1):
+    source = box.access(taps[0]).buffer
+    likes_windows = machine.float_lanes >= MIN_LANES and source and source.size <= machine.l2_bytes
+    if pixels_apart < (FAR_PIXELS if likes_windows else 1):
         return None
     lanes = (stepping(channels, channels.extent),)
     return Schedule(Style.MAP, lanes, (_up_to(FEW, along),), by_pixel=True)

@@ -196,11 +196,14 @@ def test_chroma_is_multiplied_once_for_the_pixels_that_share_it(format, pixels, 
 
 
 @on_every_machine
-@pytest.mark.parametrize("size", [(124, 124), (350, 400)])
+@pytest.mark.parametrize("size", [(124, 124), (350, 400), (500, 900)])
 def test_far_pixels_of_floats_are_loaded_whole(machine, size):
     shrink = traced(lambda x: sk.resize(x, size), spec((720, 1280, 3), "float32"))
     (job,) = shrink.program_for(machine).jobs
     assert [loop.step for loop in job.schedule.lanes] == [3]
+    # Each tap is one load, which takes a float of its neighbour along, and no weight is a scalar.
+    assert "load <2 x i32>" not in source_of(job)
+    assert "arithmetic.fence" in source_of(job)
 
 
 @on_every_machine
