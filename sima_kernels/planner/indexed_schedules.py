@@ -29,7 +29,7 @@ SHARING_ROWS = 8
 MOVING_COST = 12
 BILINEAR_TAPS = 4
 # In registers of 16 floats, shuffling windows wins until a resize shrinks by this much, or its source
-# outgrows the second cache.
+# outgrows the second cache while each row loads its own shuffles.
 FAR_PIXELS = 2.5
 
 
@@ -73,7 +73,9 @@ def _float_pixels(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[i
         return None
     pixels_apart = box.distance(along, taps[0]) / (channels.extent * box.pitch(taps[0]))
     source = box.access(taps[0]).buffer
-    likes_windows = machine.float_lanes >= MIN_LANES and source and source.size <= machine.l2_bytes
+    is_near = source is not None and source.size <= machine.l2_bytes
+    rows_share = any(not box.index_changes(dim) for dim in box.dims[2:])
+    likes_windows = machine.float_lanes >= MIN_LANES and (is_near or rows_share)
     if pixels_apart < (FAR_PIXELS if likes_windows else 1):
         return None
     lanes = (stepping(channels, channels.extent),)
