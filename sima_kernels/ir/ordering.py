@@ -107,6 +107,8 @@ def top_positions(source: Nest, key: Callable[[Expr], Expr], k: int | None, axis
         return _along_axis(partial(_packed_positions, taken=taken), mapped(key, source), axis)
     is_own_key = key is rising_key and source.type is integer(8 * source.type.itemsize, True)
     keys = source if is_own_key else mapped(key, source)
+    if k is None and keys.type is INT8 and int(extent) >= _COUNTED_FROM:
+        return _along_axis(partial(_counted_rows, gives_positions=True), keys, axis)
     return _along_axis(partial(_along_rows, wanted=k), keys, axis)
 
 
@@ -209,13 +211,13 @@ def _sorted_rows(values: Nest) -> Nest:
     )
 
 
-def _counted_rows(values: Nest) -> Nest:
+def _counted_rows(values: Nest, *, gives_positions: bool = False) -> Nest:
     extent = values.shape[-1]
     return Routine(
         values.shape,
-        values.type,
+        INT64 if gives_positions else values.type,
         ((values, Use.RAW), (count_operand(extent), Use.RAW)),
-        name="counting_sort",
+        name="counting_argsort" if gives_positions else "counting_sort",
         operands=("values", "count"),
         numbers={},
         scratch={"sizes": Scratch(INT32, BUCKETS)},

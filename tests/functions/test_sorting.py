@@ -112,6 +112,16 @@ def test_sorts_whatever_the_order(length, dtype):
     check_sorts(patterns(length, dtype))
 
 
+@pytest.mark.parametrize("dtype", ["int16", "float32", "float64"])
+@pytest.mark.parametrize("length", [97, 300])
+def test_rows_that_are_in_order_or_reversed_but_for_one_pair(length, dtype):
+    rising = np.tile(np.arange(length), (length, 1))
+    for k in range(length - 1):
+        rising[k, [k, k + 1]] = k + 1, k
+    rows = np.vstack([rising, rising // 3]).astype(dtype)
+    check_sorts(np.vstack([rows, rows[:, ::-1]]))
+
+
 @pytest.mark.parametrize("axis", [0, 1, -1])
 def test_any_axis(axis):
     x = whole_numbers((5, 70, 6))

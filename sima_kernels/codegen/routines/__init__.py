@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from sima_kernels.codegen.builder import Builder, Value, word
 from sima_kernels.codegen.context import ARGUMENTS, BASES, END_TASK, FIRST_TASK, SCRATCH
 from sima_kernels.codegen.routines.bitonic import sort_values
-from sima_kernels.codegen.routines.counting import sort_bytes
+from sima_kernels.codegen.routines.counting import order_bytes, sort_bytes
 from sima_kernels.codegen.routines.language import Array, Code, Number
 from sima_kernels.codegen.routines.scattering import scatter_max, scatter_min, scatter_sum
 from sima_kernels.codegen.routines.selection import top_positions
@@ -21,6 +21,7 @@ _ROUTINES: dict[str, Callable[[Code, Mapping[str, Array], Mapping[str, Number]],
     "selection": top_positions,
     "bitonic_sort": sort_values,
     "counting_sort": sort_bytes,
+    "counting_argsort": order_bytes,
     "suppression": suppress,
     "scatter_sum": scatter_sum,
     "scatter_max": scatter_max,

@@ -7,8 +7,10 @@ with keys beyond its last block would change nothing.
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from math import inf
+from operator import gt
 
 from sima_kernels.codegen.routines.language import Array, Code, Number, select
+from sima_kernels.codegen.routines.sorting import is_ordered
 from sima_kernels.codegen.shuffles import BLOCK_BYTES
 from sima_kernels.ir.ordering import BLOCK_REGISTERS
 from sima_kernels.spec.dtypes import BOOL, FLOAT64, DType
@@ -144,7 +146,7 @@ class _Network:
                 self._pad(size)
                 self._within_block(0, _sorting_masks(size), size)
             shorter = size
-        with code.when(count > shorter):
+        with code.when(count > shorter), code.when(~is_ordered(code, self._keys, count, gt)):
             self._pad(self._end + 1)
             self._sort_blocks()
 

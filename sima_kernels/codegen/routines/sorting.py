@@ -1,11 +1,12 @@
 """Sorting integer keys with their positions, largest first. Equal keys keep their order."""
 
 from collections.abc import Callable, Mapping
+from operator import gt, lt
 from typing import NamedTuple
 
 from sima_kernels.codegen.routines.language import Array, Code, Number, select
 from sima_kernels.ir.ordering import BUCKETS
-from sima_kernels.spec.dtypes import INT32, INT64
+from sima_kernels.spec.dtypes import BOOL, INT32, INT64
 
 # Up to this many registers of keys, comparing all pairs is quicker than radix passes.
 _FEW_REGISTERS = 6
@@ -37,6 +38,19 @@ def extremes(code: Code, keys: Array, count: Number) -> tuple[Number, Number]:
     return largest.reduce(Number.at_least), smallest.reduce(Number.at_most)
 
 
+def is_ordered(
+    code: Code, keys: Array, count: Number, is_wrong: Callable[[Number, Number], Number]
+) -> Number:
+    """Whether no key `is_wrong` before the next, of more than a register. It stops at the first."""
+    lanes = code.lanes(keys.type)
+    last, first, is_right = count - 1 - lanes, code.variable(0), code.variable(1, BOOL)
+    with code.until(lambda: ~is_right | (first >= last + lanes)):
+        at = first.at_most(last)
+        is_right.set(~is_wrong(keys.vector(at, lanes), keys.vector(at + 1, lanes)).any())
+        first.set(first + lanes)
+    return is_right
+
+
 class Sorter:
     def __init__(self, code: Code, scratch: Mapping[str, Array]) -> None:
         self.code, self._lanes = code, code.lanes(scratch["sort_keys"].type)
@@ -46,11 +60,27 @@ class Sorter:
 
     def sort(self, count: Number) -> None:
         """Sort the first `count` entries."""
-        few = count <= _FEW_REGISTERS * self._lanes
-        with self.code.when(few):
+        code, keys, few = self.code, self.entries.keys, count <= _FEW_REGISTERS * self._lanes
+        with code.when(few):
             self._by_counting(count, lambda key: count.like(0), lambda key: count)
-        with self.code.when(~few):
-            self._by_radix(count)
+        with code.when(~few), code.when(~is_ordered(code, keys, count, lt)):
+            is_reversed = is_ordered(code, keys, count, gt)
+            with code.when(is_reversed):
+                self._by_reversing(count)
+            with code.when(~is_reversed):
+                self._by_radix(count)
+
+    def _by_reversing(self, count: Number) -> None:
+        """Of keys that rise. Each run of equal ones keeps its own order."""
+        code, (keys, positions) = self.code, self.entries
+        start = code.variable(0)
+        with code.range(1, count + 1) as end:
+            ends_run = end.equals(count) | keys[end].differs(keys[start])
+            with code.when(ends_run):
+                with code.range(start, end) as index:
+                    self._spare.put(count - end + index - start, keys[index], positions[index])
+                start.set(end)
+        self._copy_back(count)
 
     def _by_counting(self, count: Number, start_of: _OfKey, end_of: _OfKey) -> None:
         """An entry's place is the number of those that go before it.
