@@ -131,6 +131,8 @@ class Loader(Footprint):
     def _prefetch(self, row: Row, first: int, size: int) -> None:
         """Windows that begin in one line ask for the line ahead only once."""
         line = row, first * self.granule // CACHE_LINE
+        if self._indices and (any(row) or min(self.taps) < 0):
+            return  # The first tap of the first pixel asks for the others too.
         if self.operand.ahead and size >= BLOCK_BYTES and line not in self._prefetched:
             self._prefetched.add(line)
             prefetch(self.b, self.b.offset(self.address(row, first), self.operand.ahead), size)

@@ -52,12 +52,16 @@ def hint(box: Box, schedule: Schedule[int], machine: Machine, operand: int) -> H
     # How much a box with a run-time count moves is not known, and is usually little.
     if box.counts or not machine.takes_hints:
         return Hint.NONE
+    buffer = box.access(operand).buffer
+    if schedule.by_pixel and buffer and box.operands[operand].args:
+        # A resize reads along its rows, which come from memory if the image is this large.
+        return Hint.PREFETCH if 4 * buffer.size > machine.last_cache_bytes else Hint.NONE
     # Hints are for the operands that carry the load, and only where what lies ahead comes next.
     if box.is_indexed or schedule.style in (Style.COPY, Style.ROW) or operand not in box.in_memory:
         return Hint.NONE
     if box.folds and not prefetch_distance(box, schedule, machine, operand):
         return Hint.NONE
-    if (buffer := box.access(operand).buffer) and buffer.is_scratch:
+    if buffer and buffer.is_scratch:
         # One long row of a softmax is a band, and comes from the second cache in every phase.
         return Hint.PREFETCH if buffer.size > machine.l1_bytes else Hint.NONE
     is_light = 3 * box.bytes_of(operand) * box.band_count < box.bytes_moved

@@ -28,8 +28,8 @@ SHARING_ROWS = 8
 # Reading an index, checking it and loading by it cost no more than this.
 MOVING_COST = 12
 BILINEAR_TAPS = 4
-# In registers of 16 floats, shuffling windows wins until a resize shrinks by this much, or its source
-# outgrows the second cache while each row loads its own shuffles.
+# In registers of 16 floats, shuffling windows wins until a resize shrinks by this much, or its
+# source outgrows the second cache while each row loads its own shuffles.
 FAR_PIXELS = 2.5
 
 

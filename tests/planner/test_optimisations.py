@@ -204,6 +204,7 @@ def test_far_pixels_of_floats_are_loaded_whole(machine, size):
     # Each tap is one load, which takes a float of its neighbour along, and no weight is a scalar.
     assert "load <2 x i32>" not in source_of(job)
     assert "arithmetic.fence" in source_of(job)
+    assert source_of(job).count("call void @llvm.prefetch") == 2 * machine.takes_hints
 
 
 @on_every_machine
@@ -318,6 +319,11 @@ def test_pixels_that_end_within_a_line_are_not_stored_around_the_cache():
     planes = spec((9000, 328, 5), "float32", (6560, 4, 1312))
     doubled = traced(lambda x: x * 2, planes).program_for(AVX512_VBMI)
     assert "around the cache" not in schedule_text(doubled)
+
+
+def test_the_positions_of_many_bytes_are_found_by_counting():
+    ordered = traced(np.argsort, spec((5000,), "uint8")).program_for(AVX2)
+    assert [job.nest.name for job in ordered.routines] == ["counting_argsort"]
 
 
 @pytest.mark.parametrize("function", [np.sort, np.argsort])
