@@ -134,7 +134,7 @@ class RecentCall(NamedTuple):
     call: Callable[..., Any]
 
 
-# The most numbers, lists and tuples in the options of a RecentCall.
+# The most items of lists and tuples that wait to be compared with those of a RecentCall.
 MAX_OPTION_ITEMS = 64
 
 

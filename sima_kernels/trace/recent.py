@@ -73,13 +73,21 @@ class RecentCalls:
         self._calls[:] = own[:MAX_CALLS] + general[:MAX_CALLS]
 
 
+def _is_immutable(value: object) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_immutable, value))
+    return is_static(value) or isinstance(value, number | bool_)
+
+
 def _items(value: object) -> float:
-    """How many objects options consist of, or infinity if one could change unseen."""
+    """How many objects each call must compare, or infinity if one could change unseen."""
+    if _is_immutable(value):
+        return 1  # Its address may do.
     if type(value) is list or type(value) is tuple:
         return 1 + sum(map(_items, value))
-    return 1 if is_static(value) or isinstance(value, number | bool_) else inf
+    return inf
 
 
 def _copied(value: Any) -> Any:
     """With lists of its own, since the caller may change those that it gave."""
-    return type(value)(map(_copied, value)) if type(value) in (list, tuple) else value
+    return value if _is_immutable(value) else type(value)(map(_copied, value))

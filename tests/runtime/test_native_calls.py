@@ -2,6 +2,7 @@
 
 import sys
 import weakref
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytest
@@ -133,6 +134,26 @@ def test_lists_in_options_are_compared_item_by_item(monkeypatch):
 def test_options_of_very_many_items_are_still_right():
     row, values = np.zeros((1, 200), "int16"), [*range(200)]
     assert repeat(sk.pad, row, [(0, 1), (0, 0)], value=values)[1].tolist() == values
+
+
+class Widths(NamedTuple):
+    before: Any
+    after: Any
+
+
+def test_named_and_long_tuples_are_recognised_by_their_address(monkeypatch):
+    row, values, widths = np.zeros((1, 200), "int16"), (*range(200),), [Widths(0, 1), (0, 0)]
+    repeat(sk.pad, row, widths, value=values)
+    assert sk.pad(row, widths, value=(*values[:-1], 7))[1, -1] == 7
+    monkeypatch.setattr(eager, "shared_cache", None)
+    assert sk.pad(row, widths, value=values)[1].tolist() == [*values]
+
+
+def test_a_change_within_a_named_tuple_is_seen():
+    table, widths = X.reshape(10, 2), Widths([0, 1], [0, 0])
+    repeat(sk.pad, table, widths)
+    widths.before[1] = 2
+    assert sk.pad(table, widths).shape == (12, 2)
 
 
 def test_a_recent_call_writes_only_to_the_out_that_is_given():

@@ -228,7 +228,10 @@ def copy_found(found: PyArrayObject, rows: int) -> int:
 
 @native
 def is_same(pool: Pool, one: int, other: int) -> int:
-    """Whether two objects are one, equal numbers of one type, or lists or tuples of such."""
+    """Whether two objects are one, equal numbers of one type, or lists or tuples of such.
+
+    Those with too many items to compare count as different.
+    """
     waiting, count = words_at(stack_words(2 * MAX_OPTION_ITEMS)), 2
     waiting[0], waiting[1] = one, other
     while count:
@@ -241,7 +244,7 @@ def is_same(pool: Pool, one: int, other: int) -> int:
             return 0
         if kind == pool.tuple_type or kind == pool.list_type:
             k, is_list = size_of(one), kind == pool.list_type
-            if k != size_of(other):
+            if k != size_of(other) or count // 2 + k > MAX_OPTION_ITEMS:
                 return 0
             while k > 0:
                 k, count = k - 1, count + 2

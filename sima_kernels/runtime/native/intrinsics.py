@@ -58,7 +58,7 @@ def _word_of(builder: ir.IRBuilder, address: Any, offset: int, index: Any) -> An
 
 @_intrinsic
 def size_of(context: Any, items: Any) -> Any:
-    """The length of a tuple, without a check that it is one."""
+    """The length of a tuple or list, without a check that it is one."""
     return _emitting(int64(int64), lambda b, at: _word_of(b, at, LENGTH_OFFSET, _WORD(0)))
 
 
