@@ -333,6 +333,7 @@ class Panel:
         return None
 
     def _siblings(self, operand: int, indices: tuple[int, ...] = ()) -> Siblings:
+        """The loads at these run-time indices that share the operand's address."""
         operands = self.kernel.operands
 
         def place(number: int) -> Beside:
@@ -341,9 +342,9 @@ class Panel:
 
         loaded = (at.immediate for at in self.code if at.op is Op.LOAD and at.args == indices)
         like = operands[operand]._replace(offset=0)
-        plain = [place(k) for k in loaded if operands[k]._replace(offset=0) == like]
+        alike = [place(k) for k in loaded if operands[k]._replace(offset=0) == like]
         own = place(operand)
-        distances = [at.distance - own.distance for at in plain if at.operand == own.operand]
+        distances = [at.distance - own.distance for at in alike if at.operand == own.operand]
         return Siblings(own.distance, distances, self._shared_loads.setdefault(own.operand, {}))
 
     def store(self, store: Store[int], vectors: Sequence[Vector]) -> None:

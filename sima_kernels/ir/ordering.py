@@ -113,8 +113,11 @@ def top_positions(source: Nest, key: Callable[[Expr], Expr], k: int | None, axis
 
 
 def _packs(extent: int, taken: int) -> bool:
-    is_most = extent <= _SHORT_ROW or _SELECTS_BELOW * taken >= extent
-    return taken > 0 and (extent in _WRITTEN_OUT_LENGTHS or (extent in _PACKED_LENGTHS and is_most))
+    """Whether the first `taken` positions are best found by sorting keys that hold them."""
+    selects = extent > _SHORT_ROW and _SELECTS_BELOW * taken < extent
+    return (
+        taken > 0 and not selects and (extent in _WRITTEN_OUT_LENGTHS or extent in _PACKED_LENGTHS)
+    )
 
 
 def _packed_positions(keys: Nest, taken: int) -> Nest:

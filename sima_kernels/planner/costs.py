@@ -54,7 +54,7 @@ def hint(box: Box, schedule: Schedule[int], machine: Machine, operand: int) -> H
         return Hint.NONE
     buffer = box.access(operand).buffer
     if schedule.by_pixel and buffer and box.operands[operand].args:
-        # A resize reads along its rows, which come from memory if the image is this large.
+        # A resize reads along its rows, which come from memory past a quarter of the last cache.
         return Hint.PREFETCH if 4 * buffer.size > machine.last_cache_bytes else Hint.NONE
     # Hints are for the operands that carry the load, and only where what lies ahead comes next.
     if box.is_indexed or schedule.style in (Style.COPY, Style.ROW) or operand not in box.in_memory:

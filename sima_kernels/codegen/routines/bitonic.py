@@ -146,6 +146,7 @@ class _Network:
                 self._pad(size)
                 self._within_block(0, _sorting_masks(size), size)
             shorter = size
+        # Longer rows take whole blocks, unless they are in order already.
         with code.when(count > shorter), code.when(~is_ordered(code, self._keys, count, gt)):
             self._pad(self._end + 1)
             self._sort_blocks()

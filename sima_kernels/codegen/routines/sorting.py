@@ -41,7 +41,7 @@ def extremes(code: Code, keys: Array, count: Number) -> tuple[Number, Number]:
 def is_ordered(
     code: Code, keys: Array, count: Number, is_wrong: Callable[[Number, Number], Number]
 ) -> Number:
-    """Whether no key `is_wrong` before the next, of more than a register. It stops at the first."""
+    """Whether `is_wrong(key, next_key)` never holds. The keys must be more than a register."""
     lanes = code.lanes(keys.type)
     last, first, is_right = count - 1 - lanes, code.variable(0), code.variable(1, BOOL)
     with code.until(lambda: ~is_right | (first >= last + lanes)):
