@@ -231,6 +231,17 @@ def test_counted_bytes_stay_inside_their_row(side):
         assert_same_bits(out, np.sort(row))
 
 
+@pytest.mark.parametrize("side", SIDES)
+@pytest.mark.parametrize("dtype", ["int32", "float64"])
+@pytest.mark.parametrize("length", [9, 21, 131])
+def test_a_row_that_ends_within_a_register_is_sorted_inside_its_buffers(length, dtype, side):
+    execute = sk.jit(np.sort).plan(spec((length,), dtype)).compile()
+    for row in patterns(length, dtype):
+        out = guarded(np.zeros_like(row), side)
+        execute(guarded(row, side), out={"output": out})
+        assert_same_bits(out, np.sort(row, kind="stable"))
+
+
 @pytest.mark.parametrize("dtype", ["int8", "float32"])
 def test_agrees_with_onnx_runtime_on_ties(dtype):
     ort, helper = pytest.importorskip("onnxruntime"), pytest.importorskip("onnx.helper")
