@@ -50,8 +50,8 @@ class Loader(Footprint):
         low, high = sum(min(end, 0) for end in ends), sum(max(end, 0) for end in ends)
         if self.operand.packed:
             return low // 8, -(-(high + self.operand.type.bits) // 8)
-        low, high = low + min(self.taps) // self.granule, high + max(self.taps) // self.granule
-        return low, high + self.planes[-1] + 1
+        before, after = -min(self.taps) // self.granule, max(self.taps) // self.granule
+        return low - before, high + after + self.planes[-1] + 1
 
     def load(self, vector: Vector) -> Value:
         """The bits of the vector's elements, as integers."""
