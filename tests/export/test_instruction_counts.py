@@ -4,9 +4,12 @@ import json
 import shutil
 
 import llvmlite
+import numpy as np
 import pytest
 
-from benchmarks.arm import tools
+from benchmarks.arm import sides, tools
+from benchmarks.arm.case import Case, traced
+from benchmarks.arm.trace import CORES
 from tests.export.instruction_counts import KEY_CASES, RECORD, executed
 
 # Another release of LLVM chooses other instructions, which has cost up to 16% more.
@@ -29,3 +32,25 @@ def test_a_key_kernel_has_not_grown(name):
     growth = executed(name) / record["instructions"][name]
     allowed = ALLOWED_GROWTH if record["llvmlite"] == llvmlite.__version__ else WITH_ANOTHER_LLVM
     assert growth <= allowed, "if that is meant, run `make snapshots`"
+
+
+def stable_argsort(x):
+    return np.argsort(x, kind="stable")
+
+
+def sorting(function, x):
+    case = Case(x.shape, traced(function, x), [x], [function(x)], ())
+    return sides.our_trace(case, sides.exported(case, CORES["a55"])).instructions
+
+
+@pytest.mark.parametrize(
+    ("function", "step"), [(np.sort, 1), (stable_argsort, 1), (stable_argsort, -1)]
+)
+def test_a_row_that_is_in_order_is_not_sorted_again(function, step):
+    x = np.random.default_rng(0).normal(size=3000).astype(np.float32)
+    assert 2 * sorting(function, np.sort(x)[::step].copy()) < sorting(function, x)
+
+
+def test_a_short_row_takes_a_smaller_network():
+    x = np.random.default_rng(0).normal(size=(50, 32)).astype(np.float32)
+    assert 1.5 * sorting(np.sort, x[:, :16].copy()) < sorting(np.sort, x)

@@ -207,6 +207,12 @@ def test_far_pixels_of_floats_are_loaded_whole(machine, size):
     assert source_of(job).count("call void @llvm.prefetch") == 2 * machine.takes_hints
 
 
+@pytest.mark.parametrize(("shape", "size"), [((120, 160), (70, 110)), ((1080, 1920), (540, 960))])
+def test_near_pixels_of_floats_share_windows_if_cached_or_alike_in_each_row(shape, size):
+    shrink = traced(lambda x: sk.resize(x, size), spec((*shape, 3), "float32"))
+    assert not any(job.schedule.by_pixel for job in shrink.program_for(AVX512_VBMI).jobs)
+
+
 @on_every_machine
 def test_a_frame_that_shrinks_by_a_fraction_is_converted_at_its_taps(machine):
     def shrunk(buffer):
