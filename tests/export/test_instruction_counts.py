@@ -7,6 +7,7 @@ import llvmlite
 import numpy as np
 import pytest
 
+import sima_kernels as sk
 from benchmarks.arm import sides, tools
 from benchmarks.arm.case import Case, traced
 from benchmarks.arm.trace import CORES
@@ -38,9 +39,12 @@ def stable_argsort(x):
     return np.argsort(x, kind="stable")
 
 
-def sorting(function, x):
-    case = Case(x.shape, traced(function, x), [x], [function(x)], ())
+def instructions(case):
     return sides.our_trace(case, sides.exported(case, CORES["a55"])).instructions
+
+
+def sorting(function, x):
+    return instructions(Case(x.shape, traced(function, x), [x], [function(x)], ()))
 
 
 @pytest.mark.parametrize(
@@ -49,6 +53,16 @@ def sorting(function, x):
 def test_a_row_that_is_in_order_is_not_sorted_again(function, step):
     x = np.random.default_rng(0).normal(size=3000).astype(np.float32)
     assert 2 * sorting(function, np.sort(x)[::step].copy()) < sorting(function, x)
+
+
+def test_a_row_shorter_than_a_step_of_the_selection_still_gets_a_floor():
+    def selecting(x):
+        best = np.argsort(-x.astype(int), kind="stable")[:, :2]
+        expected = [np.take_along_axis(x, best, 1), best]
+        return instructions(Case(x.shape, traced(lambda x: sk.top_k(x, 2), x), [x], expected, ()))
+
+    x = np.random.default_rng(0).integers(-128, 128, (50, 64), np.int8)
+    assert selecting(x[:, :60].copy()) < 1.5 * selecting(x)
 
 
 def test_a_short_row_takes_a_smaller_network():

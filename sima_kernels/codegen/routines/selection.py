@@ -89,11 +89,17 @@ class Selector:
         Keys are dealt into groups. If k groups have a maximum that reaches a value, so do k keys.
         """
         code, lanes, type = self.code, self._lanes, self._keys.type
-        groups = (k * GROUPS_PER_RESULT + (lanes - 1)).at_most(count) & -lanes
-        floor = code.variable(type.min, type)
+        groups = code.variable((k * GROUPS_PER_RESULT + (lanes - 1)).at_most(count) & -lanes)
+        floor, wants_few = code.variable(type.min, type), k * 2 <= _FEW_GROUPS
         with code.when(groups > k):
             self._find_maxima(count, groups)
-            are_few = (k * 2 <= _FEW_GROUPS) & (groups >= _FEW_GROUPS)
+        # In a row shorter than a step, each key is a group of its own.
+        with code.when((count < lanes) & wants_few):
+            groups.set(count & -_FEW_GROUPS)
+            with code.range(0, groups, _FEW_GROUPS) as group:
+                self._maxima[group] = self._keys.vector(group, _FEW_GROUPS)
+        with code.when(groups > k):
+            are_few = wants_few & (groups >= _FEW_GROUPS)
             with code.when(are_few):
                 floor.set(self._floor_by_counting(groups, k))
             with code.when(~are_few):
