@@ -171,6 +171,7 @@ SHORTCUTS = (
     Shortcut(Op.CENTRED, "neon", _centred, fills(16)),
     Shortcut(Op.NEAREST_CODE, "neon", partial(nearest_code, _clamped)),
     Shortcut(Op.QUOTIENT_CODE, "neon", partial(quotient_code, _clamped)),
+    Shortcut(Op.BLOCK_QUOTIENT_CODE, "neon", partial(quotient_code, _clamped)),
     Shortcut(Op.TO_INT8, "neon", partial(_saturate, "sqxtn"), fills(32)),
     Shortcut(Op.TO_UINT8, "neon", partial(_saturate, "sqxtun"), fills(32)),
     Shortcut(Op.DEINTERLEAVE, "neon", arm_shuffles.deinterleave),

@@ -107,6 +107,7 @@ class Op(Enum):
     CENTRED = "a - b in float32, for an int32 a and a whole float b that are both below 2**21", 0
     NEAREST_CODE = "the float32 a clamped to b..c and rounded, plus a zero point d; NaN gives b", 0
     QUOTIENT_CODE = "NEAREST_CODE of a / b and the other operands, for b from 2**-60 to 2**60", 0
+    BLOCK_QUOTIENT_CODE = "QUOTIENT_CODE where b changes every few vectors", 0
 
     def __init__(self, meaning: str, cost: int) -> None:
         self.cost = cost
@@ -136,6 +137,7 @@ COMPOSITES = frozenset(
         Op.CENTRED,
         Op.NEAREST_CODE,
         Op.QUOTIENT_CODE,
+        Op.BLOCK_QUOTIENT_CODE,
         Op.TO_INT8,
         Op.TO_UINT8,
         Op.HIGH_HALF,

@@ -9,6 +9,9 @@ from sima_kernels.spec.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT64, DTy
 
 # Zero points up to this size are exact in float32 arithmetic on codes of up to 16 bits.
 SMALL_ZERO_POINT = 1 << 20
+# Work on a scale and a zero point alone is repaid by this many values that share them: on Arm, and
+# on x86-64, which divides faster.
+_SHORT_RUN, _LONG_RUN = 32, 256
 
 
 def working_type(real: DType) -> DType:
@@ -56,11 +59,11 @@ def to_code(
     rounding: Rounding,
     *,
     zero_point_first: bool,
-    shares_parameters: bool,
+    run: float,
 ) -> Expr:
     """The integer code for a value that has been scaled.
 
-    Where whole vectors share their parameters, it pays to work out more from those alone.
+    `run` values in a row share their parameters. If they are many, more is worked out from those.
     """
     if zero_point_first:
         scaled += cast(zero_point, scaled.type)
@@ -76,12 +79,13 @@ def to_code(
     total = anchored(scaled.at_least(-anchor(scaled.type) / 3), rounding)
     origin = base if zero_point_first else base - cast(zero_point, scaled.type)
     code = code_of(total, origin, type)
-    if not (shares_parameters and rounding == "nearest_even" and scaled.type is FLOAT32):
+    if not (run >= _SHORT_RUN and rounding == "nearest_even" and scaled.type is FLOAT32):
         return code
     offset = base - origin
     rest = type.min - offset, type.max - offset, offset.convert(INT32).convert(machine_type(type))
     if scaled.op is Op.DIV:
-        return composite(Op.QUOTIENT_CODE, code, *_with_ordinary_divisor(*scaled.args), *rest)
+        op = Op.QUOTIENT_CODE if run >= _LONG_RUN else Op.BLOCK_QUOTIENT_CODE
+        return composite(op, code, *_with_ordinary_divisor(*scaled.args), *rest)
     return composite(Op.NEAREST_CODE, code, scaled, *rest)
 
 

@@ -1,5 +1,6 @@
 """Real numbers to codes: `clamp(round(x / scale) + zero_point)`."""
 
+from math import inf, prod
 from typing import Annotated, Any, ClassVar, Literal, get_args
 
 import numpy as np
@@ -14,14 +15,12 @@ from sima_kernels.ir.rounding import Rounding
 from sima_kernels.ops.parameters import Parameter, ScaledConversion, ScaleParams
 from sima_kernels.ops.parameters.operands import required_whole
 from sima_kernels.ops.parameters.rules import failed_check, is_whole, refuse_where
+from sima_kernels.plan import resolve_axis
 from sima_kernels.spec.dtypes import BOOL, DTYPES
 from sima_kernels.spec.fields import Flag, Int, Positive, one_of, ordered
 from sima_kernels.spec.tensor import TensorSpec
 
 Precision = Literal["float16", "bfloat16"]
-
-# A block of this many values fills the vectors that share its scale.
-_LONG_BLOCK = 16
 
 
 class Params(ScaleParams):
@@ -86,9 +85,6 @@ class Plan(ScaledConversion):
     def lower(self, *inputs: Nest) -> list[Nest]:
         params, codes, precision = self.params, self.output.type, working_type(self.input.type)
 
-        along_rows = params.axis in (-1, len(self.input.shape) - 1)
-        shared = not along_rows or (params.block_size or 1) >= _LONG_BLOCK
-
         def rounded(value: Expr) -> Expr:
             narrow = cast(value, DTYPES[params.precision]) if params.precision else value
             return cast(narrow, precision)
@@ -112,8 +108,18 @@ class Plan(ScaledConversion):
                 codes,
                 params.rounding,
                 zero_point_first=first,
-                shares_parameters=shared,
+                run=self._run(),
             )
             return code if params.limits is None else limited(code, *params.limits)
 
         return self.scaled(inputs, codes, precision, formula)
+
+    def _run(self) -> float:
+        """How many values in a row, in row-major order, have the same parameters."""
+        shape, axis, block = self.input.shape, self.params.axis, self.params.block_size
+        if axis is None:
+            return inf
+        after = prod(shape[resolve_axis(axis, len(shape)) + 1 :])
+        if block is None:
+            return after
+        return block if after == 1 else 1

@@ -429,6 +429,24 @@ def test_boxes_that_share_cache_lines_take_turns():
     assert max(len(group.jobs) for group in only_pass.groups) == 3
 
 
+@pytest.mark.parametrize(
+    ("shape", "scales", "options", "shortcut"),
+    [
+        ((8, 1024), 8, {"axis": 0}, {Op.QUOTIENT_CODE}),
+        ((8, 64), 8, {"axis": 0}, {Op.BLOCK_QUOTIENT_CODE}),
+        ((8, 64), (8, 2), {"axis": 1, "block_size": 32}, {Op.BLOCK_QUOTIENT_CODE}),
+        ((8, 16), 8, {"axis": 0}, set()),
+        ((64, 512), (2, 512), {"axis": 0, "block_size": 32}, set()),
+    ],
+)
+def test_a_reciprocal_is_taken_only_of_a_scale_that_many_share(shape, scales, options, shortcut):
+    scale = np.random.default_rng(0).uniform(1, 2, scales).astype("float32")
+    codes = traced(lambda x: sk.quantize(x, scale, **options), spec(shape, "float32"))
+    (job,) = codes.program_for(NEON).jobs
+    ops = {node.op for node in walk(job.box.body.work())}
+    assert ops & {Op.QUOTIENT_CODE, Op.BLOCK_QUOTIENT_CODE} == shortcut
+
+
 def test_a_new_scale_needs_no_new_kernel():
     plans = (traced(lambda q, s=s: sk.dequantize(q, s), spec(SCORES, "int8")) for s in (0.3, 0.7))
     assert len({each.program.jobs[0].kernel for each in plans}) == 1

@@ -78,6 +78,9 @@ USERS = {
     Op.CENTRED: lambda: traced(lambda q: sk.dequantize(q, 0.02, 3), *vectors("int8")),
     Op.NEAREST_CODE: lambda: reals(lambda x: sk.quantize(x, multiplier=3, zero_point=5)),
     Op.QUOTIENT_CODE: lambda: reals(lambda x: sk.quantize(x, 0.3, 5)),
+    Op.BLOCK_QUOTIENT_CODE: lambda: reals(
+        lambda x: sk.quantize(x[:128].reshape(4, 32), np.float32([0.3, 0.5, 2, 7]), 5, axis=0)
+    ),
     Op.DEINTERLEAVE: lambda: traced(lambda x: x.reshape(-1, 4).T, *vectors("uint8")),
     Op.INTERLEAVE: lambda: traced(lambda x: x.reshape(4, -1).T, *vectors("uint8")),
     Op.WORD: lambda: byte_product("int8"),
@@ -186,6 +189,7 @@ ROWS = {
     (Op.CENTRED, "neon"): "fadd",
     (Op.NEAREST_CODE, "neon"): "llvm.minimum",
     (Op.QUOTIENT_CODE, "neon"): "llvm.fma",
+    (Op.BLOCK_QUOTIENT_CODE, "neon"): "llvm.fma",
     (Op.TO_INT8, "neon"): "neon.sqxtn",
     (Op.TO_UINT8, "neon"): "neon.sqxtun",
     (Op.DEINTERLEAVE, "neon"): "neon.ld4",
