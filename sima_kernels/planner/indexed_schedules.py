@@ -90,6 +90,11 @@ def _only_moves(box: Box) -> bool:
     return value.op is Op.LOAD and box.cost <= MOVING_COST
 
 
+def _sure_points(box: Box) -> int:
+    """In all bands, unless a run-time count may end them early."""
+    return box.points * (1 if box.blocks else box.band_count)
+
+
 def _up_to(step: int, dim: Dim) -> Loop[int]:
     return stepping(dim, power_below(min(step, dim.extent)))
 
@@ -106,7 +111,7 @@ def _slices(box: Box, inner: Sequence[Dim], along: Dim, machine: Machine) -> Sch
     whole = tuple(stepping(dim, dim.extent) for dim in inner)
     # Arithmetic on a box's coordinates has one kernel, so that no count of detections stalls.
     is_vector = width > MIN_LANES or (width >= FEW and not _only_moves(box))
-    if is_vector or box.points < MANY_LOADS * width:
+    if is_vector or _sure_points(box) < MANY_LOADS * width:
         return Schedule(Style.MAP, whole)
     picking = Schedule(Style.MAP, (_picking_lanes(box, along, machine),), whole, transposes=True)
     if width <= FEW and picks(box, picking, machine):
@@ -126,7 +131,7 @@ def _slices(box: Box, inner: Sequence[Dim], along: Dim, machine: Machine) -> Sch
 def _elements(box: Box, along: Dim, outer: Sequence[Dim], machine: Machine) -> Schedule[int] | None:
     """Each element of the innermost loop has an index of its own."""
     only_moves = _only_moves(box)
-    if box.points < MANY_LOADS:
+    if _sure_points(box) < MANY_LOADS:
         wide = not only_moves and along.extent >= MIN_LANES
         return Schedule(Style.MAP, (stepping(along, MIN_LANES),) if wide else ())
     sharing = [dim for dim in outer if dim.extent >= SHARING_ROWS and not box.index_changes(dim)]

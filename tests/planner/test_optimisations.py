@@ -733,6 +733,15 @@ def test_a_softmax_keeps_its_bands_after_a_stored_transpose():
     assert planned.program_for(AVX512_VBMI).workspace_bytes < 2 * 70_000 * 19
 
 
+def test_short_bands_together_have_enough_loads_to_shuffle():
+    def blend_and_take(x, low, high, classes):
+        return sk.take(sk.take(x, low, 1) * 0.25 + sk.take(x, high, 1) * 0.75, classes, 2)
+
+    indices = [spec((count,), "int32") for count in (708, 708, 5)]
+    taking = traced(blend_and_take, spec((33, 354, 19), "float32"), *indices)
+    assert "scalar" not in schedule_text(taking.program_for(AVX512_VBMI))
+
+
 def test_a_band_has_enough_rows_to_share_an_index():
     planned = traced(lambda x, i: sk.take(np.tanh(x), i, 1), (1771, 640), spec((1280,), "int32"))
     assert planned.program_for(AVX512_VBMI).jobs[1].box.dims[1].extent >= 8
