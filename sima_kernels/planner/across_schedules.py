@@ -119,8 +119,20 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
         and lanes[-1].trips > 1
         and box.steps >= ROW_FROM_STEPS
     ):
-        return schedule if _is_cached(box, machine) else _in_memory(box, schedule, machine)
+        if not _is_cached(box, machine):
+            return _in_memory(box, schedule, machine)
+    if by_columns and not transposes and _waits_for_few_lanes(lanes[0], width, machine):
+        return replace(schedule, lanes=(_evenly(dims[0], width, MIN_LANES),))
     return schedule
+
+
+def _waits_for_few_lanes(lanes: Loop[int], width: int, machine: Machine) -> bool:
+    """Whether steps that repeat no columns, as 16 of 80, leave each accumulator waiting.
+
+    Floats in registers of up to 256 bits have enough accumulators even then.
+    """
+    is_cut = lanes.step < width < dim_of(lanes).extent
+    return is_cut and (width == MAX_LANES or machine.float_lanes >= MIN_LANES)
 
 
 def _is_tiled_freely(box: Box, lanes: Sequence[Loop[int]], machine: Machine) -> bool:

@@ -739,7 +739,16 @@ def test_short_bands_together_have_enough_loads_to_shuffle():
 
     indices = [spec((count,), "int32") for count in (708, 708, 5)]
     taking = traced(blend_and_take, spec((33, 354, 19), "float32"), *indices)
-    assert "scalar" not in schedule_text(taking.program_for(AVX512_VBMI))
+    text = schedule_text(taking.program_for(AVX512_VBMI))
+    assert text.count("bands; loops 192 x 5; vector axis") == 1
+
+
+@on_every_machine
+@pytest.mark.parametrize(("columns", "step"), [(80, 48), (100, 64)])
+def test_a_fold_down_columns_repeats_some_to_have_more_accumulators(machine, columns, step):
+    best = traced(lambda x: x.max(0), spec((200, columns), "int8"))
+    (job,) = best.program_for(machine).jobs
+    assert [loop.step for loop in job.schedule.lanes] == [step]
 
 
 def test_a_band_has_enough_rows_to_share_an_index():
