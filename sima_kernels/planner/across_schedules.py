@@ -95,6 +95,8 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
         width = max(width, min(4 * machine.float_lanes, MAX_LANES))
     # Pixels of three channels end on a vector's edge after three vectors.
     lanes = fill_lanes(box, dims, width, limit=width if transposes else 3 * width)
+    if by_columns and not transposes and (rows := _following_rows(box, dims, lanes, width, main)):
+        lanes.append(rows)
     schedule = Schedule(Style.ACROSS, tuple(lanes), transposes=transposes)
     shared = [dim for dim in dims[len(lanes) :] if _is_product(box, dims[0], dim)]
     if shared and len(box.in_memory) <= MAX_SHARED_OPERANDS:
@@ -112,18 +114,28 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
     far = all(not dims or dims[0].strides[main] > FAR_ROW_BYTES for dims in box.reduced or ())
     # A filter's rows are in the cache already, from the results before.
     far = far and not box.has_planned_indices
-    if (
-        by_columns
-        and not transposes
-        and far
-        and lanes[-1].trips > 1
-        and box.steps >= ROW_FROM_STEPS
-    ):
-        if not _is_cached(box, machine):
-            return _in_memory(box, schedule, machine)
-    if by_columns and not transposes and _waits_for_few_lanes(lanes[0], width, machine):
+    if not by_columns or transposes:
+        return schedule
+    if far and lanes[-1].trips > 1 and box.steps >= ROW_FROM_STEPS and not _is_cached(box, machine):
+        return _in_memory(box, schedule, machine)
+    if _waits_for_few_lanes(lanes[0], width, machine):
         return replace(schedule, lanes=(_evenly(dims[0], width, MIN_LANES),))
     return schedule
+
+
+def _following_rows(
+    box: Box, dims: Sequence[Dim], lanes: Sequence[Loop[int]], width: int, main: int
+) -> Loop[int] | None:
+    """More rows for lanes that hold only one short row, as an argmax of 17 heat maps has.
+
+    Other folds merge such rows into one loop, but here each row has its own first position.
+    """
+    if len(lanes) > 1 or len(dims) < 2 or not tracks_positions(box):
+        return None
+    row, rows = dims[:2]
+    if row.extent >= width or rows.strides[main] != row.extent * row.strides[main]:
+        return None
+    return stepping(rows, power_below(min(2 * width // row.extent, rows.extent)))
 
 
 def _waits_for_few_lanes(lanes: Loop[int], width: int, machine: Machine) -> bool:

@@ -751,6 +751,12 @@ def test_a_fold_down_columns_repeats_some_to_have_more_accumulators(machine, col
     assert [loop.step for loop in job.schedule.lanes] == [step]
 
 
+@on_every_machine
+def test_an_argmax_of_a_few_heat_maps_takes_several_pixels_at_a_step(machine):
+    best = traced(lambda x: x.argmax(0), spec((3072, 17), "int8")).program_for(machine)
+    assert [loop.step for loop in best.jobs[0].schedule.lanes] == [17, 4]
+
+
 def test_a_band_has_enough_rows_to_share_an_index():
     planned = traced(lambda x, i: sk.take(np.tanh(x), i, 1), (1771, 640), spec((1280,), "int32"))
     assert planned.program_for(AVX512_VBMI).jobs[1].box.dims[1].extent >= 8
