@@ -95,8 +95,6 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
         width = max(width, min(4 * machine.float_lanes, MAX_LANES))
     # Pixels of three channels end on a vector's edge after three vectors.
     lanes = fill_lanes(box, dims, width, limit=width if transposes else 3 * width)
-    if by_columns and not transposes and (rows := _following_rows(box, dims, lanes, width, main)):
-        lanes.append(rows)
     schedule = Schedule(Style.ACROSS, tuple(lanes), transposes=transposes)
     shared = [dim for dim in dims[len(lanes) :] if _is_product(box, dims[0], dim)]
     if shared and len(box.in_memory) <= MAX_SHARED_OPERANDS:
@@ -116,26 +114,25 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
     far = far and not box.has_planned_indices
     if not by_columns or transposes:
         return schedule
-    if far and lanes[-1].trips > 1 and box.steps >= ROW_FROM_STEPS and not _is_cached(box, machine):
+    is_one_short_row = len(lanes) == 1 and dims[0].extent < width
+    if is_one_short_row and len(dims) > 1 and box.steps > TILE and not _is_scan(box):
+        schedule = _with_more_rows(schedule, dims[1], width, main)
+    is_long = schedule.lanes[-1].trips > 1 and box.steps >= ROW_FROM_STEPS
+    if far and is_long and not _is_cached(box, machine):
         return _in_memory(box, schedule, machine)
     if _waits_for_few_lanes(lanes[0], width, machine):
         return replace(schedule, lanes=(_evenly(dims[0], width, MIN_LANES),))
     return schedule
 
 
-def _following_rows(
-    box: Box, dims: Sequence[Dim], lanes: Sequence[Loop[int]], width: int, main: int
-) -> Loop[int] | None:
-    """More rows for lanes that hold only one short row, as an argmax of 17 heat maps has.
-
-    Other folds merge such rows into one loop, but here each row has its own first position.
-    """
-    if len(lanes) > 1 or len(dims) < 2 or not tracks_positions(box):
-        return None
-    row, rows = dims[:2]
-    if row.extent >= width or rows.strides[main] != row.extent * row.strides[main]:
-        return None
-    return stepping(rows, power_below(min(2 * width // row.extent, rows.extent)))
+def _with_more_rows(schedule: Schedule[int], rows: Dim, width: int, main: int) -> Schedule[int]:
+    """For lanes that hold one short row, such as 17 heat maps, whose steps would each wait."""
+    (row,) = schedule.lanes
+    if rows.strides[main] == row.step * row.strides[main]:
+        more = stepping(rows, power_below(min(2 * width // row.step, rows.extent)))
+        return replace(schedule, lanes=(row, more))
+    count = min(width // round_up(row.step, MIN_LANES), rows.extent)
+    return replace(schedule, unrolled=(stepping(rows, count),)) if count > 1 else schedule
 
 
 def _waits_for_few_lanes(lanes: Loop[int], width: int, machine: Machine) -> bool:

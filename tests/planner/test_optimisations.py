@@ -757,6 +757,12 @@ def test_an_argmax_of_a_few_heat_maps_takes_several_pixels_at_a_step(machine):
     assert [loop.step for loop in best.jobs[0].schedule.lanes] == [17, 4]
 
 
+@on_every_machine
+def test_the_pooling_of_a_few_channels_takes_several_images_at_a_step(machine):
+    pooled = traced(lambda x: x.max(1), spec((20, 301, 16), "int8")).program_for(machine)
+    assert [loop.step for loop in pooled.jobs[0].schedule.unrolled] == [4]
+
+
 def test_a_band_has_enough_rows_to_share_an_index():
     planned = traced(lambda x, i: sk.take(np.tanh(x), i, 1), (1771, 640), spec((1280,), "int32"))
     assert planned.program_for(AVX512_VBMI).jobs[1].box.dims[1].extent >= 8
