@@ -5,7 +5,7 @@ loading lane by lane. Lowering compares these estimates to undo such a choice.
 """
 
 from collections.abc import Iterable, Sequence
-from math import ceil, prod
+from math import ceil, inf, prod
 from typing import NamedTuple
 
 from sima_kernels.ir.expr import Expr, ordered_after, shortcut_operands
@@ -81,8 +81,10 @@ def _unused_bytes(box: Box) -> float:
         if box.in_scratch(k) or box.operands[k].args or box.access(k).packed:
             continue
         run = box.pitch(k)
+        # A gap that is left to the next band ends a run, however short it is.
+        next_band = min((abs(d.strides[k]) for d in box.bands if d.strides[k]), default=inf)
         for dim in sorted(dims, key=lambda dim: abs(dim.strides[k])):
-            if abs(dim.strides[k]) <= max(run, FETCHED_BYTES):
+            if abs(dim.strides[k]) <= max(run, min(FETCHED_BYTES, next_band)):
                 run += abs(dim.strides[k]) * (dim.extent - 1)
         if run < min(box.bytes_of(k), FETCHED_BYTES) and any(d.strides[k] for d in box.bands):
             total += box.bytes_of(k) * (FETCHED_BYTES / run - 1)

@@ -763,6 +763,12 @@ def test_the_pooling_of_a_few_channels_takes_several_images_at_a_step(machine):
     assert [loop.step for loop in pooled.jobs[0].schedule.unrolled] == [4]
 
 
+def test_bands_do_not_take_a_few_bytes_of_each_pixel():
+    rows = np.int32([1, 3, 4, 6, 8, 9])
+    planes = traced(lambda x: sk.take(x.transpose(2, 0, 1), rows, 1), spec((22, 298, 64), "uint8"))
+    assert "bands" not in schedule_text(planes.program_for(AVX512_VBMI))
+
+
 def test_a_band_has_enough_rows_to_share_an_index():
     planned = traced(lambda x, i: sk.take(np.tanh(x), i, 1), (1771, 640), spec((1280,), "int32"))
     assert planned.program_for(AVX512_VBMI).jobs[1].box.dims[1].extent >= 8
