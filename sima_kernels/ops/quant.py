@@ -13,6 +13,7 @@ from sima_kernels.ir.nest import Nest
 from sima_kernels.ir.quantization import limited, to_code, to_small_float, working_type
 from sima_kernels.ir.rounding import Rounding
 from sima_kernels.ops.parameters import Parameter, ScaledConversion, ScaleParams
+from sima_kernels.ops.parameters.conversion import count_of
 from sima_kernels.ops.parameters.operands import required_whole
 from sima_kernels.ops.parameters.rules import failed_check, is_whole, refuse_where
 from sima_kernels.plan import resolve_axis
@@ -117,9 +118,10 @@ class Plan(ScaledConversion):
     def _run(self) -> float:
         """How many values in a row, in row-major order, have the same parameters."""
         shape, axis, block = self.input.shape, self.params.axis, self.params.block_size
-        if axis is None:
+        if axis is None or all(count_of(each) == 1 for each in self.params.given().values()):
             return inf
-        after = prod(shape[resolve_axis(axis, len(shape)) + 1 :])
+        extent, *later = shape[resolve_axis(axis, len(shape)) :]
         if block is None:
-            return after
-        return block if after == 1 else 1
+            return prod(later)
+        # A block's parameters change along every other axis.
+        return min(block, extent) if prod(later) == 1 else 1

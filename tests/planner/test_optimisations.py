@@ -437,6 +437,8 @@ def test_boxes_that_share_cache_lines_take_turns():
         ((8, 64), (8, 2), {"axis": 1, "block_size": 32}, {Op.BLOCK_QUOTIENT_CODE}),
         ((8, 16), 8, {"axis": 0}, set()),
         ((64, 512), (2, 512), {"axis": 0, "block_size": 32}, set()),
+        ((64, 4), (64, 1), {"axis": 1, "block_size": 256}, set()),
+        ((64, 16), 1, {"axis": 0}, {Op.QUOTIENT_CODE}),
     ],
 )
 def test_a_reciprocal_is_taken_only_of_a_scale_that_many_share(shape, scales, options, shortcut):

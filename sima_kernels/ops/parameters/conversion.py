@@ -20,6 +20,10 @@ from sima_kernels.spec.model import Model, comparable
 from sima_kernels.spec.tensor import TensorSpec
 
 
+def count_of(parameter: Any) -> int:
+    return parameter.elements if isinstance(parameter, TensorSpec) else np.size(parameter)
+
+
 class ScaleParams(Model):
     """What quant and dequant share. `alternatives` are the two ways to give the scale."""
 
@@ -38,8 +42,7 @@ class ScaleParams(Model):
         for name, values in given.items():
             if not isinstance(values, TensorSpec):
                 check_values(name, values, may_be_zero=self.may_be_zero(name, np.ndim(values)))
-            count = values.elements if isinstance(values, TensorSpec) else np.size(values)
-            if axis is None and count != 1:
+            if axis is None and (count := count_of(values)) != 1:
                 raise invalid("axis", f"is required, because {name} has {count} values")
 
     @classmethod
