@@ -50,6 +50,7 @@ class Loader(Footprint):
         low, high = sum(min(end, 0) for end in ends), sum(max(end, 0) for end in ends)
         if self.operand.packed:
             return low // 8, -(-(high + self.operand.type.bits) // 8)
+        # Taps may lie part of a granule apart, so both distances are rounded down.
         before, after = -min(self.taps) // self.granule, max(self.taps) // self.granule
         return low - before, high + after + self.planes[-1] + 1
 

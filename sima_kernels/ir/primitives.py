@@ -107,7 +107,7 @@ class Op(Enum):
     CENTRED = "a - b in float32, for an int32 a and a whole float b that are both below 2**21", 0
     NEAREST_CODE = "the float32 a clamped to b..c and rounded, plus a zero point d; NaN gives b", 0
     QUOTIENT_CODE = "NEAREST_CODE of a / b and the other operands, for b from 2**-60 to 2**60", 0
-    BLOCK_QUOTIENT_CODE = "QUOTIENT_CODE where b changes every few vectors", 0
+    BLOCK_QUOTIENT_CODE = "QUOTIENT_CODE where b changes so often that x86-64 had better divide", 0
 
     def __init__(self, meaning: str, cost: int) -> None:
         self.cost = cost

@@ -9,9 +9,10 @@ from sima_kernels.spec.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT64, DTy
 
 # Zero points up to this size are exact in float32 arithmetic on codes of up to 16 bits.
 SMALL_ZERO_POINT = 1 << 20
-# Work on a scale and a zero point alone is repaid by this many values that share them: on Arm, and
-# on x86-64, which divides faster.
-_SHORT_RUN, _LONG_RUN = 32, 256
+# Work on a scale and a zero point alone is repaid once this many values share them.
+_SHORT_RUN = 32
+# x86-64 divides faster than Arm, so there a reciprocal needs this many.
+_LONG_RUN = 256
 
 
 def working_type(real: DType) -> DType:

@@ -126,8 +126,9 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
 
 
 def _with_more_rows(schedule: Schedule[int], rows: Dim, width: int, main: int) -> Schedule[int]:
-    """For lanes that hold one short row, such as 17 heat maps, whose steps would each wait."""
+    """One short row, such as 17 heat maps, has too few accumulators to hide a step's wait."""
     (row,) = schedule.lanes
+    # Rows that lie end to end share vectors. Others each get vectors of their own.
     if rows.strides[main] == row.step * row.strides[main]:
         more = stepping(rows, power_below(min(2 * width // row.step, rows.extent)))
         return replace(schedule, lanes=(row, more))

@@ -91,7 +91,7 @@ def _only_moves(box: Box) -> bool:
 
 
 def _sure_points(box: Box) -> int:
-    """In all bands, unless a run-time count may end them early."""
+    """The points of all bands, or of one if a run-time count may end them early."""
     return box.points * (1 if box.blocks else box.band_count)
 
 
