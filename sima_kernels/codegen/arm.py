@@ -156,7 +156,8 @@ def _pairwise(b: Builder, op: Op, type: DType, value: Value) -> Value:
 
 
 SHORTCUTS = (
-    Shortcut(Op.FROM_HALF, "neon", from_half),
+    # LLVM aborts on a lone half that is put together from two bytes.
+    Shortcut(Op.FROM_HALF, "neon", from_half, fills(4)),
     Shortcut(Op.TO_HALF, "neon", to_half),
     Shortcut(Op.MULTIPLY_ADD, "neon", intrinsic("fma")),
     Shortcut(Op.PRODUCT_ERROR, "neon", intrinsic("fma")),

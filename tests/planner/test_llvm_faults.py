@@ -1,11 +1,13 @@
 """Programs that meet the faults in LLVM that the generator avoids."""
 
 import numpy as np
+import pytest
 
 import sima_kernels as sk
 from sima_kernels.codegen.builder import Builder, Value, word
 from sima_kernels.codegen.host import native
 from sima_kernels.codegen.standalone import program_source
+from sima_kernels.export import assembly
 from sima_kernels.ops import quant
 from tests.functions.samples import sample
 from tests.harness import check
@@ -36,6 +38,13 @@ def test_a_shuffle_to_one_lane_does_not_abort_vector_combine():
     steps = list(range(1, 8))
     params = quant.Params(multiplier=steps, zero_point=steps, axis=1, rounding="toward_negative")
     check(quant.Plan(input=source, output=output, params=params))
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (4, 1), (3, 2), (5, 3)])
+def test_a_lone_float16_in_byte_planes_does_not_abort_arms_back_end(shape):
+    tiles = sk.MlaTiled(axes=(-1, -1, 0, 1), tile_shape=(1, 1, *shape), channels="pad_to_16")
+    plan = sk.jit(lambda x: sk.cast(x, "float32")).plan(sk.TensorSpec(shape, "float16", tiles))
+    assert "plan_run:" in assembly(plan, "aarch64-linux-gnu", "cortex-a55")
 
 
 def test_only_a_loop_of_hundreds_of_stores_is_kept_from_llvms_comparisons():
