@@ -18,6 +18,8 @@ TURN_NANOSECONDS = 400
 # What one pass writes the next reads, which is slow from another core's cache. So a pass joins the
 # threads of a longer one for this fraction of the work that would repay them otherwise.
 JOINING_FRACTION = 1 / 3
+# Jobs whose lengths differ by less than this are dealt out whole, which takes fewer calls.
+UNEVEN_RATIO = 2
 
 
 class Rounds(NamedTuple):
@@ -74,14 +76,17 @@ def _shared(
     whole: Pass, total: float, threads: int, machine: Machine, number_of: Callable[[Check], int]
 ) -> SharedPass:
     length, handover = total, machine.handover_nanoseconds
+    groups: list[Rounds] = []
+    rest = whole.groups
     if threads > 1 and _is_short(total, machine) and machine.little_slowdown == 1:
         # Taking over a round would move its data between caches, which costs more than it saves.
         length = total / threads
+        groups, rest = _side_by_side(whole.groups, threads, length, number_of)
     elif threads > 1:
         # Everyone waits for the last round, which may fall to a little core.
         length = min(total / (threads * ROUNDS_PER_THREAD), MAX_ROUND_NANOSECONDS)
         length = max(length / machine.little_slowdown, handover / ROUNDS_PER_HANDOVER)
-    groups = [_rounds(group, threads, length, number_of) for group in whole.groups]
+    groups += [_rounds(group, threads, length, number_of) for group in rest]
     for job in whole.routines:
         number = min(max(round(job.nanoseconds / length), 1), job.rows)
         call = Call(*job.bound(), job.rows // (job.blocks or 1), job.blocks, job.nanoseconds)
@@ -89,6 +94,29 @@ def _shared(
     rounds = sum(each.number for each in groups)
     batch = max(int(rounds * length / total), 1) if total else 1
     return SharedPass(groups, min(threads, rounds), total, batch, handover)
+
+
+def _side_by_side(
+    groups: list[Group], threads: int, length: float, number_of: Callable[[Check], int]
+) -> tuple[list[Rounds], list[Group]]:
+    """One round for each thread, with its share of every separate job; and the groups left over.
+
+    Threads are dealt equal numbers of rounds. A round for each job would give one thread the
+    largest head of a detector, and the other little to do.
+    """
+    calls, rest = [], []
+    for group in groups:
+        job, *others = group.jobs
+        if not (others or group.in_bands or job.box.blocks):
+            call = job.call(threads, threads, number_of)
+            if call.tasks >= threads or job.nanoseconds < length / ROUNDS_PER_THREAD:
+                calls.append(call)
+                continue
+        rest.append(group)
+    times = [call.nanoseconds for call in calls]
+    if any(call.tasks >= threads for call in calls) and max(times) > UNEVEN_RATIO * min(times):
+        return [Rounds(calls, threads)], rest
+    return [], groups
 
 
 def _rounds(

@@ -95,6 +95,14 @@ def test_a_short_pass_has_one_round_for_each_thread():
     assert long.groups[0].number > 4 * long.threads
 
 
+def test_each_thread_takes_its_share_of_every_head_in_a_short_pass():
+    heads = [sk.TensorSpec(shape=(side, side, 546), dtype="int8") for side in (20, 10, 5, 1)]
+    plan = sk.jit(lambda *each: tuple(x * 0.5 for x in each)).plan(*heads)
+    (converting,) = plan.program_for(AVX512_VBMI).shared_among(2)
+    (rounds,) = converting.groups
+    assert (len(rounds.calls), rounds.number) == (4, 2)
+
+
 def test_a_short_pass_stays_on_the_one_thread_that_reads_its_results():
     scores = sk.TensorSpec(shape=(200_000,), dtype="int8")
     converting, summing = (
