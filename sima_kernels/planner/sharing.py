@@ -18,8 +18,10 @@ TURN_NANOSECONDS = 400
 # What one pass writes the next reads, which is slow from another core's cache. So a pass joins the
 # threads of a longer one for this fraction of the work that would repay them otherwise.
 JOINING_FRACTION = 1 / 3
-# Jobs whose lengths differ by less than this are dealt out whole, which takes fewer calls.
+# Unless the longest job takes this many times the shortest, jobs are dealt whole, in fewer calls.
 UNEVEN_RATIO = 2
+# A job that cannot be split leaves the threads even if it is under this fraction of one's work.
+SLIGHT_FRACTION = 1 / 8
 
 
 class Rounds(NamedTuple):
@@ -77,16 +79,15 @@ def _shared(
 ) -> SharedPass:
     length, handover = total, machine.handover_nanoseconds
     groups: list[Rounds] = []
-    rest = whole.groups
     if threads > 1 and _is_short(total, machine) and machine.little_slowdown == 1:
         # Taking over a round would move its data between caches, which costs more than it saves.
         length = total / threads
-        groups, rest = _side_by_side(whole.groups, threads, length, number_of)
+        groups = _side_by_side(whole, threads, length, number_of)
     elif threads > 1:
         # Everyone waits for the last round, which may fall to a little core.
         length = min(total / (threads * ROUNDS_PER_THREAD), MAX_ROUND_NANOSECONDS)
         length = max(length / machine.little_slowdown, handover / ROUNDS_PER_HANDOVER)
-    groups += [_rounds(group, threads, length, number_of) for group in rest]
+    groups = groups or [_rounds(group, threads, length, number_of) for group in whole.groups]
     for job in whole.routines:
         number = min(max(round(job.nanoseconds / length), 1), job.rows)
         call = Call(*job.bound(), job.rows // (job.blocks or 1), job.blocks, job.nanoseconds)
@@ -97,26 +98,29 @@ def _shared(
 
 
 def _side_by_side(
-    groups: list[Group], threads: int, length: float, number_of: Callable[[Check], int]
-) -> tuple[list[Rounds], list[Group]]:
-    """One round for each thread, with its share of every separate job; and the groups left over.
+    whole: Pass, threads: int, length: float, number_of: Callable[[Check], int]
+) -> list[Rounds]:
+    """One round for each thread, with its share of every job; nothing if the pass does not suit.
 
     Threads are dealt equal numbers of rounds. A round for each job would give one thread the
-    largest head of a detector, and the other little to do.
+    largest head of a detector, and the other little to do. For the same reason all jobs must fit:
+    beside other rounds, these could all fall to one thread.
     """
-    calls, rest = [], []
-    for group in groups:
+    if whole.routines:
+        return []
+    calls = []
+    for group in whole.groups:
         job, *others = group.jobs
-        if not (others or group.in_bands or job.box.blocks):
-            call = job.call(threads, threads, number_of)
-            if call.tasks >= threads or job.nanoseconds < length / ROUNDS_PER_THREAD:
-                calls.append(call)
-                continue
-        rest.append(group)
+        if others or group.in_bands or job.box.blocks:
+            return []
+        call = job.call(threads, threads, number_of)
+        if call.tasks < threads and job.nanoseconds >= length * SLIGHT_FRACTION:
+            return []
+        calls.append(call)
     times = [call.nanoseconds for call in calls]
     if any(call.tasks >= threads for call in calls) and max(times) > UNEVEN_RATIO * min(times):
-        return [Rounds(calls, threads)], rest
-    return [], groups
+        return [Rounds(calls, threads)]
+    return []
 
 
 def _rounds(

@@ -2,6 +2,7 @@
 
 import heapq
 
+import numpy as np
 import pytest
 
 import sima_kernels as sk
@@ -101,6 +102,14 @@ def test_each_thread_takes_its_share_of_every_head_in_a_short_pass():
     (converting,) = plan.program_for(AVX512_VBMI).shared_among(2)
     (rounds,) = converting.groups
     assert (len(rounds.calls), rounds.number) == (4, 2)
+
+
+def test_heads_are_dealt_whole_beside_work_that_has_rounds_of_its_own():
+    heads = [sk.TensorSpec(shape=(side, side, 546), dtype="int8") for side in (20, 10)]
+    scores = sk.TensorSpec(shape=(64,), dtype="float32")
+    plan = sk.jit(lambda a, b, c: (a * 0.5, b * 0.5, np.sort(c))).plan(*heads, scores)
+    (mixed,) = plan.program_for(AVX512_VBMI).shared_among(2)
+    assert [len(rounds.calls) for rounds in mixed.groups] == [1, 1, 1]
 
 
 def test_a_short_pass_stays_on_the_one_thread_that_reads_its_results():
