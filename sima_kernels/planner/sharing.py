@@ -20,7 +20,7 @@ TURN_NANOSECONDS = 400
 JOINING_FRACTION = 1 / 3
 # Unless the longest job takes this many times the shortest, jobs are dealt whole, in fewer calls.
 UNEVEN_RATIO = 2
-# A job that cannot be split leaves the threads even if it is under this fraction of one's work.
+# A job too small to split may join in if it takes under this fraction of one thread's work.
 SLIGHT_FRACTION = 1 / 8
 
 
