@@ -28,7 +28,9 @@ def schedule_all(boxes: list[Box], machine: Machine) -> list[tuple[Box, Schedule
         parts, runs, run = whole_bytes(box), _runs(box), _run(box)
         following = runs._replace(start=runs.start + (run.extent if run else 1) * box.pitch(0))
         both = None
-        if following in paddings and len(parts) == 1:
+        # A packed input may put another loop first. Zeros would then follow the wrong elements.
+        keeps_run = len(parts) == 1 and run in (None, _run(parts[0]))
+        if following in paddings and keeps_run:
             both = _with_zeros(parts[0], paddings[following].points, machine)
         if both:
             del paddings[following]

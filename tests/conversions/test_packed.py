@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.harness import cast_plan, check, dequant_plan, quant_plan, spec
+from tests.harness import cast_plan, check, dequant_plan, nchw, quant_plan, spec
 from tests.reference import dtypes
 
 
@@ -40,6 +40,13 @@ def test_a_transpose_into_and_out_of_packed_bits(dtype):
     columns = spec((19, 35), dtype, (1, 19))
     check(cast_plan(columns, dtype))
     check(cast_plan(spec((19, 35), dtype), columns))
+
+
+@pytest.mark.parametrize("dtype", ["int4", "uint6"])
+@pytest.mark.parametrize(("channels", "order"), [(3, "NCHW8c"), (2, "NCHW4c"), (8, "NCHW2h3c")])
+def test_padding_is_zeroed_across_the_axis_that_the_input_is_packed_along(dtype, channels, order):
+    shape = (1, channels, 3, 80)
+    check(dequant_plan(spec(shape, dtype), spec(shape, "float32", nchw(order)), scale=0.5))
 
 
 @pytest.mark.parametrize("dtype", ["int2", "uint5", "float4_e2m1fn"])
