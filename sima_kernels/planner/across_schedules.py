@@ -118,7 +118,8 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
     if is_one_short_row and len(dims) > 1 and box.steps > TILE and not _is_scan(box):
         schedule = _with_more_rows(schedule, dims[1], width, main)
     is_long = schedule.lanes[-1].trips > 1 and box.steps >= ROW_FROM_STEPS
-    if far and is_long and not _is_cached(box, machine):
+    # A scatter steps as a fold does, but has no accumulators to keep in a row.
+    if far and is_long and box.body.state and not _is_cached(box, machine):
         return _in_memory(box, schedule, machine)
     if _waits_for_few_lanes(lanes[0], width, machine):
         return replace(schedule, lanes=(_evenly(dims[0], width, MIN_LANES),))
@@ -234,7 +235,7 @@ def _is_cached(box: Box, machine: Machine) -> bool:
 
 def _filtering(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[int] | None:
     """For a long filter along a row: as many rows as fit the registers share its tables."""
-    if not (box.has_planned_indices and any(map(box.index_changes, dims[:2]))):
+    if not (box.body.state and box.has_planned_indices and any(map(box.index_changes, dims[:2]))):
         return None
     lanes = fill_lanes(box, dims, max(machine.float_lanes, MIN_LANES // 2))
     held = len(box.body.state) * -(-prod(loop.step for loop in lanes) // machine.float_lanes)

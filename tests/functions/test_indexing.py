@@ -253,3 +253,14 @@ def test_operands_that_do_not_fit_are_refused_when_planning(call):
     with pytest.raises(sk.KernelError) as error:
         call(sample((3, 5)))
     assert error.value.code == "invalid_spec"
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+def test_long_columns_are_scattered_through_two_index_lists(dtype):
+    def bump(x, planes, columns):
+        y = x.copy()
+        y[planes, :, columns] += 1
+        return y
+
+    given = sample((40, 1215, 40), dtype), np.arange(14) % 5, np.arange(14) * 3 % 10
+    assert_same_bits(sk.jit(bump)(*given), bump(*given))
