@@ -2,6 +2,7 @@
 
 import json
 from functools import partial
+from math import prod
 
 import numpy as np
 
@@ -19,12 +20,23 @@ from tests.reference.layouts import to_storage
 
 def conversion(draw):
     """One dequant, quant or cast between any two types and layouts."""
-    source = draw.spec(draw.shape(), draw.dtype(dtypes.ALL))
+    check_conversion(draw, draw.spec(draw.shape(), draw.dtype(dtypes.ALL)), draw.spec)
+
+
+def packed(draw):
+    """Sub-byte codes in rows of whole bytes, converted into a layout that has padding."""
+    shape = [draw.choice([1, 2, 3, 3, 5, 8, 17]) for _ in range(draw.randint(1, 3))]
+    shape.append(8 * draw.choice([1, 2, 5, 10, 33]))
+    dtype = draw.choice([*dtypes.SUB_BYTE_INTEGERS, *dtypes.SUB_BYTE_FLOATS])
+    check_conversion(draw, sk.TensorSpec(shape=shape, dtype=dtype), draw.padded_spec)
+
+
+def check_conversion(draw, source, target_spec):
     raw, x = stored(draw, source, draw.values(source.shape, source.dtype))
     with np.errstate(invalid="ignore"):
         targets = operations.CHAINABLE if np.isnan(x).any() else dtypes.ALL
     chosen = operations.conversion(draw, x, targets, source.dtype)
-    target = draw.spec(x.shape, chosen.dtype, writable=True)
+    target = target_spec(x.shape, chosen.dtype, writable=True)
     fields = {"input": document(source), "output": document(target), "params": chosen.params}
     text = json.dumps({"op": chosen.op, **fields})
     draw.describe(text)
@@ -186,6 +198,14 @@ def numpy(draw):
     rows.check()
 
 
+def scatter(draw):
+    """Assignments and totals by index, in a tensor that outgrows the first two caches."""
+    shape = draw.choices([3, 8, 19, 40, 130], k=draw.choice([2, 3, 3, 3]))
+    shape[draw.randrange(len(shape))] *= max(draw.randint(200_000, 2_000_000) // prod(shape), 1)
+    program = Program(draw, numpy_functions.SCATTERS, 1, tuple(shape), operations.NUMBERS)
+    check_outputs(program, program.traced())
+
+
 def routine(draw):
     """Sorting, top-k, NMS and totals by index, of a vector or of the part that a mask keeps."""
     shape = (draw.randint(1, draw.choice([20, 70, 300, 5000])),)
@@ -270,6 +290,7 @@ KINDS = {
     kind.__name__: kind
     for kind in (
         conversion,
+        packed,
         plan,
         bad_index,
         unmet,
@@ -279,6 +300,7 @@ KINDS = {
         vmap,
         selection,
         numpy,
+        scatter,
         routine,
         camera,
         decoder,

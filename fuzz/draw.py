@@ -95,6 +95,14 @@ class Draw(random.Random):
                 layout = sk.MlaCBlocked(tile_shape=tile, channel_tiles=self._tile_order())
         return sk.TensorSpec(shape=shape, dtype=dtype, layout=layout, offset_bytes=offset)
 
+    def padded_spec(self, shape, dtype, *, writable=False):
+        """One with bytes that hold no element, unless the type is packed."""
+        while True:
+            spec = self.spec(shape, dtype, writable=writable)
+            is_padded = spec.requirements.storage_bytes > spec.elements * spec.type.itemsize
+            if dtypes.bits(dtype) < 8 or (is_padded and not isinstance(spec.layout, sk.Strided)):
+                return spec
+
     def _strided(self, shape, itemsize, writable):
         axes = range(len(shape))
         strides, step = [0] * len(shape), itemsize * self.choice([1, 1, 1, 2, 3])

@@ -10,6 +10,8 @@ from fuzz.operations import NUMBERS, Operation, assert_same_values
 
 # The op of those whose float sums may add up in another order than NumPy's.
 ROUNDS = "numpy statistic"
+# Assignments take tensors of this many elements, since long columns have schedules of their own.
+LARGE = 2_500_000
 
 
 def traced(name, function, others=(), op="numpy", compare=assert_same_values):
@@ -22,8 +24,8 @@ def one_of(draw, calls, **fields):
     return traced(f"{function.__name__}{args}", lambda x: function(x, *args), **fields)
 
 
-def fits(x):
-    return x.dtype.name in NUMBERS and 1 <= x.ndim <= 4 and 0 < x.size <= 20_000
+def fits(x, most=20_000):
+    return x.dtype.name in NUMBERS and 1 <= x.ndim <= 4 and 0 < x.size <= most
 
 
 def movement(draw, x):
@@ -86,7 +88,7 @@ def statistic(draw, x):
 
 
 def totals_by_index(draw, x):
-    if not fits(x) or x.dtype.kind == "f" or x.dtype == np.uint64:
+    if not fits(x, LARGE) or x.dtype.kind == "f" or x.dtype == np.uint64:
         return None
     ufunc = draw.choice([np.add, np.subtract, np.maximum, np.minimum])
     index = draw.numpy().integers(-len(x), len(x), draw.randint(1, 20))
@@ -120,15 +122,15 @@ def random_view(draw, x):
     return draw.choice([*views, lambda y: y[(*key, ...)]])
 
 
-def assignment(draw, x):
+def assignment(draw, x, slicing=0.5, list_counts=(0, 1, 1, 1, 2)):
     """To a view of a copy, by slices, lists, traced indices and masks. It gives the whole copy."""
-    if not fits(x):
+    if not fits(x, LARGE):
         return None
     view = random_view(draw, x)
     shape, rng = view(x).shape, draw.numpy()
-    key = [basic_entry(draw, n) if draw.chance(0.5) else slice(None) for n in shape]
-    axes = draw.sample(range(len(shape)), min(len(shape), draw.choice([0, 1, 1, 1, 2])))
-    count, arrays = draw.randint(1, 20), {}
+    key = [basic_entry(draw, n) if draw.chance(slicing) else slice(None) for n in shape]
+    axes = draw.sample(range(len(shape)), min(len(shape), draw.choice(list_counts)))
+    count, arrays = draw.randint(1, draw.choice([20, 20, 60])), {}
     for axis in (axis for axis in axes if shape[axis]):
         is_mask = len(axes) == 1 and draw.chance(0.5)
         index = rng.integers(-shape[axis], shape[axis], count)
@@ -154,4 +156,6 @@ def assignment(draw, x):
     return traced(name, function, [new, *arrays.values()])
 
 
+# Whole rows or columns, picked by one or two lists of indices.
+SCATTERS = [*[partial(assignment, slicing=0.1, list_counts=(1, 2, 2))] * 4, totals_by_index]
 MAKERS = [movement, movement, order, statistic, circular, totals_by_index, *[assignment] * 3]
