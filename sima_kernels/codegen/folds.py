@@ -17,7 +17,7 @@ from sima_kernels.ir.fold import Update
 from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.arguments import Number
 from sima_kernels.planner.kernel import ROW_LANES
-from sima_kernels.planner.schedule import Loop, Run, Style, points
+from sima_kernels.planner.schedule import Loop, Run, Style, padded, points
 
 State = list[Value]
 _PAIRWISE = Op.ADD, Op.MAXIMUM, Op.MINIMUM
@@ -140,7 +140,7 @@ class _Along(_Across):
         together = max(self.context.kernel.machine.register_bytes // len(along), 1)
         for first in range(0, len(rows), together):
             some = rows[first : first + together]
-            vector = Vector(tuple((k, *row.position) for row, _ in some for k in along), ())
+            vector = Vector(tuple((k, *row.position) for row, _ in padded(some) for k in along), ())
             terms = {number: panel.value(number, vector) for number in self._terms(update)}
             for k, (_, variables) in enumerate(some):
                 lanes = range(k * len(along), (k + 1) * len(along))
@@ -179,7 +179,7 @@ class _Along(_Across):
         return [n for n in reached if n not in stateful and code[n].op is not Op.LITERAL]
 
     def _results(self, turn: Value) -> dict[Vector, State]:
-        states = list(super()._results(turn).values())
+        states = padded(list(super()._results(turn).values()))
         return {self.vectors[0]: self._merged_by_pairs(states) or self._merged_by_halves(states)}
 
     def _merged_by_pairs(self, states: list[State]) -> State | None:

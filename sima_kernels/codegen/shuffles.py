@@ -5,7 +5,7 @@ from math import gcd
 
 from sima_kernels.codegen.builder import Builder, Value, constant
 from sima_kernels.planner.machine import Machine
-from sima_kernels.planner.schedule import power_above
+from sima_kernels.planner.schedule import padded
 
 # x86 and NEON both interleave cheaply within blocks of this size.
 BLOCK_BYTES = 16
@@ -25,8 +25,7 @@ def join(b: Builder, vectors: Sequence[Value]) -> Value:
     bits = first.lanes * first.bits
     if len(vectors) > 1 and bits <= 64:
         words = [b.bitcast(each, f"i{bits}", 0) for each in vectors]
-        words += words[-1:] * (power_above(len(words)) - len(words))
-        return b.bitcast(b.vector(words), first.scalar)
+        return b.bitcast(b.vector(padded(words)), first.scalar)
     while len(vectors) > 1:
         pairs = zip(vectors[::2], [*vectors[1::2], None])
         vectors = [b.shuffle(low, high, range(2 * low.lanes)) for low, high in pairs]

@@ -1,15 +1,14 @@
 """`clip`, as IEEE 754's maximum and then its minimum."""
 
-from sima_kernels.ir.expr import Expr, select
-from sima_kernels.ir.primitives import Op
+from sima_kernels.ir.expr import Expr, by_extremes, select
 from sima_kernels.ir.uniform import is_uniform
 
 
 def clip(x: Expr, low: Expr, high: Expr) -> Expr:
-    by_extremes = x.maximum(low).minimum(high)
+    direct = x.maximum(low).minimum(high)
     if not (x.type.is_float and is_uniform(low) and is_uniform(high)):
-        return by_extremes
-    return Expr(Op.BY_EXTREMES, x.type, (_by_comparing(x, low, high), by_extremes))
+        return direct
+    return by_extremes(_by_comparing(x, low, high), cheap=direct)
 
 
 def _by_comparing(x: Expr, low: Expr, high: Expr) -> Expr:

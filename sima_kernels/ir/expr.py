@@ -199,6 +199,12 @@ def either(usual: Expr, *others: Expr) -> Expr:
     return Expr(Op.EITHER, usual.type, (usual, *others))
 
 
+def by_extremes(usual: Expr, *, cheap: Expr | None = None, dear: Expr | None = None) -> Expr:
+    """One value, with other forms for machines where a float MAXIMUM is cheap or dear."""
+    forms = (usual if form is None else form for form in (cheap, usual, dear))
+    return Expr(Op.BY_EXTREMES, usual.type, tuple(forms))
+
+
 def checked(value: Expr, valid: Expr, check: Check, shown: Operand = 0) -> Expr:
     """`value`, after stopping the kernel unless it is valid. `shown` is an int64 for the error."""
     shown = shown if isinstance(shown, Expr) else literal(shown, INT64)

@@ -10,14 +10,23 @@ from sima_kernels.ir.access import Var
 from sima_kernels.ir.casts import cast, machine_type, widen
 from sima_kernels.ir.chunks import Chunks, in_levels, reduced_over
 from sima_kernels.ir.evaluate import byte_sources, tabulate
-from sima_kernels.ir.expr import Expr, Lookup, copysign, cost, either, literal, select, substituted
+from sima_kernels.ir.expr import (
+    Expr,
+    Lookup,
+    by_extremes,
+    copysign,
+    cost,
+    either,
+    literal,
+    select,
+    substituted,
+)
 from sima_kernels.ir.floats import bfloat16_code, in_float_order
 from sima_kernels.ir.fold import State, fold_terms, segments
 from sima_kernels.ir.index import Index, to_expr
 from sima_kernels.ir.lengths import length_of
 from sima_kernels.ir.monoids import CumMax, CumMin, Monoid
 from sima_kernels.ir.nest import Nest, mapped
-from sima_kernels.ir.primitives import Op
 from sima_kernels.spec.arrays import Array
 from sima_kernels.spec.dtypes import (
     BFLOAT16,
@@ -133,7 +142,7 @@ def largest_number(source: Nest, axes: Sequence[int], whole_rows: int) -> Nest:
         if not clamped.type.is_float:
             return (clamped,)
         # On NEON it is the clamp that takes two instructions, to skip a signalling NaN.
-        return (Expr(Op.BY_EXTREMES, clamped.type, (clamped, CumMax.combine(a[0], b[0]))),)
+        return (by_extremes(clamped, cheap=CumMax.combine(a[0], b[0])),)
 
     def folder(extents: Sequence[int], value: Value) -> Expr:
         terms, back = _keys(extents, value, source.type)
@@ -153,9 +162,7 @@ def _beside_its_position(terms: Terms, monoid: Monoid) -> Expr:
 
     def combine(held: State, other: State) -> State:
         (best, signs), (key, bits) = held, other
-        return select(
-            _beats(largest, key, best), key, best
-        ), signs & bits if largest else signs | bits
+        return _contest(largest, best, key)[0], signs & bits if largest else signs | bits
 
     start = monoid.start(type), literal(-1 if largest else 0, integer(type.bits))
     pairs = [(loops, (key, key.bits())) for loops, (key,) in terms]
@@ -186,10 +193,21 @@ def _beside_its_opposite(terms: Terms, monoid: Monoid) -> Expr:
     return select(least > most, monoid.start(type), found)
 
 
-def _beats(largest: bool, key: Expr, best: Expr) -> Expr:
-    """As in NumPy, the first NaN is best."""
+def _contest(largest: bool, best: Expr, key: Expr) -> tuple[Expr, Expr]:
+    """The better of the two, and whether that is `key`. As in NumPy, the first NaN is best."""
     wins = ~(key <= best) if largest else ~(key >= best)
-    return wins & best.equals(best) if key.type.is_float else wins
+    if not key.type.is_float:
+        return best.maximum(key) if largest else best.minimum(key), wins
+    wins &= best.equals(best)
+    # SSE and AVX2 wait long for that mask. Their `maxps` keeps `best` beside a NaN, so a NaN is
+    # put in as all ones, which then stay. The key has won if the bits change.
+    unsigned = integer(key.type.bits)
+    nan = select(key.is_nan(), literal(unsigned.max, unsigned), literal(0, unsigned))
+    bits = select(key > best if largest else key < best, key, best).bits() | nan
+    return (
+        by_extremes(select(wins, key, best), dear=bits.bitcast(key.type)),
+        by_extremes(wins, dear=~bits.equals(best.bits())),
+    )
 
 
 def _better(largest: bool, rising: bool, held: State, other: State) -> State:
@@ -198,11 +216,9 @@ def _better(largest: bool, rising: bool, held: State, other: State) -> State:
     `rising` says that the other position is known to be the later one.
     """
     (best, where), (key, position) = held, other
-    wins, ties = _beats(largest, key, best), key.equals(best)
+    (following, wins), ties = _contest(largest, best, key), key.equals(best)
     if key.type.is_float:
-        following, ties = select(wins, key, best), ties | (key.is_nan() & best.is_nan())
-    else:
-        following = best.maximum(key) if largest else best.minimum(key)
+        ties |= key.is_nan() & best.is_nan()
     if not rising:
         wins |= ties & (position < where)
     return following, select(wins, position, where)

@@ -48,7 +48,7 @@ class Op(Enum):
     CHECKED = "a, after stopping the kernel with the int64 c unless b is true", 1
     AFTER = "a, after b has been computed for the sake of its checks", 0
     EITHER = "any of its equal operands; the planner keeps the cheapest beside other folds", 0
-    BY_EXTREMES = "b on a machine with one instruction for MAXIMUM of floats, and otherwise a", 0
+    BY_EXTREMES = "a, b or c, as the machine's MAXIMUM of floats takes 1, 3 or 5 instructions", 0
 
     # The planner puts these in place of slower expressions.
     LOOKUP = "the entry for a byte in a table of 256", 4

@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 from sima_kernels.ir.casts import argument, widen
 from sima_kernels.ir.elementary import exp, log1p
-from sima_kernels.ir.expr import Expr, select
+from sima_kernels.ir.expr import Expr, by_extremes, select
 from sima_kernels.ir.floats import in_float_order
 from sima_kernels.ir.fold import State, Update
 from sima_kernels.ir.monoids import CumLogaddexp, CumMax, CumSum, Monoid
-from sima_kernels.ir.primitives import Op
 from sima_kernels.spec.dtypes import DType
 
 
@@ -44,7 +43,7 @@ def _float_extreme(monoid: Monoid, start: Expr) -> Running:
     """Where floats take several instructions to combine, the state is their rank as an integer."""
 
     def by_machine(with_ranks: Expr, with_floats: Expr) -> Expr:
-        return Expr(Op.BY_EXTREMES, with_ranks.type, (with_ranks, with_floats.bits(signed=True)))
+        return by_extremes(with_ranks, cheap=with_floats.bits(signed=True))
 
     def held(value: Expr) -> Expr:
         return by_machine(_ranked(value, monoid is CumMax), value)

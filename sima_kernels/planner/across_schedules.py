@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
-from math import ceil, inf, prod
+from math import inf, prod
 
 from sima_kernels.ir.expr import walk
 from sima_kernels.ir.nest import ByteDot
@@ -22,6 +22,7 @@ from sima_kernels.planner.lanes import (
     MAX_LANES,
     MIN_LANES,
     TILE,
+    evenly,
     fill_lanes,
     heavy_operands,
     is_scattered,
@@ -106,7 +107,7 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
             width //= 2  # Or its accumulators would leave no register for the factors.
             lanes = fill_lanes(box, dims[: len(lanes)], width)
         if dims[0].extent > width and not (transposes or indexed or machine.shares_kernels):
-            lanes = [_evenly(dims[0], width, machine.float_lanes)]
+            lanes = [evenly(dims[0], width, machine.float_lanes)]
         schedule = replace(schedule, lanes=tuple(lanes))
         return replace(schedule, unrolled=(rows,), in_step=box.cost - box.folding_cost > CHEAP_STEP)
     far = all(not dims or dims[0].strides[main] > FAR_ROW_BYTES for dims in box.reduced or ())
@@ -122,7 +123,7 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
     if far and is_long and box.body.state and not _is_cached(box, machine):
         return _in_memory(box, schedule, machine)
     if _waits_for_few_lanes(lanes[0], width, machine):
-        return replace(schedule, lanes=(_evenly(dims[0], width, MIN_LANES),))
+        return replace(schedule, lanes=(evenly(dims[0], width, MIN_LANES),))
     return schedule
 
 
@@ -166,12 +167,6 @@ def _cheapest_tile(columns: Dim, rows: Dim, machine: Machine) -> tuple[Loop[int]
             steps = stepping(columns, vectors * lanes), stepping(rows, height)
             costs[steps] = prod(loop.trips for loop in steps) * (instructions + _LOOP_INSTRUCTIONS)
     return min(costs, key=costs.__getitem__)
-
-
-def _evenly(dim: Dim, most: int, unit: int) -> Loop[int]:
-    """The fewest steps of up to `most`, in whole units, of which the last repeats least."""
-    trips = ceil(dim.extent / most)
-    return stepping(dim, min(round_up(ceil(dim.extent / trips), unit), most))
 
 
 def _in_memory(box: Box, schedule: Schedule[int], machine: Machine) -> Schedule[int]:

@@ -18,6 +18,7 @@ from sima_kernels.planner.lanes import (
     MAX_LANES,
     MIN_LANES,
     best_step,
+    evenly,
     powers_of_two,
 )
 from sima_kernels.planner.machine import Machine
@@ -29,6 +30,7 @@ from sima_kernels.planner.schedule import (
     SegmentLoops,
     Style,
     part_of,
+    power_above,
     power_below,
     stepping,
 )
@@ -44,6 +46,8 @@ LONG_SCAN = 128
 PACKED_ROW = 112
 # A row of so many bytes repays merging its accumulators alone.
 STREAMED_ROW = 2048
+# Beside its accumulators, a step of an argmax needs so many for its position, its key and masks.
+POSITION_REGISTERS = 6
 
 
 def _fixed_order_lines_up(box: Box) -> bool:
@@ -131,7 +135,8 @@ def along_panel(
         return None
     lanes = _side_by_side(box, dims, machine, count)
     # A float sum has few accumulators, but whatever is fused into it gets four whole registers.
-    widest = max(machine.register_bytes // prod(loop.step for loop in lanes), machine.float_lanes)
+    rows = power_above(prod(loop.step for loop in lanes))
+    widest = max(machine.register_bytes // rows, machine.float_lanes)
     widths = dict.fromkeys([max(count, widest), count])
     segments = []
     for inner, *outer in segment_dims(box):
@@ -152,21 +157,27 @@ def _side_by_side(
     box: Box, dims: Sequence[Dim], machine: Machine, accumulators: int
 ) -> tuple[Loop[int], ...]:
     """The results that a panel folds together, each along its own row."""
-    if _goes_row_by_row(box, machine):
+    if not dims or _goes_row_by_row(box, machine):
         return ()
-    most = RESULTS_TOGETHER
-    if box.steps < LONG_ROW and box.folding_cost <= CHEAP_STEP:
-        # Merging is most of a short row's work, and it fills its vectors only with as many rows.
-        sizes = (accumulators * state.type.itemsize for state in box.body.state)
-        held = sum(max(size // machine.register_bytes, 1) for size in sizes)
-        fitting = power_below(max(machine.registers * 3 // 4 // held, 1))
-        most = max(min(accumulators, fitting), most)
-    main = main_operand(box)
+    sizes = (accumulators * state.type.itemsize for state in box.body.state)
+    held = sum(max(size // machine.register_bytes, 1) for size in sizes)
     # A loop that reads the same values again comes first, since its results share their loads.
-    for dim in sorted(dims, key=lambda dim: dim.strides[main] != 0)[:1]:
-        if (step := best_step(dim.extent, powers_of_two(1, most))) > 1:
-            return (stepping(dim, step),)
-    return ()
+    sharing = [dim for dim in dims if not dim.strides[main_operand(box)]]
+    if box.steps >= LONG_ROW and not sharing:
+        # Each step waits for the last, so a row that is folded twice costs less than one alone.
+        # Any loop may give the rows, since the first may be short, as the chunks of one row are.
+        most = RESULTS_TOGETHER
+        if tracks_positions(box):
+            most = min(max((machine.registers - POSITION_REGISTERS) // held, 2), most)
+        chosen = max((evenly(dim, most) for dim in dims), key=lambda loop: loop.step)
+    else:
+        most, dim = RESULTS_TOGETHER, (sharing or dims)[0]
+        if box.steps < LONG_ROW and box.folding_cost <= CHEAP_STEP:
+            # Merging is most of a short row's work, and fills its vectors only with as many rows.
+            fitting = power_below(max(machine.registers * 3 // 4 // held, 1))
+            most = max(min(accumulators, fitting), most)
+        chosen = stepping(dim, best_step(dim.extent, powers_of_two(1, most)))
+    return (chosen,) if chosen.step > 1 else ()
 
 
 def _is_long_exact_scan(box: Box, operand: int) -> bool:

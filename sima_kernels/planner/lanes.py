@@ -1,10 +1,11 @@
 """Filling a panel's lanes: what the schedules of maps and of folds share."""
 
 from collections.abc import Sequence
+from math import ceil
 
 from sima_kernels.planner.box import Box
 from sima_kernels.planner.schedule import Loop, dim_of, stepping
-from sima_kernels.spec.strides import Dim
+from sima_kernels.spec.strides import Dim, round_up
 
 # Bytes fill the narrowest register of any machine with this many lanes.
 MIN_LANES = 16
@@ -31,6 +32,12 @@ def best_step(extent: int, choices: Sequence[int]) -> int:
     fitting = [step for step in choices if step <= extent] or [extent]
     work = {step: -(-extent // step) * step for step in fitting}
     return max(step for step in fitting if work[step] <= OVERLAP_ALLOWANCE * min(work.values()))
+
+
+def evenly(dim: Dim, most: int, unit: int = 1) -> Loop[int]:
+    """The fewest steps of up to `most`, in whole units, of which the last repeats least."""
+    trips = ceil(dim.extent / most)
+    return stepping(dim, min(round_up(ceil(dim.extent / trips), unit), most))
 
 
 def powers_of_two(least: int, most: int) -> list[int]:

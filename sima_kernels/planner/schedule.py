@@ -23,6 +23,7 @@ from sima_kernels.spec.strides import Dim
 
 # An int while planning. In a kernel, either an int that is compiled in or an argument's Slot.
 N = TypeVar("N")
+_Item = TypeVar("_Item")
 Point = tuple[int, ...]
 
 
@@ -164,6 +165,11 @@ def cover(length: int, widest: int, narrowest: int = 1) -> list[tuple[int, int]]
     return pieces
 
 
+def padded(items: list[_Item]) -> list[_Item]:
+    """A power of two of them, with the last repeated."""
+    return items + items[-1:] * (power_above(len(items)) - len(items))
+
+
 def vectors(schedule: Schedule[N], machine: Machine, *, packed: bool) -> list[tuple[Point, ...]]:
     """The points of the lanes, cut into vectors."""
     every, widest = points(schedule.lanes), schedule.widest or machine.register_bytes
@@ -171,5 +177,5 @@ def vectors(schedule: Schedule[N], machine: Machine, *, packed: bool) -> list[tu
     narrowest = 8 if packed else 4
     # Several short rows gain nothing from overlapping vectors until they fill 16 lanes.
     if len(every) < (16 if len(schedule.lanes) > 1 and not packed else narrowest):
-        return [tuple(every + every[-1:] * (power_above(len(every)) - len(every)))]
+        return [tuple(padded(every))]
     return [tuple(every[k : k + n]) for k, n in cover(len(every), widest, narrowest)]

@@ -220,3 +220,16 @@ def test_extremes_of_every_bfloat16(name):
     rows = np.concatenate([rows, every[:, None].repeat(40, 1)])
     expected = getattr(sk, name)(rows.astype(np.float32), 1).astype(rows.dtype)
     assert_same_bits(getattr(sk, name)(rows, 1), expected)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32", "float64"])
+@pytest.mark.parametrize("shape", [(3, 1001), (5, 600), (7, 2, 20_000)])
+def test_a_few_long_rows(shape, dtype):
+    def folds(x):
+        return x.max(-1), x.argmax(-1), (x > 0).sum(-1), x.argmin(-1)
+
+    x = sample(shape, dtype)
+    if x.dtype.kind == "f":
+        x[1, ..., [77, 333]] = np.nan
+    for actual, expected in zip(sk.jit(folds)(x), folds(x)):
+        np.testing.assert_array_equal(actual, expected, strict=True)

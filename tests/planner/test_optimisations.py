@@ -801,3 +801,24 @@ def test_a_softmax_of_float16_stops_short_of_subnormal_powers():
 def test_what_a_small_broadcast_repeats_may_be_stored():
     planned = traced(lambda x, y: np.sqrt(x) + y, (300, 1, 100, 1), spec((2, 1, 2), "int8"))
     assert len(planned.program_for(AVX512_VBMI).jobs) > 1
+
+
+@on_every_machine
+@pytest.mark.parametrize("fold", [sk.sum, sk.argmax])
+@pytest.mark.parametrize("shape", [(20, 30000), (5, 9000), (6, 9000), (2, 3, 50000)])
+def test_a_few_long_rows_are_folded_side_by_side(shape, fold, machine):
+    job = traced(lambda x: fold(x, -1), shape).program_for(machine).jobs[0]
+    assert [loop.step for loop in job.schedule.lanes] in ([3], [4])
+
+
+def test_max_with_argmax_takes_as_many_rows_as_fit_the_registers():
+    both = traced(lambda x: (sk.max(x, -1), sk.argmax(x, -1)), (1024, 1024))
+    rows = [both.program_for(each).jobs[0].schedule.lanes[0].step for each in (AVX2, NEON)]
+    assert rows == [3, 4]
+
+
+@pytest.mark.parametrize(("machine", "is_taken"), [(AVX2, True), (AVX512_VBMI, False)])
+def test_without_masks_an_argmax_of_floats_sees_whether_its_maximum_changed(machine, is_taken):
+    (job,) = traced(lambda x: sk.argmax(x, -1), (64, 1024)).program_for(machine).jobs
+    step = walk(job.box.body.updates[0].state)
+    assert any(node.op is Op.LE for node in step) != is_taken
