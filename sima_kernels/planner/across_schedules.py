@@ -15,6 +15,7 @@ from sima_kernels.planner.folding import (
     folded_operands,
     main_operand,
     segment_dims,
+    state_bytes,
     tracks_positions,
     widest_state,
 )
@@ -171,8 +172,8 @@ def _cheapest_tile(columns: Dim, rows: Dim, machine: Machine) -> tuple[Loop[int]
 
 def _in_memory(box: Box, schedule: Schedule[int], machine: Machine) -> Schedule[int]:
     """A row of accumulators. Those of one panel leave most registers to the rows that it loads."""
-    lanes, state_bytes = schedule.lanes, sum(state.type.itemsize for state in box.body.state)
-    fitting = machine.registers // 4 * machine.register_bytes // state_bytes
+    lanes = schedule.lanes
+    fitting = machine.registers // 4 * machine.register_bytes // state_bytes(box)
     most = power_below(max(fitting, MIN_LANES // 2))
     if len(lanes) == 1 and lanes[0].step > most:
         lanes = (stepping(dim_of(lanes[0]), most),)

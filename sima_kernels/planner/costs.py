@@ -6,6 +6,7 @@ from math import ceil, prod
 
 from sima_kernels.ir.uniform import uniform_cost
 from sima_kernels.planner.box import Box
+from sima_kernels.planner.folding import state_bytes
 from sima_kernels.planner.kernel import INNER_LOOPS, ROW_LANES, Hint
 from sima_kernels.planner.lanes import MAX_LANES
 from sima_kernels.planner.machine import Machine
@@ -19,6 +20,8 @@ OUTGROWN = 1.4
 SHUFFLE_ROUNDS = 4
 # Loads are prefetched this far ahead: in general, along one long row, and along each of several.
 PREFETCH_DISTANCE, LONE_ROW_DISTANCE, EACH_ROW_DISTANCE = 2048, 4096, 1024
+# And along the strips of rows that are folded down their columns.
+STRIP_DISTANCE = 512
 # Stores around the cache need runs this long, so that nearly every line is written whole.
 STREAMED_RUN = 4096
 # A strip of a transpose writes at least this many elements of each row.
@@ -57,7 +60,7 @@ def hint(box: Box, schedule: Schedule[int], machine: Machine, operand: int) -> H
         # A resize reads along its rows, which come from memory past a quarter of the last cache.
         return Hint.PREFETCH if 4 * buffer.size > machine.last_cache_bytes else Hint.NONE
     # Hints are for the operands that carry the load, and only where what lies ahead comes next.
-    if box.is_indexed or schedule.style in (Style.COPY, Style.ROW) or operand not in box.in_memory:
+    if box.is_indexed or schedule.style is Style.COPY or operand not in box.in_memory:
         return Hint.NONE
     if box.folds and not prefetch_distance(box, schedule, machine, operand):
         return Hint.NONE
@@ -79,6 +82,10 @@ def hint(box: Box, schedule: Schedule[int], machine: Machine, operand: int) -> H
 
 def prefetch_distance(box: Box, schedule: Schedule[int], machine: Machine, operand: int) -> int:
     """How many bytes past a load lies what will soon be loaded, or 0 if that is not known."""
+    if schedule.style is Style.ROW:
+        # Its rows are read in short strips, and what lies past a strip's end is not next.
+        is_far = box.bytes_moved > machine.last_cache_bytes
+        return 0 if operand == 0 else EACH_ROW_DISTANCE if is_far else STRIP_DISTANCE
     span = sum(abs(loop.strides[operand]) * loop.step for loop in schedule.panel)
     along_rows = schedule.style is Style.ALONG or schedule.transposes
     if not box.folds or span <= PREFETCH_DISTANCE:
@@ -110,7 +117,12 @@ def _writes_whole_lines(box: Box, schedule: Schedule[int]) -> bool:
 
 
 def strip_lengths(
-    schedule: Schedule[int], loops: Sequence[Loop[int]], machine: Machine, threads: int, tasks: int
+    box: Box,
+    schedule: Schedule[int],
+    loops: Sequence[Loop[int]],
+    machine: Machine,
+    threads: int,
+    tasks: int,
 ) -> list[int]:
     """How many trips of each inner loop make one task, for about `tasks` of them."""
     first, second = loops[:2]
@@ -118,7 +130,9 @@ def strip_lengths(
     wanted = max(all_trips / tasks, 1)
     fixed: list[float] = []
     if schedule.style is Style.ROW:
-        fitting = ROW_LANES // prod(loop.step for loop in schedule.panel)
+        # The accumulators must stay in the first cache while the rows stream through it.
+        columns = min(ROW_LANES, machine.l1_bytes // 3 // state_bytes(box))
+        fitting = columns // prod(loop.step for loop in schedule.panel)
         fixed = [min(fitting, first.trips / ceil(threads * first.trips / all_trips))]
     elif schedule.transposes and not schedule.segments and second in schedule.unrolled:
         # A strip of the lanes' loop across the whole of the other, whose lines stay in the cache.

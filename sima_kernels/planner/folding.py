@@ -34,6 +34,11 @@ def widest_state(box: Box) -> int:
     return max((state.type.itemsize for state in box.body.state), default=1)
 
 
+def state_bytes(box: Box) -> int:
+    """Of one result's accumulators together."""
+    return sum(state.type.itemsize for state in box.body.state)
+
+
 def tracks_positions(box: Box) -> bool:
     """Whether it is an argmax or the like, whose steps and merges are slow."""
     return len(box.body.state) > 1 and any(node.op is Op.INDEX for node in box.operands)

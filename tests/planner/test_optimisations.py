@@ -822,3 +822,18 @@ def test_without_masks_an_argmax_of_floats_sees_whether_its_maximum_changed(mach
     (job,) = traced(lambda x: sk.argmax(x, -1), (64, 1024)).program_for(machine).jobs
     step = walk(job.box.body.updates[0].state)
     assert any(node.op is Op.LE for node in step) != is_taken
+
+
+@pytest.mark.parametrize(("columns", "ahead"), [(8400, 512), (200_000, 1024)])
+def test_a_fold_down_columns_prefetches_along_its_strips(columns, ahead):
+    (job,) = traced(lambda x: sk.max(x, 0), (80, columns)).program_for(AVX2).jobs
+    assert [operand.ahead for operand in job.kernel.operands] == [0, ahead]
+
+
+def test_a_row_of_accumulators_leaves_most_of_the_first_cache_to_the_rows():
+    def strips(dtype):
+        (job,) = traced(lambda x: sk.max(x, 0), spec((80, 8192), dtype)).program_for(AVX2).jobs
+        return job.call(1, 1, lambda check: 0).tasks
+
+    # As AVX2, the maximum of floats has three accumulators.
+    assert (strips("int32"), strips("float32")) == (4, 7)
