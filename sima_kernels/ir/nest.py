@@ -105,6 +105,10 @@ class Joined(NamedTuple):
         return len(self.ends) <= _MAX_SELECTED
 
 
+class Reshaped:
+    """The source's elements in the same row-major order."""
+
+
 class ByteDot(Enum):
     """What a CPU's best instruction for sums of products of bytes multiplies."""
 
@@ -128,7 +132,7 @@ class Formula(Nest):
 
     element: Callable[..., Expr] = None  # type: ignore[assignment]
     # What `element` does, where the planner can do better by knowing.
-    pattern: Taken | Joined | ByteProduct | None = None
+    pattern: Taken | Joined | Reshaped | ByteProduct | None = None
 
 
 class Statement(NamedTuple):

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from math import prod
 
 from sima_kernels.ir.index import Index, unravel
-from sima_kernels.ir.nest import Formula, Nest, Use
+from sima_kernels.ir.nest import Formula, Nest, Reshaped, Use
 from sima_kernels.spec.strides import dot, row_major
 
 
-def view(source: Nest, shape: Sequence[int], locate: Callable[[Index], Index]) -> Nest:
+def view(source: Nest, shape: Sequence[int], locate: Callable[[Index], Index]) -> Formula:
     """The elements of `source` at the indices that `locate` gives."""
     use = Use.MANY if prod(shape) > source.elements else Use.ONCE
     return Formula(tuple(shape), source.type, ((source, use),), lambda at, read: read(locate(at)))
@@ -39,7 +39,9 @@ def reshaped(source: Nest, shape: tuple[int, ...]) -> Nest:
     if shape == source.shape:
         return source
     if squeezed(shape) != squeezed(source.shape):
-        return view(source, shape, lambda at: unravel(dot(at, row_major(shape)), source.shape))
+        moved = view(source, shape, lambda at: unravel(dot(at, row_major(shape)), source.shape))
+        moved.pattern = Reshaped()
+        return moved
     return Formula(
         shape,
         source.type,

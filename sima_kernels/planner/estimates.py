@@ -188,6 +188,7 @@ def _windows(job: Job) -> _Instructions:
         pieces = len(each.used) / job.machine.shuffle_bytes(1)
         dense = min(each.rounds, DENSE_ROUNDS)
         ideal += pieces * dense * RUN_COST
+        pieces = ceil(pieces * job.lanes) / job.lanes
         actual += pieces * (dense * (RUN_COST + picks) + (each.rounds - dense) * SPARSE_ROUND_COST)
     return _Instructions(actual, ideal)
 

@@ -34,6 +34,7 @@ from sima_kernels.ir.index import (
 )
 from sima_kernels.ir.lengths import capacities, length_of
 from sima_kernels.ir.nest import (
+    ByteProduct,
     Effect,
     Formula,
     Joined,
@@ -296,7 +297,10 @@ def _is_worth_it(nest: Nest) -> bool:
     # Fusion alone computes maps only where they are taken.
     share = MAX_SHORT_SHARE if use is Use.INDEXED else MAX_SHARE
     is_few = index.elements <= share * source.shape[nest.pattern.axis]
-    return is_few and any(each.steps is not None or each.pattern for each in below)
+    return is_few and any(
+        each.steps is not None or isinstance(each.pattern, Taken | Joined | ByteProduct)
+        for each in below
+    )
 
 
 def _folded_anyway(whole: Sequence[Nest], outputs: Sequence[Nest]) -> list[Nest]:

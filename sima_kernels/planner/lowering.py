@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from sima_kernels.ir.access import Buffer
 from sima_kernels.ir.lengths import length_of
-from sima_kernels.ir.nest import Formula, Nest, Procedure, Routine, sources_first
+from sima_kernels.ir.nest import Formula, Nest, Procedure, Reshaped, Routine, sources_first
 from sima_kernels.planner import narrow_tiles
 from sima_kernels.planner.band_choice import choose_bands
 from sima_kernels.planner.drafts import Drafter
@@ -38,6 +38,9 @@ def lower(
         if isinstance(nest, Procedure) and nest.holds and spec.is_row_major and not spec.offset:
             # The bytes of a tensor in some layout are that tensor, which bands can compute.
             spec, nest = nest.holds, nest.sources[0][0]
+        elif spec.is_row_major and not spec.offset and (source := _before_reshaping(nest)):
+            # The same bytes, from loops that no division of an index has cut into pieces.
+            spec, nest = own_placement(source).spec, source
         raw = _writes_raw(nest) and not spec.is_row_major
         if narrow_tiles.are_too_narrow(nest, spec):
             forced[nest] = narrow_tiles.REASON
@@ -71,6 +74,16 @@ def _build(
         elif each not in phases:
             builder.compute(each)
     return builder
+
+
+def _before_reshaping(nest: Nest) -> Nest | None:
+    """The computed nest of which this one is only another shape."""
+    if not (isinstance(nest, Formula) and isinstance(nest.pattern, Reshaped)):
+        return None
+    source = nest.sources[0][0]
+    if not isinstance(source, Formula | Procedure) or length_of(source.shape):
+        return None
+    return _before_reshaping(source) or source
 
 
 def _is_computed(nest: Nest) -> bool:
