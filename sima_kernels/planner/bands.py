@@ -5,13 +5,14 @@ the band needs into the thread's scratch. Softmax then takes a band's maxima, po
 quotients while its rows are in the nearest cache, and no tensor is stored whole.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import product
 from math import inf, prod
 from typing import NamedTuple
 
 from sima_kernels.ir.access import Var
+from sima_kernels.ir.expr import ordered_after
 from sima_kernels.ir.index import CannotFuse, Index, Resolved, boxes, resolve, substitute
 from sima_kernels.ir.lengths import Blocks, varying_axis
 from sima_kernels.ir.nest import Effect, Nest, Use
@@ -112,8 +113,10 @@ def _folds_columns(nest: Nest) -> bool:
     return fold is not None and any(squeezed(s.shape)[-1:] == last for s, _ in fold.sources)
 
 
-def _is_indexed(nest: Nest) -> bool:
-    return any(use is Use.INDEXED for _, use in nest.sources)
+def _is_indexed(nest: Nest, placed: Collection[Nest]) -> bool:
+    """Whether it, or a nest that is fused into it, loads lane by lane."""
+    fused = ordered_after([nest], lambda n: [s for s, _ in n.sources if s not in placed])
+    return any(use is Use.INDEXED for each in fused for _, use in each.sources)
 
 
 def _only_finishes(root: Stored, producers: Sequence[Stored], machine: Machine) -> bool:
@@ -226,7 +229,7 @@ class _Banding:
                 # Fewer results than this would each wait for their last step.
                 enough = min(MAX_LANES // lengths[-1], loop.extent // 2)
                 length = max(length, min(enough, MAX_GROWTH * length))
-            elif k == len(lengths) - 2 and _is_indexed(self.root.nests[0]):
+            elif k == len(lengths) - 2 and _is_indexed(self.root.nests[0], self.placed):
                 length = max(length, MIN_LANES)  # Rows share the reading and checking of an index.
             uncut, repeated = _band_bytes(best), inf
             while 2 * length <= loop.extent and repeated > LITTLE_REPEATED:

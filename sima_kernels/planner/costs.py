@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from math import ceil, prod
 
+from sima_kernels.ir.access import Buffer
 from sima_kernels.ir.uniform import uniform_cost
 from sima_kernels.planner.box import Box
 from sima_kernels.planner.folding import state_bytes
@@ -51,14 +52,18 @@ def nanoseconds(box: Box, schedule: Schedule[int], machine: Machine) -> float:
     return max(moving, instructions / machine.instructions_per_nanosecond)
 
 
+def is_far_image(buffer: Buffer, machine: Machine) -> bool:
+    """Whether a resize finds its rows in memory, as it does past a quarter of the last cache."""
+    return 4 * buffer.size > machine.last_cache_bytes
+
+
 def hint(box: Box, schedule: Schedule[int], machine: Machine, operand: int) -> Hint:
     # How much a box with a run-time count moves is not known, and is usually little.
     if box.counts or not machine.takes_hints:
         return Hint.NONE
     buffer = box.access(operand).buffer
     if schedule.by_pixel and buffer and box.operands[operand].args:
-        # A resize reads along its rows, which come from memory past a quarter of the last cache.
-        return Hint.PREFETCH if 4 * buffer.size > machine.last_cache_bytes else Hint.NONE
+        return Hint.PREFETCH if is_far_image(buffer, machine) else Hint.NONE
     # Hints are for the operands that carry the load, and only where what lies ahead comes next.
     if box.is_indexed or schedule.style is Style.COPY or operand not in box.in_memory:
         return Hint.NONE
@@ -88,6 +93,11 @@ def prefetch_distance(box: Box, schedule: Schedule[int], machine: Machine, opera
         return 0 if operand == 0 else EACH_ROW_DISTANCE if is_far else STRIP_DISTANCE
     span = sum(abs(loop.strides[operand]) * loop.step for loop in schedule.panel)
     along_rows = schedule.style is Style.ALONG or schedule.transposes
+    if not box.folds and not schedule.transposes and len(box.dims) > 1:
+        # Past the end of a short row of a crop lies what is never read. A later row is.
+        row, pitch = box.dims[0].extent * box.dims[0].strides[operand], box.dims[1].strides[operand]
+        if CACHE_LINE <= row <= 2 * PREFETCH_DISTANCE and pitch >= 2 * row:
+            return pitch * ceil(PREFETCH_DISTANCE / row)
     if not box.folds or span <= PREFETCH_DISTANCE:
         is_lone = schedule.style is Style.ALONG and not schedule.lanes
         return LONE_ROW_DISTANCE if is_lone else PREFETCH_DISTANCE

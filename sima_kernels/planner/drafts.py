@@ -28,8 +28,6 @@ MAX_FUSED_BOXES = 160
 LAST_RESORT_BOXES = 4096
 # Past this many kernels for one nest, storing an operand saves seconds of compiling.
 MAX_KERNELS = 28
-# A bilinear resize of floats costs no more than this, with a few more steps for each value.
-PIXEL_COST = 40
 # Another pass is not worth a gain of less than this.
 BRIEF_NANOSECONDS = 1000
 # Estimates are rough, so fusion is undone only for one that is this many times better.
@@ -76,9 +74,6 @@ class Drafter(NamedTuple):
 
     def best_cut(self, nests: Sequence[Nest], jobs: Sequence[Job] | None) -> Nest | None:
         """The fused nest whose storing saves most time, or without `jobs` makes some possible."""
-        # A plain resize by pixels waits for memory, so its empty lanes cost less than estimated.
-        if jobs and all(job.schedule.by_pixel and job.box.cost <= PIXEL_COST for job in jobs):
-            return None
         candidates = cuts(nests, self.fused(nests))
         total, wasted = estimate(jobs) if jobs is not None and candidates else (inf, inf)
         best, least = None, total / CLEAR_GAIN

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from sima_kernels.ir.expr import Expr, ordered_after, shortcut_operands
 from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.box import Box
-from sima_kernels.planner.costs import CACHE_LINE, SHUFFLE_ROUNDS
+from sima_kernels.planner.costs import CACHE_LINE, SHUFFLE_ROUNDS, is_far_image
 from sima_kernels.planner.job import Job
 from sima_kernels.planner.lanes import NEAR_ROW_BYTES, SCATTERED_PITCHES
 from sima_kernels.planner.map_schedules import LONG_CHAINS
@@ -32,6 +32,8 @@ LONG_WAITING_SHARE = 2.4
 WAITING_FLOATS = 1 / 3
 # Independent scalar instructions, as a gather has, run this many times as fast as vector ones.
 SCALAR_SPEED = 2
+# A bilinear resize of floats costs no more than this, with a few more steps for each value.
+PIXEL_COST = 40
 # Touching a run of memory costs at least as much as this many bytes, with the lines fetched ahead.
 FETCHED_BYTES = 256
 # Starting a kernel for one more band.
@@ -56,9 +58,14 @@ def estimate(jobs: Iterable[Job]) -> Estimate:
     total = ideal = 0.0
     for job in jobs:
         parts = [_arithmetic(job), _windows(job), *(_moves(job, k) for k in _in_memory(job))]
-        total += _time(job, sum(part.actual for part in parts) * _repeats(job.schedule.panel))
+        actual, full = sum(part.actual for part in parts), sum(part.ideal for part in parts)
+        if job.schedule.by_pixel and job.box.cost <= PIXEL_COST:
+            # Each pixel is one short vector, whose empty lanes cost nothing while it waits.
+            waits = any(is_far_image(each, job.machine) for each in job.buffers)
+            actual = full if waits else job.box.cost / SCALAR_SPEED / job.lanes
+        total += _time(job, actual * _repeats(job.schedule.panel))
         total += (_unused_bytes(job.box) + _missed_bytes(job)) / job.machine.bytes_per_nanosecond
-        ideal += _time(job, sum(part.ideal for part in parts))
+        ideal += _time(job, full)
     return Estimate(total, total - ideal)
 
 
@@ -186,7 +193,8 @@ def _windows(job: Job) -> _Instructions:
     picks = 1 / prod(loop.step for loop in job.schedule.unrolled)
     for each in job.tables.windows:
         pieces = len(each.used) / job.machine.shuffle_bytes(1)
-        dense = min(each.rounds, DENSE_ROUNDS)
+        # The lanes of a fold that transposes are rows, each in other cache lines.
+        dense = min(each.rounds, 1 if job.box.folds and job.schedule.transposes else DENSE_ROUNDS)
         ideal += pieces * dense * RUN_COST
         pieces = ceil(pieces * job.lanes) / job.lanes
         actual += pieces * (dense * (RUN_COST + picks) + (each.rounds - dense) * SPARSE_ROUND_COST)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import ceil
 
 from sima_kernels.planner.box import Box
-from sima_kernels.planner.schedule import Loop, dim_of, stepping
+from sima_kernels.planner.schedule import Loop, dim_of, power_below, stepping
 from sima_kernels.spec.strides import Dim, round_up
 
 # Bytes fill the narrowest register of any machine with this many lanes.
@@ -68,7 +68,9 @@ def fill_lanes(
         if most < 2:
             break
         whole = dim.extent <= most
-        rows = dim.extent if whole else best_step(dim.extent, powers_of_two(most // 4, most))
+        # A step of a fold takes as long with few lanes, so rows that it repeats cost nothing.
+        fewest = power_below(most) if box.folds and total * most <= MIN_LANES else most // 4
+        rows = dim.extent if whole else best_step(dim.extent, powers_of_two(fewest, most))
         lanes.append(stepping(dim, rows))
         total, zeros = total * rows, 0
         if rows < dim.extent:

@@ -34,7 +34,6 @@ from sima_kernels.ir.index import (
 )
 from sima_kernels.ir.lengths import capacities, length_of
 from sima_kernels.ir.nest import (
-    ByteProduct,
     Effect,
     Formula,
     Joined,
@@ -298,8 +297,7 @@ def _is_worth_it(nest: Nest) -> bool:
     share = MAX_SHORT_SHARE if use is Use.INDEXED else MAX_SHARE
     is_few = index.elements <= share * source.shape[nest.pattern.axis]
     return is_few and any(
-        each.steps is not None or isinstance(each.pattern, Taken | Joined | ByteProduct)
-        for each in below
+        each.steps is not None or isinstance(each.pattern, Taken | Joined) for each in below
     )
 
 

@@ -1,0 +1,85 @@
+"""Programs that are slower fused than in halves, unless the planner sees why."""
+
+import numpy as np
+import pytest
+
+import sima_kernels as sk
+from sima_kernels.planner.machine import AVX512_VBMI
+from tests.functions.samples import sample
+from tests.harness import spec
+from tests.planner.plans import traced
+from tests.reference import assert_same_bits
+
+
+def jobs_of(function, *inputs):
+    return traced(function, *inputs).program_for(AVX512_VBMI).jobs
+
+
+def between(x, low, high, axis):
+    return sk.take(x, low, axis).astype("float32") * 0.25 + sk.take(x, high, axis) * np.float32(
+        0.75
+    )
+
+
+@pytest.mark.parametrize(
+    "first", [lambda x: np.pad(x, [(0, 0), (1, 2)]), lambda x: x.cumsum(1, "uint8"), np.transpose]
+)
+def test_a_reshaped_output_has_the_loops_of_its_source(first):
+    x = sample((136, 80), "uint8")
+    plain, reshaped = (
+        jobs_of(first, x),
+        jobs_of(lambda x: first(x).reshape(4, -1).reshape(-1, 8), x),
+    )
+    assert [job.box.dims for job in reshaped] == [job.box.dims for job in plain]
+
+
+def test_a_source_and_its_reshapes_may_all_be_outputs():
+    def function(x):
+        y = x.T + 1
+        return y.reshape(-1, 8), y, y.reshape(5, -1), y.max(0), x.reshape(-1)
+
+    x = sample((24, 35), "int16")
+    for actual, expected in zip(sk.jit(function)(x), function(x), strict=True):
+        assert_same_bits(actual, expected)
+
+
+def test_rows_are_interpolated_before_a_scan_transposes_them():
+    low = np.arange(2000) // 2
+    scan = jobs_of(lambda x: between(x, low, low + 1, 0).cumsum(1), spec((1001, 80), "uint8"))[-1]
+    assert scan.box.folds
+    assert not scan.tables.windows
+
+
+def test_an_enlargement_keeps_its_two_passes_under_a_slice():
+    jobs = jobs_of(lambda x: sk.resize(x, (2523, 95))[:, ::2], (1682, 63, 3))
+    assert not any(job.schedule.by_pixel for job in jobs)
+
+
+def test_a_band_has_enough_rows_to_share_the_indices_of_a_fused_take():
+    rows, columns = np.zeros((16, 54, 640), np.int32), spec((256,), "int32")
+    last = jobs_of(
+        lambda x, low, high: between(sk.gather(x, rows, 1), low, high, 2),
+        *((16, 27, 640), columns, columns),
+    )[-1]
+    assert last.box.bands
+    assert [loop.step for loop in last.schedule.unrolled] == [8]
+
+
+def test_a_phase_that_loads_by_lane_does_not_prefetch_narrower_memory():
+    picks, columns = np.zeros((200, 320), np.int32), spec((1280,), "int32")
+    jobs = jobs_of(
+        lambda x, low, high: sk.gather(between(x, low, high, 1), picks, 1),
+        *((200, 640), columns, columns),
+    )
+    assert jobs[0].box.bands
+    assert not any(job.lookahead for job in jobs)
+
+
+def test_a_fold_of_small_pixels_repeats_rows_to_fill_its_lanes():
+    (job,) = jobs_of(lambda x: x.max(1), spec((17, 222, 3), "uint8"))
+    assert [loop.step for loop in job.schedule.lanes] == [3, 4]
+
+
+def test_a_crop_prefetches_its_later_rows():
+    (job,) = jobs_of(lambda x: sk.quantize(x[:, :100], 0.1), (100_000, 300))
+    assert job.kernel.operands[1].ahead == 6 * 300 * 4
