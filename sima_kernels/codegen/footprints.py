@@ -50,6 +50,7 @@ class Footprint:
     ) -> None:
         self.b, self.machine, self.target = context.b, context.kernel.machine, context.target
         self.operand, self.origin = operand, origin
+        self.ahead = context.value(operand.ahead) if operand.ahead else None
         self.counts, self.strides = counts, strides
         planar = operand.plane != 1
         # Keys count granules: whole elements, or bytes where elements are split or packed.

@@ -134,9 +134,9 @@ class Loader(Footprint):
         line = row, first * self.granule // CACHE_LINE
         if self._indices and (any(row) or min(self.taps) < 0):
             return  # The first tap of the first pixel asks for the others too.
-        if self.operand.ahead and size >= BLOCK_BYTES and line not in self._prefetched:
+        if self.ahead and size >= BLOCK_BYTES and line not in self._prefetched:
             self._prefetched.add(line)
-            prefetch(self.b, self.b.offset(self.address(row, first), self.operand.ahead), size)
+            prefetch(self.b, self.b.offset(self.address(row, first), self.ahead), size)
 
     def _fetch(self, keys: Sequence[Key | None]) -> Value:
         if not any(keys):

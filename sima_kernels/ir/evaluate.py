@@ -52,7 +52,7 @@ _IN_NUMPY: dict[Op, Callable[..., Any]] = {
     Op.NE: np.not_equal,
     Op.AT_LEAST: lambda x, bound: np.where(x > bound, x, bound),
     Op.AT_MOST: lambda x, bound: np.where(x < bound, x, bound),
-    Op.BY_EXTREMES: lambda a, b, c: a,
+    Op.BY_EXTREMES: lambda cheap, usual, dear: usual,
     Op.MAXIMUM: _ieee(np.maximum, np.bitwise_and),
     Op.MINIMUM: _ieee(np.minimum, np.bitwise_or),
     Op.SELECT: np.where,

@@ -199,8 +199,9 @@ def _contest(largest: bool, best: Expr, key: Expr) -> tuple[Expr, Expr]:
     if not key.type.is_float:
         return best.maximum(key) if largest else best.minimum(key), wins
     wins &= best.equals(best)
-    # SSE and AVX2 wait long for that mask. Their `maxps` keeps `best` beside a NaN, so a NaN is
-    # put in as all ones, which then stay. The key has won if the bits change.
+    # On SSE and AVX2, each step would wait for two comparisons and a blend, so they use `maxps`.
+    # That ignores a NaN key, so the result's bits are then all set: a NaN, which `maxps` keeps.
+    # The key has won if the bits change.
     unsigned = integer(key.type.bits)
     nan = select(key.is_nan(), literal(unsigned.max, unsigned), literal(0, unsigned))
     bits = select(key > best if largest else key < best, key, best).bits() | nan

@@ -106,7 +106,10 @@ class Joined(NamedTuple):
 
 
 class Reshaped:
-    """The source's elements in the same row-major order."""
+    """The source's elements in the same row-major order, found by dividing the index.
+
+    A reshape that only adds or drops axes of length 1 divides nothing, and is not marked.
+    """
 
 
 class ByteDot(Enum):

@@ -163,15 +163,15 @@ def _side_by_side(
     held = sum(max(size // machine.register_bytes, 1) for size in sizes)
     # A loop that reads the same values again comes first, since its results share their loads.
     sharing = [dim for dim in dims if not dim.strides[main_operand(box)]]
+    most = RESULTS_TOGETHER
     if box.steps >= LONG_ROW and not sharing:
-        # Each step waits for the last, so a row that is folded twice costs less than one alone.
-        # Any loop may give the rows, since the first may be short, as the chunks of one row are.
-        most = RESULTS_TOGETHER
+        # A lone row waits for each step, so the last panel repeats rows rather than leave one.
+        # The first loop may be short, as one over a row's chunks is, so any may give the rows.
         if tracks_positions(box):
             most = min(max((machine.registers - POSITION_REGISTERS) // held, 2), most)
         chosen = max((evenly(dim, most) for dim in dims), key=lambda loop: loop.step)
     else:
-        most, dim = RESULTS_TOGETHER, (sharing or dims)[0]
+        dim = (sharing or dims)[0]
         if box.steps < LONG_ROW and box.folding_cost <= CHEAP_STEP:
             # Merging is most of a short row's work, and fills its vectors only with as many rows.
             fitting = power_below(max(machine.registers * 3 // 4 // held, 1))

@@ -94,7 +94,7 @@ def make_body(effects: Sequence[Effect], machine: Machine) -> tuple[Body[Expr], 
 def _for_machine(body: Body[Expr], machine: Machine) -> Body[Expr]:
     """The body with each BY_EXTREMES settled."""
     copies: dict[Expr, Expr] = {}
-    choice = min(machine.float_extreme_cost // 2, 2)
+    choice = (1, 3, 5).index(machine.float_extreme_cost)
     for node in walk(body.nodes()):
         args = tuple(copies[arg] for arg in node.args)
         if node.op is Op.BY_EXTREMES:

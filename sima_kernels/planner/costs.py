@@ -93,11 +93,6 @@ def prefetch_distance(box: Box, schedule: Schedule[int], machine: Machine, opera
         return 0 if operand == 0 else EACH_ROW_DISTANCE if is_far else STRIP_DISTANCE
     span = sum(abs(loop.strides[operand]) * loop.step for loop in schedule.panel)
     along_rows = schedule.style is Style.ALONG or schedule.transposes
-    if not box.folds and not schedule.transposes and len(box.dims) > 1:
-        # Past the end of a short row of a crop lies what is never read. A later row is.
-        row, pitch = box.dims[0].extent * box.dims[0].strides[operand], box.dims[1].strides[operand]
-        if CACHE_LINE <= row <= 2 * PREFETCH_DISTANCE and pitch >= 2 * row:
-            return pitch * ceil(PREFETCH_DISTANCE / row)
     if not box.folds or span <= PREFETCH_DISTANCE:
         is_lone = schedule.style is Style.ALONG and not schedule.lanes
         return LONE_ROW_DISTANCE if is_lone else PREFETCH_DISTANCE
@@ -107,6 +102,18 @@ def prefetch_distance(box: Box, schedule: Schedule[int], machine: Machine, opera
     if 2 * span > machine.l1_bytes:
         return 0 if schedule.transposes else EACH_ROW_DISTANCE
     return max(round_up(span, LONE_ROW_DISTANCE), 2 * LONE_ROW_DISTANCE)
+
+
+def later_row_distance(box: Box, schedule: Schedule[int], operand: int) -> int:
+    """How far ahead a crop with short rows prefetches, or 0 for any other operand.
+
+    What lies just past the end of its row is never read, so it asks for a later row.
+    """
+    if box.folds or schedule.transposes or len(box.dims) < 2:
+        return 0
+    row, pitch = box.dims[0].extent * box.dims[0].strides[operand], box.dims[1].strides[operand]
+    is_crop = CACHE_LINE <= row <= 2 * PREFETCH_DISTANCE and pitch >= 2 * row
+    return pitch * ceil(PREFETCH_DISTANCE / row) if is_crop else 0
 
 
 def _writes_whole_lines(box: Box, schedule: Schedule[int]) -> bool:

@@ -167,10 +167,14 @@ class _Binder:
         key = "constants" if buffer.constant is not None else buffer
         return None if buffer.is_scratch else self.arguments.add(buffer.base or 0, shared_as=key)
 
-    def _hint(self, operand: int) -> tuple[Hint, int]:
+    def _hint(self, operand: int) -> tuple[Hint, Number]:
         about = self.box, self.job.schedule, self.job.machine, operand
-        hint = costs.hint(*about)
-        return hint, 0 if hint is Hint.NONE else costs.prefetch_distance(*about)
+        if (hint := costs.hint(*about)) is Hint.NONE:
+            return hint, 0
+        # This distance depends on the pitch. It is passed, so that all pitches share a kernel.
+        if operand and (distance := costs.later_row_distance(self.box, self.job.schedule, operand)):
+            return hint, self.arguments.add(distance)
+        return hint, costs.prefetch_distance(*about)
 
     def operands(self) -> tuple[Operand, ...]:
         job, add, found = self.job, self.arguments.add, []

@@ -63,7 +63,7 @@ class Operand(NamedTuple):
     plane: int = 1
     hint: Hint = Hint.NONE
     # With a hint, how many bytes ahead its loads prefetch.
-    ahead: int = 0
+    ahead: Number = 0
     # Whether its strides go from trip to trip, as a table with an entry for each panel needs.
     by_trip: bool = False
 

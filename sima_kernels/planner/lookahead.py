@@ -48,8 +48,9 @@ def lookahead(phases: Sequence[Box], machine: Machine) -> dict[int, list[Prefetc
     picks_rows = heavy.is_indexed and heavy.dims and not heavy.folds
     if picks_rows and heavy.dims[0].extent * heavy.pitch(pace) < CACHE_LINE:
         return {}  # Its rows are stored one by one, and each would ask for the same lines again.
-    # Narrower memory is asked for several times over, which stalls a phase that loads by lane.
-    fewest = 0 if picks_rows and not heavy.has_planned_indices else -MAX_DOUBLINGS
+    # Each line of memory narrower than the scratch is asked for more than once. That stalls a
+    # phase that loads lane by lane, so such a phase leaves narrower memory alone.
+    min_doublings = 0 if picks_rows and not heavy.has_planned_indices else -MAX_DOUBLINGS
     found: dict[Buffer, Prefetch] = {}
     for order, box in enumerate(phases):
         for k in box.in_memory:
@@ -58,7 +59,7 @@ def lookahead(phases: Sequence[Box], machine: Machine) -> dict[int, list[Prefetc
             if (
                 not buffer
                 or order == number
-                or not fewest <= doublings <= MAX_DOUBLINGS
+                or not min_doublings <= doublings <= MAX_DOUBLINGS
                 or not _is_run(box, k)
             ):
                 continue

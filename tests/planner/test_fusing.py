@@ -80,6 +80,11 @@ def test_a_fold_of_small_pixels_repeats_rows_to_fill_its_lanes():
     assert [loop.step for loop in job.schedule.lanes] == [3, 4]
 
 
-def test_a_crop_prefetches_its_later_rows():
-    (job,) = jobs_of(lambda x: sk.quantize(x[:, :100], 0.1), (100_000, 300))
-    assert job.kernel.operands[1].ahead == 6 * 300 * 4
+def test_a_crop_prefetches_its_later_rows_with_one_kernel_for_every_pitch():
+    kernels = set()
+    for pitch in 300, 301, 777:
+        (job,) = jobs_of(lambda x: sk.quantize(x[:, :100], 0.1), (100_000, pitch))
+        kernel, arguments, *_ = job.call(1, 1, lambda check: 0)
+        assert arguments[kernel.operands[1].ahead.number] == 6 * pitch * 4
+        kernels.add(kernel)
+    assert len(kernels) == 1
