@@ -116,9 +116,8 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
     far = far and not box.has_planned_indices
     if not by_columns or transposes:
         return schedule
-    is_one_short_row = len(lanes) == 1 and dims[0].extent < width
-    if is_one_short_row and len(dims) > 1 and box.steps > TILE and not _is_scan(box):
-        schedule = _with_more_rows(schedule, dims[1], width, main)
+    if len(lanes) == 1 and dims[0].extent < width and box.steps > TILE and not _is_scan(box):
+        schedule = _with_more_rows(box, schedule, dims, width, main)
     is_long = schedule.lanes[-1].trips > 1 and box.steps >= ROW_FROM_STEPS
     # A scatter steps as a fold does, but has no accumulators to keep in a row.
     if far and is_long and box.body.state and not _is_cached(box, machine):
@@ -128,15 +127,27 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
     return schedule
 
 
-def _with_more_rows(schedule: Schedule[int], rows: Dim, width: int, main: int) -> Schedule[int]:
+def _with_more_rows(
+    box: Box, schedule: Schedule[int], dims: Sequence[Dim], width: int, main: int
+) -> Schedule[int]:
     """One short row, such as 17 heat maps, has too few accumulators to hide a step's wait."""
     (row,) = schedule.lanes
+    if len(dims) == 1:
+        return _with_indexed_rows(box, schedule) if 2 * row.step <= width else schedule
+    rows = dims[1]
     # Rows that lie end to end share vectors. Others each get vectors of their own.
     if rows.strides[main] == row.step * row.strides[main]:
         more = stepping(rows, power_below(min(2 * width // row.step, rows.extent)))
         return replace(schedule, lanes=(row, more))
     count = min(width // round_up(row.step, MIN_LANES), rows.extent)
     return replace(schedule, unrolled=(stepping(rows, count),)) if count > 1 else schedule
+
+
+def _with_indexed_rows(box: Box, schedule: Schedule[int]) -> Schedule[int]:
+    """Rows that each have an index of their own share no vector, but still go side by side."""
+    is_plain = box.body.state and not box.choices and len(box.in_memory) <= MAX_SHARED_OPERANDS
+    rows = [dim for dim in box.dims[1:2] if is_plain and dim.extent >= RESULTS_TOGETHER]
+    return replace(schedule, unrolled=tuple(stepping(dim, RESULTS_TOGETHER) for dim in rows))
 
 
 def _waits_for_few_lanes(lanes: Loop[int], width: int, machine: Machine) -> bool:

@@ -13,7 +13,7 @@ from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.box import Box
 from sima_kernels.planner.costs import CACHE_LINE, SHUFFLE_ROUNDS, is_far_image
 from sima_kernels.planner.job import Job
-from sima_kernels.planner.lanes import NEAR_ROW_BYTES, SCATTERED_PITCHES
+from sima_kernels.planner.lanes import NEAR_ROW_BYTES, SCATTERED_PITCHES, TILE
 from sima_kernels.planner.map_schedules import LONG_CHAINS
 from sima_kernels.planner.schedule import Loop, Style, dim_of, vectors
 
@@ -193,12 +193,18 @@ def _windows(job: Job) -> _Instructions:
     picks = 1 / prod(loop.step for loop in job.schedule.unrolled)
     for each in job.tables.windows:
         pieces = len(each.used) / job.machine.shuffle_bytes(1)
-        # The lanes of a fold that transposes are rows, each in other cache lines.
-        dense = min(each.rounds, 1 if job.box.folds and job.schedule.transposes else DENSE_ROUNDS)
+        dense = min(each.rounds, 1 if _folds_rows(job) else DENSE_ROUNDS)
         ideal += pieces * dense * RUN_COST
         pieces = ceil(pieces * job.lanes) / job.lanes
         actual += pieces * (dense * (RUN_COST + picks) + (each.rounds - dense) * SPARSE_ROUND_COST)
     return _Instructions(actual, ideal)
+
+
+def _folds_rows(job: Job) -> bool:
+    """Whether its lanes are rows, each in other cache lines, and not the near taps of a filter."""
+    if not job.box.folds:
+        return False
+    return job.schedule.transposes or job.box.steps > 2 * TILE
 
 
 def _in_memory(job: Job) -> set[int]:

@@ -14,6 +14,7 @@ from sima_kernels.planner.lanes import (
     MIN_LANES,
     TILE,
     best_step,
+    evenly,
     fill_lanes,
     heavy_operands,
     is_scattered,
@@ -162,7 +163,7 @@ def _resampling(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[int
         return Schedule(Style.MAP, tuple(fill_lanes(box, dims, MAX_LANES)))
     # A row that fits one panel is a thumbnail's, where sharing saves less than it takes to compile.
     is_short = lanes[-1].trips == 1
-    unrolled = () if is_short else (stepping(rows[0], FILTER_ROWS),)
+    unrolled = () if is_short else (evenly(rows[0], FILTER_ROWS),)
     if machine.float_lanes < MIN_LANES and lanes[-1].step == MIN_LANES:
         # In narrower registers, 16 pixels are several times the code and no quicker.
         lanes[-1] = stepping(dim_of(lanes[-1]), MIN_LANES // 2)

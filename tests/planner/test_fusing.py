@@ -88,3 +88,20 @@ def test_a_crop_prefetches_its_later_rows_with_one_kernel_for_every_pitch():
         assert arguments[kernel.operands[1].ahead.number] == 6 * pitch * 4
         kernels.add(kernel)
     assert len(kernels) == 1
+
+
+def test_short_rows_that_an_index_picks_are_folded_side_by_side():
+    def function(x, rows):
+        return sk.take(x, rows, 0).max(0)
+
+    x, rows = sample((500, 8), "float32"), np.arange(300 * 7).reshape(300, 7) * 13 % 500
+    (job,) = jobs_of(function, x, rows)
+    assert [loop.step for loop in job.schedule.unrolled] == [4]
+    assert_same_bits(sk.jit(function)(x, rows), x[rows].max(0))
+
+
+def test_long_rows_are_taken_before_a_product_puts_them_in_lanes():
+    rows = np.arange(34) * 7 % 34
+    product = jobs_of(lambda x, y: sk.dot(sk.take(x, rows, 1), y), (140, 34, 256), (256, 4))[-1]
+    assert product.box.folds
+    assert not product.tables.windows
