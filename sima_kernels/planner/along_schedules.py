@@ -48,6 +48,8 @@ PACKED_ROW = 112
 STREAMED_ROW = 2048
 # Beside its accumulators, a step of an argmax needs so many for its position, its key and masks.
 POSITION_REGISTERS = 6
+# A last step that is only partly new needs more. LLVM would spill in every step to find them.
+REMAINDER_REGISTERS = 2
 
 
 def _fixed_order_lines_up(box: Box) -> bool:
@@ -168,7 +170,8 @@ def _side_by_side(
         # A lone row waits for each step, so the last panel repeats rows rather than leave one.
         # The first loop may be short, as one over a row's chunks is, so any may give the rows.
         if tracks_positions(box):
-            most = min(max((machine.registers - POSITION_REGISTERS) // held, 2), most)
+            taken = POSITION_REGISTERS + (REMAINDER_REGISTERS if box.steps % accumulators else 0)
+            most = min(max((machine.registers - taken) // held, 2), most)
         chosen = max((evenly(dim, most) for dim in dims), key=lambda loop: loop.step)
     else:
         dim = (sharing or dims)[0]

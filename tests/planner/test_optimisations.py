@@ -811,10 +811,11 @@ def test_a_few_long_rows_are_folded_side_by_side(shape, fold, machine):
     assert [loop.step for loop in job.schedule.lanes] in ([3], [4])
 
 
-def test_max_with_argmax_takes_as_many_rows_as_fit_the_registers():
-    both = traced(lambda x: (sk.max(x, -1), sk.argmax(x, -1)), (1024, 1024))
+@pytest.mark.parametrize(("length", "fitting"), [(1024, [3, 4]), (1025, [2, 4])])
+def test_max_with_argmax_takes_as_many_rows_as_fit_the_registers(length, fitting):
+    both = traced(lambda x: (sk.max(x, -1), sk.argmax(x, -1)), (1024, length))
     rows = [both.program_for(each).jobs[0].schedule.lanes[0].step for each in (AVX2, NEON)]
-    assert rows == [3, 4]
+    assert rows == fitting
 
 
 @pytest.mark.parametrize(("machine", "is_taken"), [(AVX2, True), (AVX512_VBMI, False)])
