@@ -40,9 +40,10 @@ lint: $(VENV)/has-lint $(VENV)/has-test $(VENV)/has-onnx $(VENV)/has-pictures
 schemas: $(VENV)/has-base
 	$(BIN)/python -m sima_kernels.schema schemas
 
-# The recorded schedules and Arm instruction counts. Read their diff before you commit it.
+# The recorded schedules, fingerprints and Arm instruction counts. Read their diff before committing.
 snapshots: $(VENV)/has-test
 	$(BIN)/python -m tests.planner.snapshots
+	$(BIN)/python -m tests.planner.fingerprints
 	$(BIN)/python -m tests.export.instruction_counts
 
 $(VENV)/has-base: pyproject.toml
