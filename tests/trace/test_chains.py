@@ -97,7 +97,9 @@ CHAINS = {
 def test_each_form_is_chosen_and_has_numpys_bits(chain, forms, machine):
     x = every_code()
     form = forms if isinstance(forms, str) else forms[MACHINES.index(machine)]
-    assert form in forms_on(machine, pipeline_of(chain, x))
+    taken = forms_on(machine, pipeline_of(chain, x))
+    assert form in taken
+    assert ("multiply-add" in taken) == ("multiply-add" in form)
     assert_same_bits(sk.jit(chain)(guarded(x)), chain(x))
 
 

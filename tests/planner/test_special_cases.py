@@ -1,0 +1,76 @@
+"""Optimisations for tiled outputs, asked schedules and threads, which no traced plan shows."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import sima_kernels as sk
+from sima_kernels.ir.primitives import Op
+from sima_kernels.ops import pack, resize
+from sima_kernels.planner import narrow_tiles
+from sima_kernels.planner.machine import AVX512_VBMI
+from sima_kernels.planner.program import SCRATCH_GAP
+from tests.harness import hwc_tiles, spec
+from tests.planner.plans import program, schedule_text, traced
+
+
+def resized_into_tiles(width, *, packed=False):
+    image = spec((900, 1600, 3), "uint8")
+    tiles = spec((360, 640, 3), "uint8", hwc_tiles((360, width, 3)))
+    plan = resize.Plan(input=image, output=tiles, params=resize.Params(size=(360, 640)))
+    if packed:
+        steps = [
+            sk.Step(plan, reads=["image"], writes="tiles"),
+            sk.Step(pack.Plan(inputs=[tiles]), reads=["tiles"], writes="bytes"),
+        ]
+        plan = sk.Pipeline(inputs={"image": image}, steps=steps, outputs=["bytes"])
+    return plan.program_for(AVX512_VBMI)
+
+
+@pytest.mark.parametrize(("width", "is_copied"), [(13, True), (64, False)])
+def test_a_resize_is_copied_into_narrow_tiles(width, is_copied):
+    assert (narrow_tiles.REASON in schedule_text(resized_into_tiles(width))) == is_copied
+
+
+def test_packing_one_tensor_keeps_its_bands():
+    alone, packed = resized_into_tiles(13), resized_into_tiles(13, packed=True)
+    assert packed.workspace_bytes == 0
+    assert [job.schedule for job in packed.jobs] == [job.schedule for job in alone.jobs]
+
+
+def asked_schedule(vdim, unroll):
+    def fold(x):
+        options = {"loops": x.shape, "reduced": 2, "sched": sk.Sched(vdim, unroll)}
+        return sk.map_reduce_post(np.add, 0, [x], post=np.negative, **options)
+
+    (job,) = traced(fold, spec((64, 48, 2, 5), "float32", (4096, 64, 32, 4))).program.jobs
+    return job.schedule
+
+
+@pytest.mark.parametrize(("vdim", "stride"), [(0, 48 * 4), (1, 4)])
+def test_the_lanes_go_along_the_loop_that_is_asked_for(vdim, stride):
+    assert asked_schedule(vdim, 1).lanes[0].strides[0] == stride
+
+
+@pytest.mark.parametrize("unroll", [0, 1, 2])
+def test_as_many_reduced_loops_are_unrolled_as_are_asked_for(unroll):
+    (segment,) = asked_schedule(1, unroll).segments
+    assert len(segment.runs[0].inside) == unroll
+
+
+def test_a_gap_lies_between_the_scratch_of_threads():
+    planned = program("softmax of long rows")
+    assert planned.scratch_pitch(2) == planned.scratch_pitch(1) + SCRATCH_GAP
+
+
+def test_transposed_rows_of_other_lengths_share_a_kernel():
+    machine = replace(AVX512_VBMI, shares_kernels=True)
+    plans = (traced(lambda x: sk.prod(x, 1), (4096, length)) for length in (19, 27))
+    assert len({job.kernel for plan in plans for job in plan.program_for(machine).jobs}) == 1
+
+
+def test_a_float_sum_looks_up_float32_and_not_float64():
+    summed = traced(lambda q: sk.sigmoid(sk.dequantize(q, 0.1)).sum(0), spec((64, 1024), "int8"))
+    code = [each for job in summed.program_for(AVX512_VBMI).jobs for each in job.code.instructions]
+    assert {each.type.name for each in code if each.op is Op.LOOKUP} == {"float32"}
