@@ -71,6 +71,6 @@ def test_transposed_rows_of_other_lengths_share_a_kernel():
 
 
 def test_a_float_sum_looks_up_float32_and_not_float64():
-    summed = traced(lambda q: sk.sigmoid(sk.dequantize(q, 0.1)).sum(0), spec((64, 1024), "int8"))
+    summed = traced(lambda q: sk.sigmoid(sk.dequantize(q, 0.1)).sum(1), spec((64, 64), "int8"))
     code = [each for job in summed.program_for(AVX512_VBMI).jobs for each in job.code.instructions]
     assert {each.type.name for each in code if each.op is Op.LOOKUP} == {"float32"}
