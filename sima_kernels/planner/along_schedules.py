@@ -103,6 +103,8 @@ def _accumulators(box: Box, dims: Sequence[Dim], machine: Machine, small: bool) 
     has_room = machine.registers > 4 * RESULTS_TOGETHER or size < 4
     is_doubled = slow and longest.extent >= LONG_ROW and has_room
     registers = RESULTS_TOGETHER if alone else 2 if is_doubled else 1
+    if not alone and _has_odd_pitch(box, dims[0], machine):
+        registers = RESULTS_TOGETHER
     if not alone and _packs_short_rows(box, longest):
         return MIN_LANES
     lanes = registers * machine.register_bytes // max(size, widest_state(box) // 2)
@@ -117,6 +119,14 @@ def _goes_row_by_row(box: Box, machine: Machine) -> bool:
     is_long = box.steps * box.pitch(main) >= row
     is_far = machine.takes_hints and box.bytes_of(main) > cache
     return is_long and is_far and not box.ways and folded_operands(box) == [main]
+
+
+def _has_odd_pitch(box: Box, rows: Dim, machine: Machine) -> bool:
+    """Whether each row of a panel costs an addition, so that a few wide rows beat many narrow."""
+    main = main_operand(box)
+    is_plain = len(box.body.state) == 1 and box.pitch(main) == 4
+    is_odd = machine.scales_offsets and rows.strides[main] % machine.register_bytes > 0
+    return is_plain and is_odd and MAX_LANES <= box.steps < LONG_ROW
 
 
 def _packs_short_rows(box: Box, row: Dim) -> bool:

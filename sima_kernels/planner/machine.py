@@ -37,6 +37,8 @@ class Machine:
     byte_dot: ByteDot = ByteDot.PAIRS
     # Whether one load takes 3 or 4 channels apart, and one store puts them together.
     interleaves: bool = False
+    # Whether a load's constant offset takes an addition unless it is a multiple of a register.
+    scales_offsets: bool = False
     # Whether a core stalls on an instruction that waits, so that their order matters.
     in_order: bool = False
     # In a mix of big and little cores: how many are big, and how much longer a little one takes.
@@ -123,6 +125,7 @@ NEON = Machine(
     takes_hints=False,
     byte_dot=ByteDot.SIGNED,
     interleaves=True,
+    scales_offsets=True,
 )
 NEON_IN_ORDER = replace(
     NEON,

@@ -838,3 +838,9 @@ def test_a_row_of_accumulators_leaves_most_of_the_first_cache_to_the_rows():
 
     # As AVX2, the maximum of floats has three accumulators.
     assert (strips("int32"), strips("float32")) == (4, 7)
+
+
+@pytest.mark.parametrize(("length", "rows"), [(88, 8), (89, 4)])
+def test_neon_folds_fewer_rows_together_where_their_offsets_cost_additions(length, rows):
+    (job,) = traced(lambda x: sk.max(x, 1), (128, length)).program_for(NEON).jobs
+    assert [loop.step for loop in job.schedule.lanes] == [rows]
