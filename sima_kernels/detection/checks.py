@@ -1,6 +1,8 @@
 """Refusing heads that do not fit a family. Each error names the head, as in `boxes[1]`."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from math import prod
 from typing import TYPE_CHECKING
 
 from sima_kernels.detection.code_ranges import code_ranges
@@ -117,6 +119,14 @@ def _check_strides(levels: Sequence[Tensor], size: tuple[int, int]) -> None:
         finer = stride
 
 
+def _check_finest_first(levels: Sequence[Tensor]) -> None:
+    """SSD's grids need not divide the size, but in another order they would miss their priors."""
+    grids = [(name, head) for name, head in named("boxes", levels) if head.ndim == 4]
+    for (other, before), (name, head) in pairwise(grids):
+        if prod(head.shape[1:3]) > prod(before.shape[1:3]):
+            raise _misfit(name, head, f"{other} has fewer cells; give the finest level first")
+
+
 def _check_cells(role: str, levels: Sequence[Tensor], boxes: Sequence[Tensor]) -> None:
     if levels and len(levels) != len(boxes):
         raise _refused(role, f"needs a head for each of {len(boxes)} levels, not {len(levels)}")
@@ -151,6 +161,7 @@ def _check_yolov5(boxes: Sequence[Tensor], levels: int, anchors: int) -> None:
 
 
 def _check_ssd(heads: Heads, priors: int) -> None:
+    _check_finest_first(heads.boxes)
     classes = None
     for (box_name, box), (name, head) in zip(
         named("boxes", heads.boxes), named("scores", heads.scores)

@@ -47,10 +47,10 @@ _RECIPES = {
 def read_family(name: object, field: str = "") -> str:
     if isinstance(name, str) and name.lower() in _RECIPES:
         return name.lower()
-    # The name that looks most like these is that of another family.
     if isinstance(name, str) and re.fullmatch("yolov?(9|11)", name.lower()):
         raise invalid(field, f"{name!r} has the heads of YOLOv8; give 'yolov8'")
-    raise unknown("family", name, _RECIPES, field)
+    # A like name may have other formulas, as `rtdetr` and `detr` do, so none is suggested.
+    raise unknown("family", name, _RECIPES, field, guess=False)
 
 
 def _read_table(value: Any) -> Array | None:

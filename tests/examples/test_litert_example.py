@@ -14,14 +14,14 @@ def example():
 class MadeUpModel:
     """An interpreter whose input is 32 high and 64 wide, and whose output is given."""
 
-    def __init__(self, output):
-        self.output = output
+    def __init__(self, output, scale=1 / 128):
+        self.output, self.scale = output, scale
 
     def get_input_details(self):
         return [self._details([1, 32, 64, 3], (1 / 255, -128))]
 
     def get_output_details(self):
-        return [self._details(self.output.shape, (1 / 128, 0))]
+        return [self._details(self.output.shape, (self.scale, 0))]
 
     @staticmethod
     def _details(shape, pair):
@@ -41,7 +41,7 @@ def test_boxes_are_in_the_photos_pixels(example):
     output = np.zeros((1, 7, 42), np.int8)
     output[0, :, 5] = 64, 64, 32, 64, 0, 0, 96  # 16 pixels square, in the centre, of class 2
     model = MadeUpModel(output)
-    found = example.detect(model, np.full((64, 64, 3), 200, np.uint8), 0.25)
+    found = example.detect(model, np.full((64, 64, 3), 200, np.uint8), 0.25, classes=3)
     assert model.input[0, 0, :, 0].tolist() == [114 - 128] * 16 + [72] * 32 + [114 - 128] * 16
     assert {name: x.tolist() for name, x in found.items()} == {
         "boxes": [[16, 16, 48, 48]],
@@ -50,9 +50,16 @@ def test_boxes_are_in_the_photos_pixels(example):
     }
 
 
-def test_a_model_with_a_row_for_each_box_is_refused(example):
-    with pytest.raises(ValueError, match=r"4 \+ classes.*gives \[\[1, 300, 6\]\]"):
-        example.ends_of(MadeUpModel(np.zeros((1, 300, 6), np.int8)))
+@pytest.mark.parametrize("shape", [(1, 300, 6), (1, 56, 8400)], ids=["with NMS", "pose"])
+def test_another_kind_of_export_is_refused(example, shape):
+    with pytest.raises(ValueError, match=rf"--classes 80.*gives \[\[1, {shape[1]}, "):
+        example.ends_of(MadeUpModel(np.zeros(shape, np.int8)), classes=80)
+
+
+def test_boxes_in_pixels_are_refused(example):
+    model = MadeUpModel(np.full((1, 7, 42), 60, np.int8), scale=1)
+    with pytest.raises(ValueError, match="reach 60, but must be fractions"):
+        example.detect(model, np.zeros((64, 64, 3), np.uint8), 0.25, classes=3)
 
 
 def test_a_missing_model_is_named(example, tmp_path):

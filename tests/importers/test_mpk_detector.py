@@ -265,7 +265,10 @@ def test_a_range_that_the_usual_normalisation_misses_asks_for_mean_and_std(tmp_p
     pack = load(tmp_path, span=(0.0, 255.0))
     with refused("0 to 255", "mean= and std="):
         pack.detector(NV12, "yolov8")
+    with refused("-0.5 to 0.5", "both"):
+        pack.detector(NV12, "yolov8", mean=0.5)
     assert pack.detector(NV12, "yolov8", std=1 / 255).pre.outputs == pack.pre.outputs
+    assert pack.detector(NV12, "yolov8", mean=0, std=1).pre.outputs == pack.pre.outputs
 
 
 BOXES = ["bbox_0", "bbox_1"]
@@ -285,6 +288,7 @@ BOXES = ["bbox_0", "bbox_1"]
         ({"scores": "logit"}, "scores", "logits"),
         ({"size": SIZE}, "size", "from the pack"),
         ({"confidense": 0.5}, "confidense", "confidence"),
+        ({"channel_ordr": "bgr"}, "channel_ordr", "channel_order"),
         ({"heads": BOXES}, "heads", "dict"),
         ({"heads": {"box": BOXES}}, "heads", "boxes"),
         ({"heads": {"boxes": BOXES}}, "heads", "'scores'"),

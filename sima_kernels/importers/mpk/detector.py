@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sima_kernels.detection.decoder import BoxDecoder, Scores, read_family
-from sima_kernels.errors import KernelError, invalid, translated
+from sima_kernels.errors import KernelError, invalid, translated, unknown
 from sima_kernels.functions.fit import Fit
 from sima_kernels.importers.mpk import decoded
 from sima_kernels.importers.mpk.picture import USUAL, Recipe, picture_pipeline
@@ -59,6 +59,10 @@ def build_detector(
     if not isinstance(frame, Frame):
         raise invalid("frame", f"expected a Frame, got {type(frame).__name__}")
     family = read_family(family, "family")
+    known = [*picture_options, "heads", *decoded_options, *DecoderOptions.__annotations__]
+    for name in decoder_options:
+        if name not in (*known, "size"):
+            raise unknown("option", name, known, name)
     image, size = _image_input(pre)
     recipe = _recipe(family, picture_options, input_ranges[image])
 
@@ -130,8 +134,8 @@ def _recipe(
     given = {name: value for name, value in options.items() if value is not None}
     with translated():
         recipe = Recipe.model_validate(USUAL[family] | given)
-    if calibrated and not given.keys() & {"mean", "std"}:
-        recipe.check_range(calibrated, family)
+    if calibrated and not given.keys() >= {"mean", "std"}:
+        recipe.check_range(calibrated)
     return recipe
 
 

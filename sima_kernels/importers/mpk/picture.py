@@ -53,15 +53,15 @@ class Recipe(Model):
         mean, std = (np.array(values, np.float32) for values in (self.mean, self.std))
         return (pixels / np.float32(255) - mean) / std
 
-    def check_range(self, calibrated: tuple[float, float], family: str) -> None:
+    def check_range(self, calibrated: tuple[float, float]) -> None:
         """A model that was calibrated on other values than these was normalised another way."""
         values = self.normalised(np.array([[0], [255]], np.uint8))
         black, white = float(values.min()), float(values.max())
         distance = np.abs(np.subtract(calibrated, (black, white))).max()
         if distance > _RANGE_TOLERANCE * (white - black):
-            usual = f"{family}'s usual normalisation gives {black:.3g} to {white:.3g}"
+            given = f"the normalisation gives {black:.3g} to {white:.3g}"
             found = f"the pack was calibrated on {calibrated[0]:.3g} to {calibrated[1]:.3g}"
-            raise invalid("mean", f"{usual}, but {found}; give the model's mean= and std=")
+            raise invalid("mean", f"{given}, but {found}; give both of the model's mean= and std=")
 
 
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
