@@ -145,8 +145,8 @@ def _with_more_rows(
 
 def _with_indexed_rows(box: Box, schedule: Schedule[int]) -> Schedule[int]:
     """Rows that each have an index of their own share no vector, but still go side by side."""
-    is_plain = box.body.state and not box.choices and len(box.in_memory) <= MAX_SHARED_OPERANDS
-    rows = [dim for dim in box.dims[1:2] if is_plain and dim.extent >= RESULTS_TOGETHER]
+    may_repeat = box.body.state and not box.choices and len(box.in_memory) <= MAX_SHARED_OPERANDS
+    rows = [dim for dim in box.dims[1:2] if may_repeat and dim.extent >= RESULTS_TOGETHER]
     return replace(schedule, unrolled=tuple(stepping(dim, RESULTS_TOGETHER) for dim in rows))
 
 

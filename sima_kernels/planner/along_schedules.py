@@ -50,6 +50,8 @@ STREAMED_ROW = 2048
 POSITION_REGISTERS = 6
 # A last step that is only partly new needs more. LLVM would spill in every step to find them.
 REMAINDER_REGISTERS = 2
+# So many loads share the addition that finds a row at an unaligned offset.
+UNALIGNED_ROW_REGISTERS = 4
 
 
 def _fixed_order_lines_up(box: Box) -> bool:
@@ -103,8 +105,8 @@ def _accumulators(box: Box, dims: Sequence[Dim], machine: Machine, small: bool) 
     has_room = machine.registers > 4 * RESULTS_TOGETHER or size < 4
     is_doubled = slow and longest.extent >= LONG_ROW and has_room
     registers = RESULTS_TOGETHER if alone else 2 if is_doubled else 1
-    if not alone and _has_odd_pitch(box, dims[0], machine):
-        registers = RESULTS_TOGETHER
+    if not alone and _has_unaligned_rows(box, dims[0], machine):
+        registers = UNALIGNED_ROW_REGISTERS
     if not alone and _packs_short_rows(box, longest):
         return MIN_LANES
     lanes = registers * machine.register_bytes // max(size, widest_state(box) // 2)
@@ -121,12 +123,15 @@ def _goes_row_by_row(box: Box, machine: Machine) -> bool:
     return is_long and is_far and not box.ways and folded_operands(box) == [main]
 
 
-def _has_odd_pitch(box: Box, rows: Dim, machine: Machine) -> bool:
-    """Whether each row of a panel costs an addition, so that a few wide rows beat many narrow."""
+def _has_unaligned_rows(box: Box, rows: Dim, machine: Machine) -> bool:
+    """Whether each row of a panel costs an addition, so that a few wide rows beat many narrow.
+
+    Wide steps would repeat much of a shorter row, or of one of bytes. Long rows are few anyway.
+    """
     main = main_operand(box)
-    is_plain = len(box.body.state) == 1 and box.pitch(main) == 4
-    is_odd = machine.scales_offsets and rows.strides[main] % machine.register_bytes > 0
-    return is_plain and is_odd and MAX_LANES <= box.steps < LONG_ROW
+    suits = len(box.body.state) == 1 and box.pitch(main) == 4 and MAX_LANES <= box.steps < LONG_ROW
+    is_unaligned = rows.strides[main] % machine.register_bytes > 0
+    return suits and is_unaligned and machine.needs_aligned_offsets
 
 
 def _packs_short_rows(box: Box, row: Dim) -> bool:

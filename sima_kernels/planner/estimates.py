@@ -13,7 +13,7 @@ from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.box import Box
 from sima_kernels.planner.costs import CACHE_LINE, SHUFFLE_ROUNDS, is_far_image
 from sima_kernels.planner.job import Job
-from sima_kernels.planner.lanes import NEAR_ROW_BYTES, SCATTERED_PITCHES, TILE
+from sima_kernels.planner.lanes import NEAR_ROW_BYTES, SCATTERED_PITCHES
 from sima_kernels.planner.map_schedules import LONG_CHAINS
 from sima_kernels.planner.schedule import Loop, Style, dim_of, vectors
 
@@ -24,6 +24,8 @@ INDEXED_RUN_COST = 8
 # A resize's windows take up to this many rounds. Each further one reads other cache lines.
 DENSE_ROUNDS = 8
 SPARSE_ROUND_COST = 12
+# A longer fold is taken to go along rows, as a product does, and not over a filter's taps.
+MAX_FILTER_TAPS = 32
 # A long chain of arithmetic on one register waits this share of its time. Several take turns.
 WAITING_SHARE = 0.4
 # The same where the chain is too long for the CPU to overlap the next, as that of a `log` is.
@@ -204,7 +206,7 @@ def _folds_rows(job: Job) -> bool:
     """Whether its lanes are rows, each in other cache lines, and not the near taps of a filter."""
     if not job.box.folds:
         return False
-    return job.schedule.transposes or job.box.steps > 2 * TILE
+    return job.schedule.transposes or job.box.steps > MAX_FILTER_TAPS
 
 
 def _in_memory(job: Job) -> set[int]:

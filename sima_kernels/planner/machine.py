@@ -19,7 +19,7 @@ class Machine:
     shuffle_widths: tuple[int, int, int]
     # How many bytes of memory one run-time byte shuffle can pick from. It has none if empty.
     window_sizes: tuple[int, ...]
-    # The instructions that IEEE 754's maximum of two floats takes.
+    # The instructions that IEEE 754's maximum of two floats takes: 1, 3 or 5.
     float_extreme_cost: int
     l1_bytes: int
     l2_bytes: int
@@ -37,8 +37,8 @@ class Machine:
     byte_dot: ByteDot = ByteDot.PAIRS
     # Whether one load takes 3 or 4 channels apart, and one store puts them together.
     interleaves: bool = False
-    # Whether a load's constant offset takes an addition unless it is a multiple of a register.
-    scales_offsets: bool = False
+    # Whether a load takes an extra addition unless its offset is a multiple of a register's size.
+    needs_aligned_offsets: bool = False
     # Whether a core stalls on an instruction that waits, so that their order matters.
     in_order: bool = False
     # In a mix of big and little cores: how many are big, and how much longer a little one takes.
@@ -125,7 +125,7 @@ NEON = Machine(
     takes_hints=False,
     byte_dot=ByteDot.SIGNED,
     interleaves=True,
-    scales_offsets=True,
+    needs_aligned_offsets=True,
 )
 NEON_IN_ORDER = replace(
     NEON,

@@ -104,4 +104,22 @@ def test_long_rows_are_taken_before_a_product_puts_them_in_lanes():
     rows = np.arange(34) * 7 % 34
     product = jobs_of(lambda x, y: sk.dot(sk.take(x, rows, 1), y), (140, 34, 256), (256, 4))[-1]
     assert product.box.folds
+    # With the take fused into it, it would shuffle its lanes out of planned windows.
     assert not product.tables.windows
+
+
+@pytest.mark.parametrize(("takes", "width", "rows"), [(2, 8, [4]), (18, 8, []), (2, 48, [])])
+def test_indexed_rows_go_one_by_one_if_they_are_wide_or_much_code(takes, width, rows):
+    def function(x, index):
+        return sum(x[(index + k) % 9] for k in range(takes)).max(0)
+
+    job = jobs_of(function, (9, width), spec((20, 7), "int32"))[-1]
+    assert [loop.step for loop in job.schedule.unrolled] == rows
+
+
+def test_a_few_resampled_rows_are_divided_evenly_among_steps():
+    jobs = jobs_of(
+        lambda x: sk.resize(sk.take(x, np.arange(25) * 37 % 100, 2), (58, 104), axes=(0, 1)),
+        (77, 138, 100),
+    )
+    assert [(loop.step, loop.trips) for loop in jobs[0].schedule.unrolled] == [(3, 2)]
