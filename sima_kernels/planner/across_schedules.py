@@ -13,6 +13,7 @@ from sima_kernels.planner.folding import (
     CHEAP_STEP,
     RESULTS_TOGETHER,
     folded_operands,
+    is_scan,
     main_operand,
     segment_dims,
     state_bytes,
@@ -64,7 +65,7 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
     if not indexed and not asked and (transposing := _transposing_scan(box, dims, machine)):
         return transposing
     # A scan writes as much as it reads, so either side may give the lanes, or need transposing.
-    sides = heavy_operands(box) if _is_scan(box) else [main]
+    sides = heavy_operands(box) if is_scan(box) else [main]
     adjacent = [k for k in sides if any(box.is_adjacent(dim, k) for dim in dims)]
     by_columns = not indexed and bool(adjacent)
     if by_columns:
@@ -116,7 +117,7 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
     far = far and not box.has_planned_indices
     if not by_columns or transposes:
         return schedule
-    if len(lanes) == 1 and dims[0].extent < width and box.steps > TILE and not _is_scan(box):
+    if len(lanes) == 1 and dims[0].extent < width and box.steps > TILE and not is_scan(box):
         schedule = _with_more_rows(box, schedule, dims, width, main)
     is_long = schedule.lanes[-1].trips > 1 and box.steps >= ROW_FROM_STEPS
     # A scatter steps as a fold does, but has no accumulators to keep in a row.
@@ -191,10 +192,6 @@ def _in_memory(box: Box, schedule: Schedule[int], machine: Machine) -> Schedule[
     return replace(schedule, style=Style.ROW, lanes=lanes)
 
 
-def _is_scan(box: Box) -> bool:
-    return any(update.stores for update in box.body.updates)
-
-
 def _lies_along_fold(box: Box, lanes: Dim, operand: int) -> bool:
     """Whether an operand is adjacent from step to step, and apart from lane to lane."""
     along = any(box.is_adjacent(segment[0], operand) for segment in segment_dims(box))
@@ -221,7 +218,7 @@ def _repeats_rows(box: Box, dims: Sequence[Dim], operand: int) -> bool:
 def _transposing_scan(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[int] | None:
     """A tile of lines, for a scan that is read along one of its loops and written along another."""
     is_long = box.is_adjacent(dims[0], 0) and dims[0].extent >= MIN_LANES
-    found = crossing(box, dims, dims[0]) if is_long and _is_scan(box) else None
+    found = crossing(box, dims, dims[0]) if is_long and is_scan(box) else None
     if found is None:
         return None
     operand, across = found

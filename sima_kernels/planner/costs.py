@@ -7,7 +7,7 @@ from math import ceil, prod
 from sima_kernels.ir.access import Buffer
 from sima_kernels.ir.uniform import uniform_cost
 from sima_kernels.planner.box import Box
-from sima_kernels.planner.folding import state_bytes
+from sima_kernels.planner.folding import is_scan, state_bytes
 from sima_kernels.planner.kernel import INNER_LOOPS, ROW_LANES, Hint
 from sima_kernels.planner.lanes import MAX_LANES
 from sima_kernels.planner.machine import Machine
@@ -27,6 +27,9 @@ STRIP_DISTANCE = 512
 STREAMED_RUN = 4096
 # A strip of a transpose writes at least this many elements of each row.
 SHORTEST_STRIP = 256
+# In a row this long, the one line that two threads both write no longer matters.
+# Half as long is enough where they wait for memory anyway.
+SHARED_ROW_BYTES = 1024
 
 
 def lanes(schedule: Schedule[int]) -> int:
@@ -133,6 +136,14 @@ def _writes_whole_lines(box: Box, schedule: Schedule[int]) -> bool:
     return long and not any(step % 16 for step in steps)
 
 
+def _scans_ragged_rows(box: Box, columns: Loop[int], machine: Machine) -> bool:
+    """Whether threads that split its columns would write the same cache lines at every step."""
+    row = dim_of(columns).extent * box.pitch(0)
+    waits_for_memory = box.bytes_moved > machine.last_cache_bytes
+    is_ragged = row < SHARED_ROW_BYTES // (2 if waits_for_memory else 1) and row % CACHE_LINE > 0
+    return is_scan(box) and is_ragged and box.is_adjacent(dim_of(columns), 0)
+
+
 def strip_lengths(
     box: Box,
     schedule: Schedule[int],
@@ -145,12 +156,13 @@ def strip_lengths(
     first, second = loops[:2]
     all_trips = prod(loop.trips for loop in loops)
     wanted = max(all_trips / tasks, 1)
-    fixed: list[float] = []
+    fixed: list[float] = [first.trips] if _scans_ragged_rows(box, first, machine) else []
     if schedule.style is Style.ROW:
         # The accumulators must stay in the first cache while the rows stream through it.
         columns = min(ROW_LANES, machine.l1_bytes // 3 // state_bytes(box))
         fitting = columns // prod(loop.step for loop in schedule.panel)
-        fixed = [min(fitting, first.trips / ceil(threads * first.trips / all_trips))]
+        (shared,) = fixed or [first.trips / ceil(threads * first.trips / all_trips)]
+        fixed = [min(fitting, shared)]
     elif schedule.transposes and not schedule.segments and second in schedule.unrolled:
         # A strip of the lanes' loop across the whole of the other, whose lines stay in the cache.
         fitting = machine.l1_bytes // 3 // (first.step * min(dim_of(second).extent, CACHE_LINE))

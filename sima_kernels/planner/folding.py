@@ -39,6 +39,11 @@ def state_bytes(box: Box) -> int:
     return sum(state.type.itemsize for state in box.body.state)
 
 
+def is_scan(box: Box) -> bool:
+    """Whether it stores at every step."""
+    return any(update.stores for update in box.body.updates)
+
+
 def tracks_positions(box: Box) -> bool:
     """Whether it is an argmax or the like, whose steps and merges are slow."""
     return len(box.body.state) > 1 and any(node.op is Op.INDEX for node in box.operands)

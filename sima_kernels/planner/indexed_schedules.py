@@ -30,7 +30,7 @@ MOVING_COST = 12
 BILINEAR_TAPS = 4
 # In registers of 16 floats, shuffling windows wins until a resize shrinks by this much, or its
 # source outgrows the second cache while each row loads its own shuffles.
-FAR_PIXELS = 2.5
+FAR_PIXELS = 2
 
 
 def indexed_panel(box: Box, machine: Machine) -> Schedule[int] | None:

@@ -11,6 +11,7 @@ from sima_kernels.planner import cores
 from sima_kernels.planner.cores import Core
 from sima_kernels.planner.machine import AVX2, AVX512_VBMI, NEON, NEON_IN_ORDER, machine_of
 from sima_kernels.planner.sharing import share
+from tests.planner.plans import traced
 
 LITTLE, BIG = Core("0xd05", 1.8, 414), Core("0xd0b", 2.4, 1024)
 RK3588, MODALIX = [LITTLE] * 4 + [BIG] * 4, [Core("0xd06", 1.4, 1024)] * 8
@@ -120,3 +121,11 @@ def test_a_short_pass_stays_on_the_one_thread_that_reads_its_results():
     )
     assert [each.threads for each in share([converting], AVX512_VBMI, 2, id)] == [2]
     assert [each.threads for each in share([converting, summing], AVX512_VBMI, 2, id)] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("shape", "threads"), [((4000, 67), 1), ((2000, 150), 1), ((60_000, 150), 2), ((600, 500), 2)]
+)
+def test_threads_do_not_split_the_columns_of_a_scan_within_few_cache_lines(shape, threads):
+    (shared,) = traced(lambda x: sk.cumsum(x, 0), shape).program_for(AVX512_VBMI).shared_among(2)
+    assert shared.threads == threads
