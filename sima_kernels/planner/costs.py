@@ -136,12 +136,12 @@ def _writes_whole_lines(box: Box, schedule: Schedule[int]) -> bool:
     return long and not any(step % 16 for step in steps)
 
 
-def _scans_ragged_rows(box: Box, columns: Loop[int], machine: Machine) -> bool:
+def _scans_short_rows(box: Box, columns: Loop[int], machine: Machine) -> bool:
     """Whether threads that split its columns would write the same cache lines at every step."""
     row = dim_of(columns).extent * box.pitch(0)
     waits_for_memory = box.bytes_moved > machine.last_cache_bytes
-    is_ragged = row < SHARED_ROW_BYTES // (2 if waits_for_memory else 1) and row % CACHE_LINE > 0
-    return is_scan(box) and is_ragged and box.is_adjacent(dim_of(columns), 0)
+    is_short = row < SHARED_ROW_BYTES // (2 if waits_for_memory else 1)
+    return is_scan(box) and is_short and box.is_adjacent(dim_of(columns), 0)
 
 
 def strip_lengths(
@@ -156,7 +156,7 @@ def strip_lengths(
     first, second = loops[:2]
     all_trips = prod(loop.trips for loop in loops)
     wanted = max(all_trips / tasks, 1)
-    fixed: list[float] = [first.trips] if _scans_ragged_rows(box, first, machine) else []
+    fixed: list[float] = [first.trips] if _scans_short_rows(box, first, machine) else []
     if schedule.style is Style.ROW:
         # The accumulators must stay in the first cache while the rows stream through it.
         columns = min(ROW_LANES, machine.l1_bytes // 3 // state_bytes(box))

@@ -124,7 +124,7 @@ def test_a_short_pass_stays_on_the_one_thread_that_reads_its_results():
 
 
 @pytest.mark.parametrize(
-    ("shape", "threads"), [((4000, 67), 1), ((2000, 150), 1), ((60_000, 150), 2), ((600, 500), 2)]
+    ("shape", "threads"), [((4000, 80), 1), ((2000, 150), 1), ((60_000, 150), 2), ((600, 500), 2)]
 )
 def test_threads_do_not_split_the_columns_of_a_scan_within_few_cache_lines(shape, threads):
     (shared,) = traced(lambda x: sk.cumsum(x, 0), shape).program_for(AVX512_VBMI).shared_among(2)
