@@ -30,6 +30,8 @@ SHORTEST_STRIP = 256
 # In a row this long, the one line that two threads both write no longer matters.
 # Half as long is enough where they wait for memory anyway.
 SHARED_ROW_BYTES = 1024
+# Nor does it matter beside a step of more instructions than this, as `logcumsumexp` has.
+SLOW_SCAN_STEP = 64
 
 
 def lanes(schedule: Schedule[int]) -> int:
@@ -136,12 +138,17 @@ def _writes_whole_lines(box: Box, schedule: Schedule[int]) -> bool:
     return long and not any(step % 16 for step in steps)
 
 
-def _scans_short_rows(box: Box, columns: Loop[int], machine: Machine) -> bool:
+def _scan_shares_lines(box: Box, columns: Loop[int], machine: Machine) -> bool:
     """Whether threads that split its columns would write the same cache lines at every step."""
-    row = dim_of(columns).extent * box.pitch(0)
+    # A scatter has no accumulators, and its threads soon drift to different rows.
+    if not (is_scan(box) and box.body.state) or box.folding_cost > SLOW_SCAN_STEP:
+        return False
+    dim = dim_of(columns)
+    if 2 * dim.extent <= 3 * columns.step:  # Its last step repeats half of the first, or more.
+        return True
     waits_for_memory = box.bytes_moved > machine.last_cache_bytes
-    is_short = row < SHARED_ROW_BYTES // (2 if waits_for_memory else 1)
-    return is_scan(box) and is_short and box.is_adjacent(dim_of(columns), 0)
+    longest = SHARED_ROW_BYTES // (2 if waits_for_memory else 1)
+    return box.is_adjacent(dim, 0) and dim.extent * box.pitch(0) < longest
 
 
 def strip_lengths(
@@ -156,7 +163,7 @@ def strip_lengths(
     first, second = loops[:2]
     all_trips = prod(loop.trips for loop in loops)
     wanted = max(all_trips / tasks, 1)
-    fixed: list[float] = [first.trips] if _scans_short_rows(box, first, machine) else []
+    fixed: list[float] = [first.trips] if _scan_shares_lines(box, first, machine) else []
     if schedule.style is Style.ROW:
         # The accumulators must stay in the first cache while the rows stream through it.
         columns = min(ROW_LANES, machine.l1_bytes // 3 // state_bytes(box))

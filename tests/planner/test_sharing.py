@@ -129,3 +129,18 @@ def test_a_short_pass_stays_on_the_one_thread_that_reads_its_results():
 def test_threads_do_not_split_the_columns_of_a_scan_within_few_cache_lines(shape, threads):
     (shared,) = traced(lambda x: sk.cumsum(x, 0), shape).program_for(AVX512_VBMI).shared_among(2)
     assert shared.threads == threads
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "threads"),
+    [
+        (lambda x: sk.logcumsumexp(x, 0), (10_000, 80), 2),
+        (lambda x: sk.scatter(x, np.zeros(x.shape, np.int32), x, 0), (10_000, 80), 2),
+        (lambda x: sk.cumsum(x, 1), (19, 30_000), 1),
+        (lambda x: sk.cumsum(x, 1), (30, 30_000), 2),
+    ],
+    ids=["slow step", "scatter", "most rows repeated", "few rows repeated"],
+)
+def test_other_scans_are_split_unless_threads_would_repeat_rows(function, shape, threads):
+    last = traced(function, shape).program_for(AVX512_VBMI).shared_among(2)[-1]
+    assert last.threads == threads
