@@ -141,6 +141,6 @@ def test_threads_do_not_split_the_columns_of_a_scan_within_few_cache_lines(shape
     ],
     ids=["slow step", "scatter", "most rows repeated", "few rows repeated"],
 )
-def test_other_scans_are_split_unless_threads_would_repeat_rows(function, shape, threads):
+def test_which_other_scans_and_scatters_threads_split(function, shape, threads):
     last = traced(function, shape).program_for(AVX512_VBMI).shared_among(2)[-1]
     assert last.threads == threads
