@@ -189,6 +189,18 @@ def _select(b: Builder, condition: Value, *options: Value) -> Value:
     return b.select(condition, *map(fenced, options))
 
 
+def _on_all_lanes(name: str, b: Builder, first: Value, second: Value) -> Value:
+    """Or LLVM 22 aborts, where the operand was widened from a float's bits and few lanes are used.
+
+    It fails to select the narrower widening that it makes for those lanes.
+    """
+    return opaque(b, b.binary(name, first, second))
+
+
+def _wide_words(scalar: str, lanes: int) -> bool:
+    return scalar == "i64" and lanes >= 8
+
+
 def _float_vectors(scalar: str, lanes: int) -> bool:
     return is_float(scalar, lanes) and fills(16)(scalar, lanes)
 
@@ -226,6 +238,8 @@ SHORTCUTS = (
     Shortcut(Op.PICKED_PAIR, "avx512vbmi", x86_shuffles.picked_pair, fills(64)),
     Shortcut(Op.FROM_END, "sse2", from_end, is_scalar),
     Shortcut(Op.SELECT, "avx512bw", _select, fills(1)),
+    Shortcut(Op.MUL, "avx512bw", partial(_on_all_lanes, "mul"), _wide_words),
+    Shortcut(Op.SHL, "avx512bw", partial(_on_all_lanes, "shl"), _wide_words),
     Shortcut(
         Op.PAIR_DOT,
         "avx512bw",

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from math import prod
+from math import ceil, prod
 
 import numpy as np
 
@@ -182,7 +182,7 @@ class Box:
     def bytes_moved(self) -> int:
         """In all bands. Scratch does not count, since it stays in the nearest caches."""
         moved = (self.bytes_of(k) for k in self.in_memory if not self.in_scratch(k))
-        return round(sum(moved)) * self.band_count
+        return ceil(sum(moved)) * self.band_count
 
     def written_range(self) -> tuple[int, int]:
         """The offsets that the first destination spans."""

@@ -10,7 +10,7 @@ from sima_kernels.codegen.standalone import program_source
 from sima_kernels.export import assembly
 from sima_kernels.ops import quant
 from tests.functions.samples import sample
-from tests.harness import check
+from tests.harness import check, hwc_tiles, spec
 from tests.planner.running import run_source
 from tests.reference import assert_same_bits
 from tests.trace.support import pipeline_of
@@ -45,6 +45,14 @@ def test_a_lone_float16_in_byte_planes_does_not_abort_arms_back_end(shape):
     tiles = sk.MlaTiled(axes=(-1, -1, 0, 1), tile_shape=(1, 1, *shape), channels="pad_to_16")
     plan = sk.jit(lambda x: sk.cast(x, "float32")).plan(sk.TensorSpec(shape, "float16", tiles))
     assert "plan_run:" in assembly(plan, "aarch64-linux-gnu", "cortex-a55")
+
+
+@pytest.mark.parametrize("cpu", ["icelake-server", "skylake-avx512", "haswell"])
+@pytest.mark.parametrize("finish", [np.multiply, lambda x, y: x << 33], ids=["times", "shifted"])
+def test_a_few_lanes_of_a_widened_sum_do_not_abort_x86s_back_end(finish, cpu):
+    tiles = spec((17, 1, 53, 3), "int16", hwc_tiles((1, 5, 3), "pad_to_16", first_axis=1))
+    plan = sk.jit(lambda x, y: finish(x.sum(3), y)).plan(tiles, spec((17, 1, 53), "int8"))
+    assert "plan_run:" in assembly(plan, "x86_64-linux-gnu", cpu)
 
 
 def test_only_a_loop_of_hundreds_of_stores_is_kept_from_llvms_comparisons():

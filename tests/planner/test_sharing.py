@@ -11,6 +11,7 @@ from sima_kernels.planner import cores
 from sima_kernels.planner.cores import Core
 from sima_kernels.planner.machine import AVX2, AVX512_VBMI, NEON, NEON_IN_ORDER, machine_of
 from sima_kernels.planner.sharing import share
+from tests.harness import cast_plan
 from tests.planner.plans import traced
 
 LITTLE, BIG = Core("0xd05", 1.8, 414), Core("0xd0b", 2.4, 1024)
@@ -144,3 +145,10 @@ def test_threads_do_not_split_the_columns_of_a_scan_within_few_cache_lines(shape
 def test_which_other_scans_and_scatters_threads_split(function, shape, threads):
     last = traced(function, shape).program_for(AVX512_VBMI).shared_among(2)[-1]
     assert last.threads == threads
+
+
+@pytest.mark.parametrize("dtype", ["int2", "int4"])
+def test_a_copy_of_less_than_a_byte_still_takes_time_to_divide_by(dtype):
+    one = sk.TensorSpec(shape=(), dtype=dtype)
+    (shared,) = cast_plan(one, dtype).program.shared_among(2)
+    assert shared.nanoseconds > 0
