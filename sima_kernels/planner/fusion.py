@@ -283,7 +283,7 @@ def cuts(roots: Sequence[Nest], fused: Sequence[Nest]) -> list[Nest]:
     """The fused nests whose storing would change the roots' loops, the nearest to them first.
 
     They lie just before or just after a move, an index, a broadcast or a fold, or else between
-    one of those and long arithmetic.
+    one of those and long arithmetic, or where several meet, as an interpolation's taps do.
     """
     broadcasts = {nest for nest in fused if _is_broadcast(nest)}
     found: set[Nest] = set()
@@ -292,6 +292,7 @@ def cuts(roots: Sequence[Nest], fused: Sequence[Nest]) -> list[Nest]:
         if any(use is not Use.SAME or source in broadcasts for source, use in tensors):
             found |= {nest, *(source for source, _ in tensors)}
     if found:
+        found |= {nest for nest in fused if sum(s in found for s, _ in nest.sources) > 1}
         long = (nest for nest in (*roots, *fused) if nest.cost >= LONG_CHAINS.start)
         found |= {source for nest in long for source, _ in nest.sources}
     repeated = ((nest, nest.sources[0][0]) for nest in broadcasts)

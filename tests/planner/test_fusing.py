@@ -123,3 +123,13 @@ def test_a_few_resampled_rows_are_divided_evenly_among_steps():
         (77, 138, 100),
     )
     assert [(loop.step, loop.trips) for loop in jobs[0].schedule.unrolled] == [(3, 2)]
+
+
+def test_an_interpolation_is_stored_once_and_not_tap_by_tap():
+    def function(x, low, high):
+        weight = np.linspace(0, 1, 12, dtype=np.float32)
+        blended = sk.take(x, low, 2) * (1 - weight) + sk.take(x, high, 2) * weight
+        return sk.quantize(blended, 0.02, 3)
+
+    columns = spec((12,), "int32")
+    assert len(jobs_of(function, (837, 171, 8), columns, columns)) == 2
