@@ -190,9 +190,10 @@ def _select(b: Builder, condition: Value, *options: Value) -> Value:
 
 
 def _on_all_lanes(name: str, b: Builder, first: Value, second: Value) -> Value:
-    """Or LLVM 22 aborts, where the operand was widened from a float's bits and few lanes are used.
+    """Hides the result, so that LLVM computes every lane of it.
 
-    It fails to select the narrower widening that it makes for those lanes.
+    LLVM 22 aborts if it keeps only a few, where an operand was widened from a float's bits. A sum
+    of integers counts as that, since `opaque` passes it through floats.
     """
     return opaque(b, b.binary(name, first, second))
 

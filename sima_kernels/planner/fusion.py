@@ -283,7 +283,7 @@ def cuts(roots: Sequence[Nest], fused: Sequence[Nest]) -> list[Nest]:
     """The fused nests whose storing would change the roots' loops, the nearest to them first.
 
     They lie just before or just after a move, an index, a broadcast or a fold, or else between
-    one of those and long arithmetic, or where several meet, as an interpolation's taps do.
+    one of those and long arithmetic, or they read two such places, as a blend of two takes does.
     """
     broadcasts = {nest for nest in fused if _is_broadcast(nest)}
     found: set[Nest] = set()
