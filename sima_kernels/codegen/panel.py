@@ -260,14 +260,17 @@ class Panel:
             tables.prefetch_windows(self.context, windows, source, starts, lanes)
 
     def _pick(self, instruction: Instruction, vector: Vector) -> Value:
-        _, type, (index, *numbers), operand = instruction
-        extent, spacing = (self.code[number].immediate for number in numbers)
+        _, type, (index, *rest), operand = instruction
+        extent, spacing = (self.code[number].immediate for number in rest[:2])
         # Entries that lie apart never move, so they are brought together once, before the loops.
         is_dense = spacing == type.itemsize
         with nullcontext() if is_dense else self.b.at_entry():
             start = self.context.first_offset(operand)
             offset = self._offset_at(operand, vector.position, None if is_dense else start)
             origin = self.b.offset(self.context.bases[operand], offset)
+            for band_start in rest[2:]:
+                distance = self.value(band_start, vector._replace(lanes=vector.lanes[:1]))
+                origin = self.b.offset(origin, distance)
             windows = tables.load_entries(self.context, operand, origin, extent, spacing)
         return tables.pick(self.context, windows, self.value(index, vector))
 

@@ -53,7 +53,7 @@ class Op(Enum):
     # The planner puts these in place of slower expressions.
     LOOKUP = "the entry for a byte in a table of 256", 4
     PERMUTE = "loads whose addresses vary by lane, as byte shuffles of planned windows", 3
-    PICK = "a LOAD at the position a, among b entries that lie c bytes apart, as byte shuffles", 3
+    PICK = "a LOAD at a, among b entries c bytes apart, as shuffles; more operands move them all", 3
 
     # The generator puts these in place of several loads or stores and their shuffles.
     DEINTERLEAVE = "3 or 4 vectors, from memory in which their lanes take turns", 1

@@ -1,7 +1,8 @@
 """Which stored nests are computed in bands, and with which producers. `bands.py` cuts the bands."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from operator import itemgetter
 from typing import NamedTuple
 
 from sima_kernels.ir.index import CannotFuse
@@ -9,11 +10,18 @@ from sima_kernels.ir.lengths import length_of
 from sima_kernels.ir.nest import Formula, Nest
 from sima_kernels.planner.bands import SHAREABLE_BANDS, cached_bytes, in_bands
 from sima_kernels.planner.box import Box
-from sima_kernels.planner.drafts import BRIEF_NANOSECONDS, Drafter, require_few_kernels, time_of
+from sima_kernels.planner.drafts import (
+    BRIEF_NANOSECONDS,
+    CLEAR_GAIN,
+    Drafter,
+    require_few_kernels,
+    time_of,
+)
 from sima_kernels.planner.estimates import estimate
 from sima_kernels.planner.fusion import Stored, stored_sources
 from sima_kernels.planner.job import Job
 from sima_kernels.planner.lookahead import lookahead
+from sima_kernels.planner.machine import Machine
 from sima_kernels.planner.passes import Group
 from sima_kernels.planner.scheduling import schedule, whole_bytes
 
@@ -21,12 +29,12 @@ from sima_kernels.planner.scheduling import schedule, whole_bytes
 MAX_PHASES = 8
 # A band is the least that a thread can take, so long ones must be many enough to share.
 MAX_BAND_NANOSECONDS = 25_000
-# Estimates know no caches, in which bands gain. A sum down columns, one column a band, still loses.
-CLEAR_GAIN_OVER_BANDS = 1.5
-# They gain less where whole producers would stay in the second cache.
-CLEAR_GAIN_IN_CACHE = 1.25
-# Bands that waste less than this share of their time are not compared with anything else.
-TOLERATED_WASTE = 1 / 4
+# Estimates move all bytes at the second cache's rate. The last cache and memory take this much more.
+LAST_CACHE_SLOWDOWN, MEMORY_SLOWDOWN = 1.5, 4
+# An op's own phases are laid out for bands, and whole they often take longer than estimated.
+RISK_INSIDE_OP = 1.3
+# The phases of bands that waste less than this share of their time are not cut in two.
+TOLERATED_WASTE = 1 / 5
 # Memory is read and written more slowly in runs that are shorter than this.
 SHORT_ROW_BYTES = 4096
 # A product whose bands are single rows reads all of its other factor for each of them.
@@ -40,6 +48,10 @@ class Banded(NamedTuple):
 
     producers: list[Stored]
     groups: list[Group]
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [job for group in self.groups for job in group.jobs]
 
 
 def choose_bands(
@@ -80,12 +92,64 @@ def choose_bands(
             attempts.append(private_producers(root, spread[::-1]))
         if len(private) > 2:  # The first to run may be a transpose, whose rows make no bands.
             attempts.append(private[:-1])
-        for producers in filter(None, attempts):
-            with suppress(CannotFuse):
-                chosen[root] = Banded(producers, _groups(root, producers, drafter))
-                waiting = [each for each in waiting if each not in producers]
-                break
+        longest = next(_possible(root, attempts, drafter), None)
+        if longest and (best := _quickest(root, longest, readers, drafter)):
+            chosen[root] = best
+            waiting = [each for each in waiting if each not in best.producers]
     return chosen
+
+
+def _possible(root: Stored, attempts: Iterable[list[Stored]], drafter: Drafter) -> Iterator[Banded]:
+    for producers in filter(None, attempts):
+        with suppress(CannotFuse):
+            yield Banded(producers, _groups(root, producers, drafter))
+
+
+def _quickest(
+    root: Stored, longest: Banded, readers: Mapping[Stored, set[Stored]], drafter: Drafter
+) -> Banded | None:
+    """Those bands, or fewer of their phases, or none if whole tensors are clearly quicker."""
+    producers = longest.producers
+    banded = estimate(longest.jobs)
+    if (least := banded.total / CLEAR_GAIN) < BRIEF_NANOSECONDS:
+        return longest
+    drafts = {each: drafter.draft(each.nests) for each in (root, *producers)}
+    is_wasteful = banded.wasted > max(BRIEF_NANOSECONDS, banded.total * TOLERATED_WASTE)
+    if is_wasteful and any(drafter.best_cut(each.nests, jobs) for each, jobs in drafts.items()):
+        return None  # Lowering makes that cut, and then asks for bands again.
+    whole = {each: time_of(jobs) for each, jobs in drafts.items()}
+    if least <= sum(whole.values()):
+        return longest
+
+    def time_with(kept: list[Stored], own_time: float) -> float:
+        """The producers that are not kept are taken to make good bands of their own."""
+        apart = [each for each in producers if each not in kept]
+        handed = [each for each in apart if not readers[each].isdisjoint([root, *kept])]
+        large = [each for each in handed if _size(each) > cached_bytes(drafter.machine)]
+        trips = (_beyond_cache(_size(each), drafter.machine) for each in large)
+        splits_op = any(_op(each) in map(_op, readers[each]) for each in large)
+        total = own_time + sum(whole[each] for each in apart) + sum(trips)
+        return total * (RISK_INSIDE_OP if splits_op else 1)
+
+    options: list[tuple[float, Banded | None]] = [(least, longest)]
+    for each in _possible(root, (producers[:k] for k in range(len(producers))), drafter):
+        options.append((time_with(each.producers, time_of(each.jobs) / CLEAR_GAIN), each))
+    options.append((time_with([], whole[root]), None))
+    return min(options, key=itemgetter(0))[1]
+
+
+def _size(stored: Stored) -> int:
+    return sum(nest.elements * nest.type.itemsize for nest in stored.nests)
+
+
+def _op(stored: Stored) -> str | None:
+    return stored.nests[0].origin
+
+
+def _beyond_cache(size: int, machine: Machine) -> float:
+    """The nanoseconds that a store and a load add, if these bytes leave the second cache."""
+    slowdown = LAST_CACHE_SLOWDOWN if 2 * size <= machine.last_cache_bytes else MEMORY_SLOWDOWN
+    return 2 * size * (slowdown - 1) / machine.bytes_per_nanosecond
 
 
 def _indexes_short_rows(box: Box) -> bool:
@@ -114,20 +178,12 @@ def _groups(root: Stored, producers: list[Stored], drafter: Drafter) -> list[Gro
     if sum(counts) < SHAREABLE_BANDS and max(times) > MAX_BAND_NANOSECONDS:
         raise CannotFuse("its few bands could not be shared among threads")
     jobs = [job for group in groups for job in group.jobs]
-    held = sum(nest.elements * nest.type.itemsize for each in producers for nest in each.nests)
-    if held <= machine.l2_bytes and any(_indexes_short_rows(job.box) for job in jobs):
+    fits = sum(map(_size, producers)) <= machine.l2_bytes
+    if fits and any(_indexes_short_rows(job.box) for job in jobs):
         raise CannotFuse("its bands would be strips of columns, though all of it fits the cache")
     require_few_kernels(jobs, KERNELS_PER_PHASE * len(producers))
     if (moved := sum(job.box.bytes_moved for job in jobs)) > MAX_REREADS * machine.l2_bytes:
         wholes = [job for each in (root, *producers) for job in drafter.draft(each.nests) or jobs]
         if moved > MAX_REREADS * sum(job.box.bytes_moved for job in wholes):
             raise CannotFuse("each band would read a large operand again")
-    banded = estimate(jobs)
-    if banded.wasted > max(BRIEF_NANOSECONDS, banded.total * TOLERATED_WASTE):
-        phases = [(each.nests, drafter.draft(each.nests)) for each in (root, *producers)]
-        gain = CLEAR_GAIN_OVER_BANDS if held > cached_bytes(machine) else CLEAR_GAIN_IN_CACHE
-        if gain * sum(time_of(whole) for _, whole in phases) < banded.total:
-            raise CannotFuse("its bands would leave vectors partly empty")
-        if any(drafter.best_cut(nests, whole) for nests, whole in phases):
-            raise CannotFuse("a phase is better cut in two")
     return groups

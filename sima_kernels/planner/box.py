@@ -122,10 +122,22 @@ class Box:
     def _index_operands(self) -> list[set[int]]:
         return [self.operands_under(node.args) for node in self.operands]
 
+    @cached_property
+    def band_starts(self) -> set[Expr]:
+        """The indices that only say where a band begins, as under a resize, from a table."""
+        inner = [*self.dims, *(dim for dims in self.reduced or () for dim in dims)]
+
+        def changes(index: Expr, dims: Sequence[Dim]) -> bool:
+            return any(dim.strides[k] for k in self.operands_under([index]) for dim in dims)
+
+        indices = {index for node in self.operands for index in node.args if self.bands}
+        by_band = (each for each in indices if changes(each, self.bands) and is_known([each]))
+        return {each for each in by_band if not changes(each, inner)}
+
     @property
     def is_indexed(self) -> bool:
-        """Whether any address has a run-time index."""
-        return any(node.args for node in self.operands)
+        """Whether any address has a run-time index, other than a band's start."""
+        return any(index not in self.band_starts for node in self.operands for index in node.args)
 
     @cached_property
     def has_planned_indices(self) -> bool:

@@ -114,7 +114,7 @@ def later_row_distance(box: Box, schedule: Schedule[int], operand: int) -> int:
 
     What lies just past the end of its row is never read, so it asks for a later row.
     """
-    if box.folds or schedule.transposes or len(box.dims) < 2:
+    if len(box.dims) < 2 or schedule.transposes != box.folds:
         return 0
     row, pitch = box.dims[0].extent * box.dims[0].strides[operand], box.dims[1].strides[operand]
     is_crop = CACHE_LINE <= row <= 2 * PREFETCH_DISTANCE and pitch >= 2 * row

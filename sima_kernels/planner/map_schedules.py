@@ -43,7 +43,7 @@ LONG_CHAINS = range(32, 128)
 
 def is_copy(box: Box, run: Dim) -> bool:
     """Whether long runs are copied unchanged, or filled with one byte."""
-    if box.folds or len(box.body.stores) > 1 or box.is_indexed:
+    if box.folds or len(box.body.stores) > 1 or box.is_indexed or box.band_starts:
         return False
     value, size = box.body.stores[0].value, box.access(0).type.itemsize
     source = value.args[0] if value.op is Op.BITCAST else value
@@ -145,7 +145,8 @@ def _has_mixed_channels(box: Box, dims: Sequence[Dim]) -> bool:
 
 def _waits_on_itself(box: Box, row: Dim, machine: Machine) -> bool:
     """Whether a step is too long for the CPU to overlap the next, and has only four registers."""
-    fits_32_bits = all(node.type.itemsize <= 4 for node in walk(box.body.work()))
+    by_lane = set(walk(box.body.work())).difference(walk(box.band_starts))
+    fits_32_bits = all(node.type.itemsize <= 4 for node in by_lane)
     has_few = fits_32_bits and 4 * machine.float_lanes >= MAX_LANES
     return has_few and box.cost in LONG_CHAINS and row.extent >= 8 * MAX_LANES
 

@@ -1,6 +1,6 @@
 """Loads along a short axis by a run-time index: hold the axis in registers, and shuffle them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import prod
 
 from sima_kernels.ir.access import Addressed
@@ -32,22 +32,26 @@ def picks(box: Box, schedule: Schedule[int], machine: Machine) -> dict[Expr, Rep
         return found
     (lanes,) = schedule.lanes
     for operand, node in enumerate(box.operands):
-        extent = _extent(node)
+        scales = dict(zip(node.args, node.access.scales))
+        starts = [index * scales.pop(index) for index in node.args if index in box.band_starts]
+        extent = _extent(node, scales)
         varies = box.index_changes(dim_of(lanes), [operand]) and not lanes.strides[operand]
         if extent and varies and _pays(box, operand, extent, lanes, schedule.unrolled, machine):
-            numbers = (literal(each, INT64) for each in (extent, *node.access.scales))
-            found[node] = Replacement(Op.PICK, (*node.args, *numbers), operand)
+            numbers = (literal(each, INT64) for each in (extent, *scales.values()))
+            found[node] = Replacement(Op.PICK, (*scales, *numbers, *starts), operand)
     return found
 
 
-def _extent(node: Addressed) -> int | None:
+def _extent(node: Addressed, scales: Mapping[Expr, int]) -> int | None:
     """How many entries a load picks from, if they are few and lie close together."""
     access, size = node.access, node.type.itemsize
-    if node.op is not Op.LOAD or len(node.args) != 1 or access.plane != 1:
+    if node.op is not Op.LOAD or len(scales) != 1 or access.plane != 1:
         return None
-    (index,), (scale,) = node.args, access.scales
+    ((index, scale),) = scales.items()
     extent = index.check.extent if isinstance(index, Checked) else None
-    is_close = scale % size == 0 and 0 < scale <= _MAX_SPACING * size
+    # Entries that lie apart are brought together before the loops, where no band has started.
+    most = size if len(node.args) > 1 else _MAX_SPACING * size
+    is_close = scale % size == 0 and 0 < scale <= most
     return extent if extent and extent <= MAX_PICKED and is_close else None
 
 
@@ -62,14 +66,25 @@ def _pays(
     access = box.access(operand)
     size, whole = access.type.itemsize, [dim_of(loop) for loop in unrolled if loop.trips == 1]
     # Entries that lie apart are first brought together, which must happen outside the loops.
-    if access.scales != (size,) and any(
-        d.strides[operand] for d in box.dims + box.bands if d not in whole
-    ):
+    are_apart = size not in access.scales
+    if are_apart and any(d.strides[operand] for d in box.dims + box.bands if d not in whole):
         return False
+    channels = prod(dim.extent for dim in whole) if are_apart else 1
+    return channels * effort(box, size, extent, lanes, unrolled, machine) < LANE_EFFORT
+
+
+def effort(
+    box: Box,
+    size: int,
+    extent: int,
+    lanes: Loop[int],
+    unrolled: Sequence[Loop[int]],
+    machine: Machine,
+) -> float:
+    """The instructions for each lane that picks among `extent` entries of `size` bytes."""
     window = machine.window_for(extent * size)
     rounds, registers = -(-extent * size // window), -(-lanes.step * size // machine.register_bytes)
     sharing = [loop.step for loop in unrolled if not box.index_changes(dim_of(loop))]
     # Each round is a shuffle, which slows as its window widens, and an `or`.
     each = max(window / machine.register_bytes / 2, 1) + 1 + _PREPARING / max(sharing, default=1)
-    channels = prod(dim.extent for dim in whole) if access.scales != (size,) else 1
-    return channels * rounds * registers * each < LANE_EFFORT * lanes.step
+    return rounds * registers * each / lanes.step

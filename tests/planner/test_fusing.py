@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import sima_kernels as sk
+from sima_kernels.ir.primitives import Op
+from sima_kernels.planner import costs
 from sima_kernels.planner.machine import AVX512_VBMI
 from tests.functions.samples import sample
 from tests.harness import spec
@@ -66,10 +68,10 @@ def test_a_band_has_enough_rows_to_share_the_indices_of_a_fused_take():
 
 
 def test_a_phase_that_loads_by_lane_does_not_prefetch_narrower_memory():
-    picks, columns = np.zeros((200, 320), np.int32), spec((1280,), "int32")
+    picks, columns = np.zeros((2000, 320), np.int32), spec((1280,), "int32")
     jobs = jobs_of(
         lambda x, low, high: sk.gather(between(x, low, high, 1), picks, 1),
-        *((200, 640), columns, columns),
+        *((2000, 640), columns, columns),
     )
     assert jobs[0].box.bands
     assert not any(job.lookahead for job in jobs)
@@ -133,3 +135,56 @@ def test_an_interpolation_is_stored_once_and_not_tap_by_tap():
 
     columns = spec((12,), "int32")
     assert len(jobs_of(function, (837, 171, 8), columns, columns)) == 2
+
+
+def test_a_resize_is_stored_before_it_is_transposed():
+    *_, last = jobs_of(lambda x: sk.resize(x, (1806, 960), method="area").T, (1204, 640))
+    assert last.schedule.transposes
+    assert not last.tables.windows
+
+
+def test_bands_are_given_up_between_ops_where_they_would_repeat_a_product():
+    weights = sample((19, 4), "float32")
+    product, *resize = jobs_of(
+        lambda x: sk.resize(sk.dot(x, weights), (18, 133), method="area"), (43, 332, 19)
+    )
+    assert not product.box.bands
+    assert all(job.box.bands for job in resize[:2])
+
+
+def test_a_band_that_starts_where_a_table_says_still_picks_from_registers():
+    x, picks = sample((215, 20, 64), "float32"), np.arange(128, dtype=np.int32) * 7 % 64
+
+    def shrink(x):
+        return sk.resize(x, (86, 8), method="nearest", axes=(0, 1))
+
+    def function(x, picks):
+        return shrink(sk.take(x, picks, 2))
+
+    first = jobs_of(function, x.shape, sk.TensorSpec.of(picks))[0]
+    assert first.box.band_starts
+    assert any(each.op is Op.PICK for each in first.code.instructions)
+    assert_same_bits(sk.jit(function)(x, picks), shrink(x[..., picks]))
+
+
+def test_a_band_that_starts_where_a_table_says_has_the_panel_of_a_whole_tensor():
+    (whole,) = jobs_of(np.tanh, (25, 60, 256))
+    first = jobs_of(
+        lambda x: sk.resize(np.tanh(x), (38, 90), method="nearest", axes=(0, 1)), (25, 60, 256)
+    )[0]
+    assert first.box.band_starts
+    assert first.lanes == whole.lanes
+
+
+def test_codes_are_picked_rather_than_the_floats_that_they_come_from():
+    *_, picking = jobs_of(
+        lambda x, picks: sk.gather(sk.quantize(x, 0.02, 3), picks, 1),
+        *((3445, 64), spec((3445, 64), "int32")),
+    )
+    assert [each.type.name for each in picking.code.instructions if each.op is Op.PICK] == ["int8"]
+
+
+def test_a_fold_in_strips_of_columns_prefetches_a_later_row_of_its_strip():
+    weights = sample((8, 1), "float32")
+    product = jobs_of(lambda x: sk.dot(x, weights).prod(0), (844, 194, 8))[0]
+    assert costs.later_row_distance(product.box, product.schedule, 1) == 194 * 8 * 4

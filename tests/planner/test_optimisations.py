@@ -781,7 +781,7 @@ def test_x86_spills_to_an_aligned_stack():
 
 
 def test_small_tensors_stay_whole_where_bands_would_leave_vectors_partly_empty():
-    planned = traced(lambda x: sk.softmax(x.T), (70, 113, 8)).program_for(AVX512_VBMI)
+    planned = traced(lambda x: sk.softmax(x, axis=1), (12, 326, 12)).program_for(AVX512_VBMI)
     assert {job.box.band_count for job in planned.jobs} == {1}
 
 
