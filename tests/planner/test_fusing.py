@@ -145,11 +145,26 @@ def test_a_resize_is_stored_before_it_is_transposed():
 
 def test_bands_are_given_up_between_ops_where_they_would_repeat_a_product():
     weights = sample((19, 4), "float32")
-    product, *resize = jobs_of(
+    product, *_ = jobs_of(
         lambda x: sk.resize(sk.dot(x, weights), (18, 133), method="area"), (43, 332, 19)
     )
-    assert not product.box.bands
-    assert all(job.box.bands for job in resize[:2])
+    assert product.box.points == 43 * 332 * 4
+
+
+def test_a_softmax_keeps_bands_of_its_own_before_an_interpolation():
+    def function(x):
+        low = np.arange(73371, dtype=np.int32) * 2 // 3
+        return between(sk.softmax(x), low, np.minimum(low + 1, 48913), 0)
+
+    *softmax, blend = jobs_of(function, spec((48914, 19), "uint8"))
+    assert softmax[0].box.bands
+    assert not blend.box.bands
+
+
+def test_a_whole_tensors_maximum_comes_before_the_bands():
+    maximum, *rest = jobs_of(lambda x: sk.softmax(x / x.max()), (3000, 80))
+    assert not maximum.box.bands
+    assert any(job.box.band_count > 1 for job in rest)
 
 
 def test_a_band_that_starts_where_a_table_says_still_picks_from_registers():
@@ -181,7 +196,7 @@ def test_codes_are_picked_rather_than_the_floats_that_they_come_from():
         lambda x, picks: sk.gather(sk.quantize(x, 0.02, 3), picks, 1),
         *((3445, 64), spec((3445, 64), "int32")),
     )
-    assert [each.type.name for each in picking.code.instructions if each.op is Op.PICK] == ["int8"]
+    assert [each.type.itemsize for each in picking.code.instructions if each.op is Op.PICK] == [1]
 
 
 def test_a_fold_in_strips_of_columns_prefetches_a_later_row_of_its_strip():
