@@ -111,6 +111,9 @@ def _keys(
 ) -> tuple[Terms, Callable[[Expr], Expr]]:
     """What to compare in each segment, and the way from the winner back to a value of `type`."""
     loops, values = zip(*segments(extents, value, ordered=False))
+    if monoid and type is BOOL:  # Masks would be merged one lane at a time.
+        as_bytes = [(each, (value.convert(UINT8),)) for each, value in zip(loops, values)]
+        return as_bytes, lambda key: key > 0
     narrow = _codes(values) or (monoid and _bfloat16_keys(values, type, monoid))
     keys, back = narrow or ([*map(widen, values)], lambda key: cast(key, type))
     return [(each, (key,)) for each, key in zip(loops, keys)], back

@@ -85,6 +85,8 @@ def _accumulators(box: Box, dims: Sequence[Dim], machine: Machine, small: bool) 
     enough = max(MIN_LANES, machine.register_bytes // size) * (4 if slow else 1)
     if len(box.body.state) > 1:  # Each accumulator is merged, but all share a transpose.
         enough = max(enough, 2 * MIN_LANES)
+    elif not box.body.state[0].type.is_float:  # One integer merges quickly.
+        enough = min(enough, 2 * MIN_LANES)
     # Blocks of 16 channels are first folded into each other, and so count as one row.
     row = longest.extent if slow else box.steps
     factors = folded_operands(box) if any(not dim.strides[main] for dim in dims) else [main]

@@ -844,3 +844,14 @@ def test_a_row_of_accumulators_leaves_most_of_the_first_cache_to_the_rows():
 def test_neon_folds_fewer_rows_together_where_their_offsets_cost_additions(length, rows):
     (job,) = traced(lambda x: sk.max(x, 1), (128, length)).program_for(NEON).jobs
     assert [loop.step for loop in job.schedule.lanes] == [rows]
+
+
+@pytest.mark.parametrize("machine", [AVX512_VBMI, AVX2])
+def test_any_merges_bytes_and_not_masks(machine):
+    (job,) = traced(lambda x: (x > 0.5).any(1), (5000, 80)).program_for(machine).jobs
+    assert [state.type.name for state in job.box.body.state] == ["uint8"]
+
+
+def test_the_best_of_fifty_classes_is_found_along_their_row():
+    (job,) = traced(lambda x: x.max(1), spec((9000, 52), "int8")).program_for(AVX512_VBMI).jobs
+    assert job.schedule.style is Style.ALONG
