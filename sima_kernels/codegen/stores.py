@@ -12,10 +12,12 @@ from sima_kernels.codegen.shortcuts import opaque
 from sima_kernels.codegen.shuffles import BLOCK_BYTES, Pick
 from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.kernel import Hint
-from sima_kernels.planner.schedule import Zeros, cover
+from sima_kernels.planner.schedule import Zeros, cover, power_above
 
 # Stores are buffered, so their lines need not be asked for as early as those of loads.
-STORE_PREFETCH_DISTANCE = 512
+STORE_PREFETCH_DISTANCE, MASKED_PREFETCH_DISTANCE = 512, 2048
+# A masked store takes about as long as this many plain ones.
+MASKED_FROM_STORES = 3
 
 Source = tuple[Value, Sequence[Key | None]]
 
@@ -178,6 +180,29 @@ class Storer(Footprint):
                 return len(picks)
         return 0
 
+    def _put_masked(self, row: Row, places: dict[int, Pick]) -> list[int]:
+        """Stores several short runs at a time, if the CPU can. Gives the offsets that are left."""
+        b, widest = self.b, self.machine.shuffle_bytes(self.granule) // self.granule
+        shortcut = self.target.shortcut(Op.MASKED_STORE, self.scalar, widest)
+        waiting, left = sorted(places), []
+        while shortcut and waiting:
+            first = waiting[0]
+            near = [offset for offset in waiting[:widest] if offset < first + widest]
+            runs = _runs(near)
+            if sum(len(cover(len(run), widest)) for run in runs) < MASKED_FROM_STORES:
+                near = _runs(waiting)[0]
+                left += near
+            else:
+                lanes = range(first, first + power_above(near[-1] - first + 1))
+                mask = b.constants("i1", (lane in places for lane in lanes))
+                value = shuffles.assemble(b, [*map(places.get, lanes)])
+                address, size = self.address(row, first), len(lanes) * self.granule
+                # The CPU does not fetch ahead for these as it does for plain stores.
+                prefetch(b, b.offset(address, MASKED_PREFETCH_DISTANCE), size, writes=True)
+                shortcut.emit(b, mask, value, address)
+            waiting = waiting[len(near) :]
+        return left + waiting
+
     def _store_runs(self, sources: Sequence[Source]) -> None:
         b, widest = self.b, self.machine.shuffle_bytes(self.granule) // self.granule
         rows: dict[Row, dict[int, Pick]] = defaultdict(dict)
@@ -188,13 +213,18 @@ class Storer(Footprint):
                     if key is not None:
                         rows[key[0]].setdefault(key[1], (piece, lane))
         for row, places in sorted(rows.items()):
-            for _, run in groupby(enumerate(sorted(places)), lambda each: each[1] - each[0]):
-                offsets = [offset for _, offset in run]
+            for offsets in _runs(self._put_masked(row, places)):
                 while done := self._put_channels(row, offsets, places):
                     offsets = offsets[done:]
                 for first, count in cover(len(offsets), widest):
                     picks = [places[offset] for offset in offsets[first : first + count]]
                     self._put(shuffles.assemble(b, picks), (row, offsets[first]))
+
+
+def _runs(offsets: Sequence[int]) -> list[list[int]]:
+    """Sorted offsets, parted at their gaps."""
+    groups = groupby(enumerate(offsets), lambda each: each[1] - each[0])
+    return [[offset for _, offset in run] for _, run in groups]
 
 
 def _is_register(picks: Sequence[Pick]) -> bool:

@@ -281,6 +281,7 @@ SHORTCUTS = (
     ),
     Shortcut(Op.TOP_DOT, "avx2", partial(_top_dot, "llvm.x86.avx2.pmadd.ub.sw", 32), fills(32)),
     Shortcut(Op.WORD, "sse2", word, fills(4)),
+    Shortcut(Op.MASKED_STORE, "avx512bw", Builder.store_some, fills(16)),
     Shortcut(Op.MIXED_DOT, "avx512vnni", partial(_mixed_dot, 64), fills(16)),
     Shortcut(Op.MIXED_DOT, "avxvnni", partial(_mixed_dot, 32), fills(16)),
     Shortcut(Op.SIGNED_DOT, "avx512vnni", with_other_sign(partial(_mixed_dot, 64)), fills(16)),

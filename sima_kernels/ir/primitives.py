@@ -58,6 +58,7 @@ class Op(Enum):
     # The generator puts these in place of several loads or stores and their shuffles.
     DEINTERLEAVE = "3 or 4 vectors, from memory in which their lanes take turns", 1
     INTERLEAVE = "a store in which the lanes of 2 to 4 vectors take turns", 1
+    MASKED_STORE = "a store of only some lanes, which touches no byte between them", 1
     JOINED_LOADS = "a vector whose lanes are each loaded by themselves", 1
     # And this in place of the shuffles and the step that merge a fold's lanes.
     PAIRWISE = "ADD, MAXIMUM or MINIMUM of each two neighbouring lanes, in half as many", 1

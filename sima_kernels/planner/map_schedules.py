@@ -25,7 +25,7 @@ from sima_kernels.planner.schedule import Loop, Schedule, Style, dim_of, power_b
 from sima_kernels.spec.strides import Dim
 
 # libc's memcpy and memset beat a plain loop on runs of at least this many bytes.
-COPY_FROM_BYTES = 1 << 16
+COPY_FROM_BYTES = 1 << 13
 # From this many elements on, a box is worth a kernel that suits only its own shape.
 LARGE_BOX = 1 << 17
 # Rows that lie a multiple of this many bytes apart share a set of L1, which holds this many.

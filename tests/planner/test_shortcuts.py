@@ -115,6 +115,9 @@ USERS = {
     Op.NEIGHBOUR_SUM: lambda: traced(lambda x: sk.resize(x, (2, 16)), spec((4, 32, 3), "uint8")),
     Op.PICKED_PAIR: lambda: primitive(lambda x: channel_pairs(x, 3)[2], vectors("uint64")),
     Op.FROM_END: lambda: traced(lambda x, i: sk.take(x, i, 0), *vectors("int8", 2)),
+    Op.MASKED_STORE: lambda: traced(
+        lambda x: sk.pad(x.reshape(-1, 8)[:, :5], [(0, 0), (1, 1)]), *vectors("float32")
+    ),
     Op.JOINED_LOADS: lambda: traced(
         lambda x, boxes: sk.crop_resize(x, boxes, (1, 32)),
         spec((32, 128), "uint8"),
@@ -142,6 +145,7 @@ ROWS = {
     (Op.TO_UINT8, "avx512bw"): "packuswb",
     (Op.SHORT_TO_UINT8, "avx512bw"): "packuswb",
     (Op.INTERLEAVE, "avx2"): "store <128 x i8>",
+    (Op.MASKED_STORE, "avx512bw"): "masked.store",
     (Op.JOINED_LOADS, "avx512bw"): "select <8 x i1>",
     (Op.TOP_DOT, "avx512bw"): "avx512.pmaddubs",
     (Op.TOP_DOT, "avx2"): "avx2.pmadd.ub",
