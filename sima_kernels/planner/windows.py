@@ -18,7 +18,9 @@ from sima_kernels.ir.expr import Expr, Immediate, ordered_after, walk
 from sima_kernels.ir.primitives import COMPOSITES, Op
 from sima_kernels.planner.box import Box
 from sima_kernels.planner.code import Replacement, Tables
+from sima_kernels.planner.costs import is_far_image
 from sima_kernels.planner.kernel import Windows
+from sima_kernels.planner.lanes import MIN_LANES
 from sima_kernels.planner.machine import Machine
 from sima_kernels.planner.schedule import Schedule, dim_of, vectors
 from sima_kernels.spec.arrays import Array
@@ -31,6 +33,8 @@ MAX_TABLE_BYTES = 1 << 19
 _LANE_EFFORT = 1.5
 # Loading this many bytes from an odd address takes as long as a shuffle.
 _LOADED_PER_SHUFFLE = 32
+# So many windows are never too many for their lanes.
+_FEW_ROUNDS = 2
 # An offset that stands for a byte that is 0.
 _NOWHERE = np.iinfo(np.int64).max
 
@@ -210,10 +214,23 @@ class _Planner:
             pieces.append(np.concatenate([flat, spare], -1).reshape(*trips, -1, self.piece))
         return np.concatenate(pieces, -2)
 
+    def too_many_rounds(self, lanes: float) -> float:
+        """A window for one lane, or for two of 16 floats, is slower than loading those.
+
+        Only windows are prefetched, so an image that comes from memory keeps them.
+        """
+        buffers = (node.access.buffer for node in self.box.operands if node.args)
+        if any(each and is_far_image(each, self.machine) for each in buffers):
+            return inf
+        is_wide = min(lanes, self.machine.float_lanes) >= MIN_LANES
+        return max(lanes / 2 if is_wide else lanes, _FEW_ROUNDS + 1)
+
     def cheapest_cover(self, values: Sequence[Array], low: Array, end: Array) -> _Cover | None:
         """Windows within `low` to `end` that hold these offsets, if they beat loading each lane."""
         offsets, best = np.concatenate(values, -1), None
-        least = len(values) * _LANE_EFFORT * sum(map(len, self.vectors)) / offsets.shape[-2]
+        lanes = sum(map(len, self.vectors)) / offsets.shape[-2]
+        least = len(values) * _LANE_EFFORT * lanes
+        too_many = self.too_many_rounds(lanes)
         for size in (size for size in self.machine.window_sizes if size <= (end - low).min()):
             # Each register of a window is a load, and slows the shuffles that pick from it.
             effort = size / _LOADED_PER_SHUFFLE + len(values) * (1 + size / self.piece) / 2
@@ -226,7 +243,7 @@ class _Planner:
                 starts.append(start[..., 0])
                 picks.append(np.where(inside, left - start, -1).astype("i1"))
                 left = np.where(inside, _NOWHERE, left)
-            if (left == _NOWHERE).all():
+            if (left == _NOWHERE).all() and len(starts) < too_many:
                 least = effort * len(starts)
                 each = np.split(np.stack(picks, -3), len(values), -1)
                 best = _Cover(least, size, np.stack(starts, -2), each)

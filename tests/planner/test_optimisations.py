@@ -855,3 +855,21 @@ def test_any_merges_bytes_and_not_masks(machine):
 def test_the_best_of_fifty_classes_is_found_along_their_row():
     (job,) = traced(lambda x: x.max(1), spec((9000, 52), "int8")).program_for(AVX512_VBMI).jobs
     assert job.schedule.style is Style.ALONG
+
+
+@pytest.mark.parametrize("machine", [AVX512_VBMI, AVX2])
+def test_a_steeply_shrunk_plane_loads_lane_by_lane_unless_it_comes_from_memory(machine):
+    def windows(height):
+        plan = traced(lambda x: sk.resize(x, (224, 224)), (height, 1920))
+        return plan.program_for(machine).jobs[0].tables.windows
+
+    assert not windows(1080)
+    assert windows(2160)
+
+
+def test_rows_of_a_concatenation_are_copied_whole_from_eight_kilobytes_on():
+    def style(row):
+        plan = traced(lambda x, y: sk.concat([x, y], 1), (500, row), (500, row))
+        return plan.program_for(AVX512_VBMI).jobs[0].schedule.style
+
+    assert (style(1024), style(2048)) == (Style.MAP, Style.COPY)
