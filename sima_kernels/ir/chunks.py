@@ -213,7 +213,7 @@ def in_levels(
         return at_once(axes)
     run = _first_run(shape, axes)
     # Longer rows would change how a float sum rounds, and keep bytes from adding up in 16 bits.
-    if shares and source.type.itemsize > 1:
+    if shares and (may_repeat or source.type.itemsize > 1):
         run = _lengthened(run, shape, axes)
     after = side_by_side(run[-1])
     chunks = Chunks.of(prod(shape[run.start : run.stop]), after, may_repeat=may_repeat)

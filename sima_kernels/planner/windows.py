@@ -214,8 +214,8 @@ class _Planner:
             pieces.append(np.concatenate([flat, spare], -1).reshape(*trips, -1, self.piece))
         return np.concatenate(pieces, -2)
 
-    def too_many_rounds(self, lanes: float) -> float:
-        """A window for one lane, or for two of 16 floats, is slower than loading those.
+    def too_many_rounds(self, lanes: float, size: int) -> float:
+        """Lanes are quicker loaded by themselves than from a window each, or 16 from 32 bytes each.
 
         Only windows are prefetched, so an image that comes from memory keeps them.
         """
@@ -223,14 +223,13 @@ class _Planner:
         if any(each and is_far_image(each, self.machine) for each in buffers):
             return inf
         is_wide = min(lanes, self.machine.float_lanes) >= MIN_LANES
-        return max(lanes / 2 if is_wide else lanes, _FEW_ROUNDS + 1)
+        return max(lanes * _LOADED_PER_SHUFFLE / size if is_wide else lanes, _FEW_ROUNDS + 1)
 
     def cheapest_cover(self, values: Sequence[Array], low: Array, end: Array) -> _Cover | None:
         """Windows within `low` to `end` that hold these offsets, if they beat loading each lane."""
         offsets, best = np.concatenate(values, -1), None
         lanes = sum(map(len, self.vectors)) / offsets.shape[-2]
         least = len(values) * _LANE_EFFORT * lanes
-        too_many = self.too_many_rounds(lanes)
         for size in (size for size in self.machine.window_sizes if size <= (end - low).min()):
             # Each register of a window is a load, and slows the shuffles that pick from it.
             effort = size / _LOADED_PER_SHUFFLE + len(values) * (1 + size / self.piece) / 2
@@ -243,7 +242,7 @@ class _Planner:
                 starts.append(start[..., 0])
                 picks.append(np.where(inside, left - start, -1).astype("i1"))
                 left = np.where(inside, _NOWHERE, left)
-            if (left == _NOWHERE).all() and len(starts) < too_many:
+            if (left == _NOWHERE).all() and len(starts) < self.too_many_rounds(lanes, size):
                 least = effort * len(starts)
                 each = np.split(np.stack(picks, -3), len(values), -1)
                 best = _Cover(least, size, np.stack(starts, -2), each)
