@@ -29,7 +29,7 @@ from sima_kernels.planner.scheduling import schedule, whole_bytes
 MAX_PHASES = 8
 # A band is the least that a thread can take, so long ones must be many enough to share.
 MAX_BAND_NANOSECONDS = 25_000
-# Estimates move all bytes at the second cache's rate. The last cache and memory take this much more.
+# Estimates move bytes at the second cache's rate. The last cache and memory are so much slower.
 LAST_CACHE_SLOWDOWN, MEMORY_SLOWDOWN = 1.5, 4
 # An op's own phases are laid out for bands, and whole they often take longer than estimated.
 RISK_INSIDE_OP = 1.3

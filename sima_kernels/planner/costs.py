@@ -27,9 +27,9 @@ STRIP_DISTANCE = 512
 STREAMED_RUN = 4096
 # A strip of a transpose writes at least this many elements of each row.
 SHORTEST_STRIP = 256
-# In a row this long, the one line that two threads both write no longer matters.
-# Half as long is enough where they wait for memory anyway.
-SHARED_ROW_BYTES = 1024
+# Threads that split a row take each other's cache lines at its seam. That no longer matters in a
+# row that takes this long to write, or has this many bytes where they wait for memory anyway.
+SHARED_ROW_NANOSECONDS, SHARED_ROW_BYTES = 150, 512
 # Nor does it matter beside a step of more instructions than this, as `logcumsumexp` has.
 SLOW_SCAN_STEP = 64
 
@@ -105,7 +105,8 @@ def prefetch_distance(box: Box, schedule: Schedule[int], machine: Machine, opera
         return 0
     # Rows that are folded side by side ask for the next panel's, if both fit the first cache.
     if 2 * span > machine.l1_bytes:
-        return 0 if schedule.transposes else EACH_ROW_DISTANCE
+        each = PREFETCH_DISTANCE if box.ways else EACH_ROW_DISTANCE  # Float sums gain from more.
+        return 0 if schedule.transposes else each
     return max(round_up(span, LONE_ROW_DISTANCE), 2 * LONE_ROW_DISTANCE)
 
 
@@ -146,8 +147,9 @@ def _scan_shares_lines(box: Box, columns: Loop[int], machine: Machine) -> bool:
     dim = dim_of(columns)
     if 2 * dim.extent <= 3 * columns.step:  # Its last step repeats half of the first, or more.
         return True
-    waits_for_memory = box.bytes_moved > machine.last_cache_bytes
-    longest = SHARED_ROW_BYTES // (2 if waits_for_memory else 1)
+    longest = SHARED_ROW_NANOSECONDS * machine.bytes_per_nanosecond
+    if box.bytes_moved > machine.last_cache_bytes:
+        longest = SHARED_ROW_BYTES
     return box.is_adjacent(dim, 0) and dim.extent * box.pitch(0) < longest
 
 

@@ -9,6 +9,7 @@ from sima_kernels.ir.access import Buffer
 from sima_kernels.ir.nest import Nest
 from sima_kernels.planner.job import Job
 from sima_kernels.planner.routines import RoutineJob
+from sima_kernels.planner.schedule import Style
 
 
 class Group(NamedTuple):
@@ -47,6 +48,10 @@ class Pass:
         return [b for jobs in (self.jobs, self.routines) for job in jobs for b in job.buffers]
 
 
+def _is_copy(job: Job) -> bool:
+    return job.schedule.style is Style.COPY
+
+
 def interleaved(jobs: list[Job]) -> list[Group]:
     """The jobs, grouped where the ranges of bytes that they write overlap."""
     groups: list[Group] = []
@@ -54,7 +59,8 @@ def interleaved(jobs: list[Job]) -> list[Group]:
         end = -inf
         for job in sorted(same_buffer, key=lambda job: job.box.written_range()):
             low, high = job.box.written_range()
-            if low >= end:
+            # Long runs share few lines, and memcpy is slower on parts of them.
+            if low >= end or all(map(_is_copy, [job, *groups[-1].jobs])):
                 groups.append(Group([]))
             groups[-1].jobs.append(job)
             end = max(end, high)

@@ -54,14 +54,20 @@ def share(
     passes: Sequence[Pass], machine: Machine, most_threads: int, number_of: Callable[[Check], int]
 ) -> list[SharedPass]:
     times = [sum(job.nanoseconds for jobs in (p.jobs, p.routines) for job in jobs) for p in passes]
-    most = min(most_threads, _threads_repaid(max(times, default=0), machine))
+    # A pass that a run-time count ends is usually far shorter than its estimate, so none joins it.
+    sure = [time for time, each in zip(times, passes) if not _is_counted(each)]
     shared: list[SharedPass] = []
     for whole, time in zip(reversed(passes), reversed(times)):
-        threads = min(most, _threads_repaid(time / JOINING_FRACTION, machine))
+        longest = max([time, *(times if _is_counted(whole) else sure)])
+        threads = min(most_threads, _threads_repaid(min(longest, time / JOINING_FRACTION), machine))
         if shared and _is_short(time, machine) and _reads_alone(shared[-1], time):
             threads = 1
         shared.append(_shared(whole, time, threads, machine, number_of))
     return shared[::-1]
+
+
+def _is_counted(whole: Pass) -> bool:
+    return any(job.box.blocks for job in whole.jobs) or any(job.blocks for job in whole.routines)
 
 
 def _is_short(nanoseconds: float, machine: Machine) -> bool:

@@ -263,7 +263,7 @@ def test_nothing_is_prefetched_where_the_last_cache_is_nearly_full_or_holds_a_tr
         (np.max, (9000, 700), 1, 4096),
         (np.max, (200, 700), 4, 0),
         (np.sum, (9000, 700), 4, 12_288),
-        (np.sum, (900, 7000), 4, 1024),
+        (np.sum, (900, 7000), 4, 2048),
         (np.argmax, (900, 7000), 4, 1024),
         (np.argmax, (2000, 7000), 1, 4096),
     ],
@@ -873,3 +873,14 @@ def test_rows_of_a_concatenation_are_copied_whole_from_eight_kilobytes_on():
         return plan.program_for(AVX512_VBMI).jobs[0].schedule.style
 
     assert (style(1024), style(2048)) == (Style.MAP, Style.COPY)
+
+
+def test_the_long_rows_of_a_concatenation_are_copied_part_by_part():
+    plan = traced(lambda x, y: sk.concat([x, y], 1), (60, 25_000), (60, 25_000))
+    (only,) = plan.program_for(AVX512_VBMI).passes
+    assert [len(group.jobs) for group in only.groups] == [1, 1]
+
+
+def test_the_maximum_of_many_bytes_takes_long_rows():
+    plan = traced(np.max, spec((23, 3, 7, 4, 127), "uint8"))
+    assert plan.program_for(AVX512_VBMI).jobs[0].box.steps > 4 * 127

@@ -124,8 +124,13 @@ def test_a_short_pass_stays_on_the_one_thread_that_reads_its_results():
     assert [each.threads for each in share([converting, summing], AVX512_VBMI, 2, id)] == [1, 1]
 
 
+def test_a_short_pass_does_not_join_the_threads_of_one_that_a_count_may_end_at_once():
+    masking, *_ = traced(lambda x: x[x > 3], (1000, 100)).program_for(AVX512_VBMI).shared_among(2)
+    assert masking.threads == 1
+
+
 @pytest.mark.parametrize(
-    ("shape", "threads"), [((4000, 80), 1), ((2000, 150), 1), ((60_000, 150), 2), ((600, 500), 2)]
+    ("shape", "threads"), [((4000, 80), 1), ((600, 500), 1), ((60_000, 150), 2), ((60, 5000), 2)]
 )
 def test_threads_do_not_split_the_columns_of_a_scan_within_few_cache_lines(shape, threads):
     (shared,) = traced(lambda x: sk.cumsum(x, 0), shape).program_for(AVX512_VBMI).shared_among(2)
