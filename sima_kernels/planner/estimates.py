@@ -208,12 +208,12 @@ def _windows(job: Job) -> _Instructions:
 
 def _picks(job: Job) -> _Instructions:
     """Wide entries take more shuffles, so picking from codes is quicker than from their floats."""
-    code, schedule = job.code.instructions, job.schedule
-    about = *schedule.lanes, schedule.unrolled, job.machine
-    found = [
-        (each.type.itemsize, code[each.args[1]].immediate) for each in code if each.op is Op.PICK
-    ]
-    return _Instructions(sum(picks.effort(job.box, *each, *about) for each in found), 0)
+    code, schedule, actual = job.code.instructions, job.schedule, 0.0
+    for pick in (each for each in code if each.op is Op.PICK):
+        size, extent = pick.type.itemsize, code[pick.args[1]].immediate
+        (lanes,) = schedule.lanes
+        actual += picks.effort(job.box, size, extent, lanes, schedule.unrolled, job.machine)
+    return _Instructions(actual, 0)
 
 
 def _folds_rows(job: Job) -> bool:
