@@ -152,7 +152,8 @@ class Builder:
         """Lanes of `a` followed by `b`; None leaves a lane undefined."""
         if len(picks) == a.lanes and all(pick in (lane, None) for lane, pick in enumerate(picks)):
             return a
-        if len(picks) == 1:  # A shuffle to one lane can abort LLVM 22's VectorCombine pass.
+        # A shuffle to one lane can abort LLVM 22: https://github.com/llvm/llvm-project/pull/185713
+        if len(picks) == 1:
             source, index = divmod(picks[0] or 0, a.lanes)
             return self.vector([self.lane(b if source and b else a, index)])
         mask = ", ".join("i32 poison" if pick is None else f"i32 {pick}" for pick in picks)

@@ -78,7 +78,8 @@ class Storer(Footprint):
             return self._stream(value, address, size)
         if self.operand.hint is not Hint.NONE and size >= 32:
             prefetch(b, b.offset(address, STORE_PREFETCH_DISTANCE), size, writes=True)
-        b.store(value, address)
+        # LLVM would make a shuffle to one lane again, which `Builder.shuffle` avoids.
+        b.store(b.lane(value, 0) if value.lanes == 1 else value, address)
 
     def _stream(self, value: Value, address: Value, size: int) -> None:
         """A store around the cache needs alignment: to a register if possible, or to a block."""

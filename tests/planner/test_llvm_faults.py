@@ -40,6 +40,15 @@ def test_a_shuffle_to_one_lane_does_not_abort_vector_combine():
     check(quant.Plan(input=source, output=output, params=params))
 
 
+@pytest.mark.parametrize(("dtype", "step"), [("float32", 4), ("float64", 3)])
+def test_storing_one_lane_of_a_clip_does_not_abort_vector_combine(dtype, step):
+    x, room = sample((1000, 5), dtype), np.zeros((1000, 5 * step + 1), dtype)
+    out = room[:, : 5 * step : step]
+    assert_same_bits(sk.clip(x, -1, 1, out=out), np.clip(x, -1, 1))
+    out[...] = 0
+    assert not room.any()
+
+
 @pytest.mark.parametrize("shape", [(1, 1), (4, 1), (3, 2), (5, 3)])
 def test_a_lone_float16_in_byte_planes_does_not_abort_arms_back_end(shape):
     tiles = sk.MlaTiled(axes=(-1, -1, 0, 1), tile_shape=(1, 1, *shape), channels="pad_to_16")
