@@ -182,7 +182,10 @@ class Storer(Footprint):
         return 0
 
     def _put_masked(self, row: Row, places: dict[int, Pick]) -> list[int]:
-        """Stores several short runs at a time, if the CPU can. Gives the offsets that are left."""
+        """Stores several short runs at a time, if the CPU can. Gives the offsets that are left.
+
+        Lines with gaps cannot go around the cache, so these stores have a prefetch and no hint.
+        """
         b, widest = self.b, self.machine.shuffle_bytes(self.granule) // self.granule
         shortcut = self.target.shortcut(Op.MASKED_STORE, self.scalar, widest)
         waiting, left = sorted(places), []

@@ -135,7 +135,7 @@ def _dot_by_pairs(b: Builder, total: Value, first: Value, second: Value) -> Valu
     return total
 
 
-def _spare_sum(b: Builder, total: Value, value: Value) -> Value:
+def _sum_by_fma(b: Builder, total: Value, value: Value) -> Value:
     """On the multipliers, which AMD's cores have beside their adders."""
     return b.intrinsic("fma", value, opaque(b, constant("double", _ONE, value.lanes)), total)
 
@@ -225,7 +225,7 @@ SHORTCUTS = (
     Shortcut(Op.MULTIPLY_ADD, "fma", intrinsic("fma")),
     Shortcut(Op.PRODUCT_ERROR, "fma", intrinsic("fma")),
     Shortcut(Op.WHOLE_QUOTIENT, "fma", whole_quotient),
-    Shortcut(Op.SPARE_SUM, "fma", _spare_sum, fills(32)),
+    Shortcut(Op.SUM_BY_FMA, "fma", _sum_by_fma, fills(32)),
     Shortcut(Op.SCALE, "avx512bw", _scale, fills(64)),
     Shortcut(Op.MAXIMUM, "avx512bw", partial(_extreme, 0b0101), _float_vectors),
     Shortcut(Op.MINIMUM, "avx512bw", partial(_extreme, 0b0100), _float_vectors),

@@ -53,7 +53,7 @@ class Op(Enum):
     # The planner puts these in place of slower expressions.
     LOOKUP = "the entry for a byte in a table of 256", 4
     PERMUTE = "loads whose addresses vary by lane, as byte shuffles of planned windows", 3
-    PICK = "a LOAD at a, among b entries c bytes apart, as shuffles; more operands move them all", 3
+    PICK = "a LOAD at a, among b entries c bytes apart, as shuffles; d is their offset, if any", 3
 
     # The generator puts these in place of several loads or stores and their shuffles.
     DEINTERLEAVE = "3 or 4 vectors, from memory in which their lanes take turns", 1
@@ -104,7 +104,7 @@ class Op(Enum):
     PICKED_PAIR = "two bytes of the uint64 a as the halves of an int32; b's halves say which", 0
     NEIGHBOUR_SUM = "a + b of two uint8 as a uint16, where their lanes were loaded in turns", 0
     SHORT_TO_UINT8 = "an int16 saturated to a uint8", 0
-    SPARE_SUM = "a + b in float64, beside other work that keeps the adders busy", 0
+    SUM_BY_FMA = "a + b in float64, beside other work that keeps the adders busy", 0
     CENTRED = "a - b in float32, for an int32 a and a whole float b that are both below 2**21", 0
     NEAREST_CODE = "the float32 a clamped to b..c and rounded, plus a zero point d; NaN gives b", 0
     QUOTIENT_CODE = "NEAREST_CODE of a / b and the other operands, for b from 2**-60 to 2**60", 0
@@ -134,7 +134,7 @@ COMPOSITES = frozenset(
         Op.TO_BFLOAT16,
         Op.HIGH_PRODUCT,
         Op.SHORT_TO_UINT8,
-        Op.SPARE_SUM,
+        Op.SUM_BY_FMA,
         Op.CENTRED,
         Op.NEAREST_CODE,
         Op.QUOTIENT_CODE,

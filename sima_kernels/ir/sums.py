@@ -67,16 +67,17 @@ def _added(state: State, other: State) -> State:
     if len(state) == 1:
         return (total,)
     taken = total - state[0]
-    error = _spare_sum(_spare_sum(state[0], taken - total), _spare_sum(other[0], -taken))
+    # This is (a - (total - taken)) + (b - taken), with three additions that need no adder.
+    error = _sum_by_fma(_sum_by_fma(state[0], taken - total), _sum_by_fma(other[0], -taken))
     return total, state[1] + (error + other[1] if other[1:] else error)
 
 
-def _spare_sum(a: Expr, b: Expr) -> Expr:
-    return composite(Op.SPARE_SUM, a + b, a, b)
+def _sum_by_fma(a: Expr, b: Expr) -> Expr:
+    return composite(Op.SUM_BY_FMA, a + b, a, b)
 
 
 def _widened_added(state: State, other: State) -> State:
-    return (_spare_sum(state[0], other[0]),)
+    return (_sum_by_fma(state[0], other[0]),)
 
 
 def _interleaving(start: State, add: Combine, merge: Combine, ways: int) -> Callable[..., State]:

@@ -29,7 +29,8 @@ from sima_kernels.planner.scheduling import schedule, whole_bytes
 MAX_PHASES = 8
 # A band is the least that a thread can take, so long ones must be many enough to share.
 MAX_BAND_NANOSECONDS = 25_000
-# Estimates move bytes at the second cache's rate. The last cache and memory are so much slower.
+# Estimates move bytes at the second cache's rate. The last cache and memory take so many times
+# as long.
 LAST_CACHE_SLOWDOWN, MEMORY_SLOWDOWN = 1.5, 4
 # An op's own phases are laid out for bands, and whole they often take longer than estimated.
 RISK_INSIDE_OP = 1.3
@@ -108,33 +109,38 @@ def _possible(root: Stored, attempts: Iterable[list[Stored]], drafter: Drafter) 
 def _quickest(
     root: Stored, longest: Banded, readers: Mapping[Stored, set[Stored]], drafter: Drafter
 ) -> Banded | None:
-    """Those bands, or fewer of their phases, or none if whole tensors are clearly quicker."""
-    producers = longest.producers
-    banded = estimate(longest.jobs)
-    if (least := banded.total / CLEAR_GAIN) < BRIEF_NANOSECONDS:
+    """Those bands, or ones with fewer phases, or None where whole tensors are clearly quicker.
+
+    It is also None where a phase is better cut in two. Lowering cuts it, and then asks again.
+    """
+    producers, banded = longest.producers, estimate(longest.jobs)
+    to_beat = banded.total / CLEAR_GAIN
+    if to_beat < BRIEF_NANOSECONDS:
         return longest
     drafts = {each: drafter.draft(each.nests) for each in (root, *producers)}
-    is_wasteful = banded.wasted > max(BRIEF_NANOSECONDS, banded.total * TOLERATED_WASTE)
-    if is_wasteful and any(drafter.best_cut(each.nests, jobs) for each, jobs in drafts.items()):
-        return None  # Lowering makes that cut, and then asks for bands again.
-    whole = {each: time_of(jobs) for each, jobs in drafts.items()}
-    if least <= sum(whole.values()):
+    unbanded = {each: time_of(jobs) for each, jobs in drafts.items()}
+    if banded.wasted > max(BRIEF_NANOSECONDS, banded.total * TOLERATED_WASTE):
+        cuts = {each: drafter.best_cut(each.nests, jobs) for each, jobs in drafts.items()}
+        times = (cut.nanoseconds if cut else unbanded[each] for each, cut in cuts.items())
+        if any(cuts.values()) and sum(times) < to_beat:
+            return None
+    if to_beat <= sum(unbanded.values()):
         return longest
 
     def time_with(kept: list[Stored], own_time: float) -> float:
-        """The producers that are not kept are taken to make good bands of their own."""
-        apart = [each for each in producers if each not in kept]
-        handed = [each for each in apart if not readers[each].isdisjoint([root, *kept])]
-        large = [each for each in handed if _size(each) > cached_bytes(drafter.machine)]
-        trips = (_beyond_cache(_size(each), drafter.machine) for each in large)
+        """The producers that are left out are taken to make good bands of their own."""
+        left_out = [each for each in producers if each not in kept]
+        stored_whole = [each for each in left_out if not readers[each].isdisjoint([root, *kept])]
+        large = [each for each in stored_whole if _size(each) > cached_bytes(drafter.machine)]
+        waiting = sum(_beyond_cache(_size(each), drafter.machine) for each in large)
         splits_op = any(_op(each) in map(_op, readers[each]) for each in large)
-        total = own_time + sum(whole[each] for each in apart) + sum(trips)
+        total = own_time + sum(unbanded[each] for each in left_out) + waiting
         return total * (RISK_INSIDE_OP if splits_op else 1)
 
-    options: list[tuple[float, Banded | None]] = [(least, longest)]
+    options: list[tuple[float, Banded | None]] = [(to_beat, longest)]
     for each in _possible(root, (producers[:k] for k in range(len(producers))), drafter):
         options.append((time_with(each.producers, time_of(each.jobs) / CLEAR_GAIN), each))
-    options.append((time_with([], whole[root]), None))
+    options.append((time_with([], unbanded[root]), None))
     return min(options, key=itemgetter(0))[1]
 
 

@@ -28,8 +28,10 @@ STREAMED_RUN = 4096
 # A strip of a transpose writes at least this many elements of each row.
 SHORTEST_STRIP = 256
 # Threads that split a row take each other's cache lines at its seam. That no longer matters in a
-# row that takes this long to write, or has this many bytes where they wait for memory anyway.
-SHARED_ROW_NANOSECONDS, SHARED_ROW_BYTES = 150, 512
+# row that takes this long to write.
+SHARED_ROW_NANOSECONDS = 150
+# Where they wait for memory anyway, a row of this many bytes is enough.
+SHARED_ROW_BYTES = 512
 # Nor does it matter beside a step of more instructions than this, as `logcumsumexp` has.
 SLOW_SCAN_STEP = 64
 
@@ -111,11 +113,13 @@ def prefetch_distance(box: Box, schedule: Schedule[int], machine: Machine, opera
 
 
 def later_row_distance(box: Box, schedule: Schedule[int], operand: int) -> int:
-    """How far ahead a crop with short rows prefetches, or 0 for any other operand.
+    """How far ahead a crop or a band with short rows prefetches, or 0 for any other operand.
 
     What lies just past the end of its row is never read, so it asks for a later row.
     """
-    if len(box.dims) < 2 or schedule.transposes != box.folds:
+    # A plain map reads along its first loop, and so does a fold whose lanes are short rows.
+    reads_along = schedule.transposes if box.folds else not schedule.transposes
+    if len(box.dims) < 2 or not reads_along:
         return 0
     row, pitch = box.dims[0].extent * box.dims[0].strides[operand], box.dims[1].strides[operand]
     is_crop = CACHE_LINE <= row <= 2 * PREFETCH_DISTANCE and pitch >= 2 * row

@@ -34,6 +34,13 @@ BRIEF_NANOSECONDS = 1000
 CLEAR_GAIN = 1.1
 
 
+class Cut(NamedTuple):
+    """A fused nest to store, and the time of it and of its readers then."""
+
+    nest: Nest
+    nanoseconds: float
+
+
 class Drafter(NamedTuple):
     """Nests in `placed` are read from memory, and all others are fused into their readers."""
 
@@ -72,7 +79,7 @@ class Drafter(NamedTuple):
         except CannotFuse:
             return None
 
-    def best_cut(self, nests: Sequence[Nest], jobs: Sequence[Job] | None) -> Nest | None:
+    def best_cut(self, nests: Sequence[Nest], jobs: Sequence[Job] | None) -> Cut | None:
         """The fused nest whose storing saves most time, or without `jobs` makes some possible."""
         candidates = cuts(nests, self.fused(nests))
         total, wasted = estimate(jobs) if jobs is not None and candidates else (inf, inf)
@@ -85,7 +92,7 @@ class Drafter(NamedTuple):
             apart = Drafter({**self.placed, cut: own_placement(cut)}, self.machine)
             time = time_of(apart.draft([cut]))
             if time < least and (time := time + time_of(apart.draft(nests))) < least:
-                best, least = cut, time
+                best, least = Cut(cut, time), time
         return best
 
     def reached(self, nests: Sequence[Nest]) -> list[Nest]:

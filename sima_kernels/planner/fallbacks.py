@@ -59,8 +59,8 @@ class PassBuilder:
             jobs = [job for each in ordered for job in each]
             reason = "fused, it would leave vectors partly empty, or fill them lane by lane"
         if cut := self._drafter.best_cut(stored.nests, jobs):
-            self.cuts[cut] = reason
-            self._store_row_major(cut, reason)
+            self.cuts[cut.nest] = reason
+            self._store_row_major(cut.nest, reason)
             self.compute(stored, may_copy_output=may_copy_output)
             return
         if jobs is not None:

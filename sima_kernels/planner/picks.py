@@ -1,7 +1,8 @@
 """Loads along a short axis by a run-time index: hold the axis in registers, and shuffle them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from math import prod
+from typing import NamedTuple
 
 from sima_kernels.ir.access import Addressed
 from sima_kernels.ir.expr import Checked, Expr, literal
@@ -20,6 +21,15 @@ _PREPARING = 3
 _MAX_SPACING = 4
 
 
+class _Axis(NamedTuple):
+    """`extent` entries, `spacing` bytes apart. `moves` are the bytes to the band's start."""
+
+    position: Expr
+    extent: int
+    spacing: int
+    moves: list[Expr]
+
+
 def picks(box: Box, schedule: Schedule[int], machine: Machine) -> dict[Expr, Replacement]:
     """The loads that are quicker as a PICK."""
     found: dict[Expr, Replacement] = {}
@@ -32,33 +42,33 @@ def picks(box: Box, schedule: Schedule[int], machine: Machine) -> dict[Expr, Rep
         return found
     (lanes,) = schedule.lanes
     for operand, node in enumerate(box.operands):
-        scales = dict(zip(node.args, node.access.scales))
-        starts = [index * scales.pop(index) for index in node.args if index in box.band_starts]
-        extent = _extent(node, scales)
+        axis = _short_axis(box, node)
         varies = box.index_changes(dim_of(lanes), [operand]) and not lanes.strides[operand]
-        if extent and varies and _pays(box, operand, extent, lanes, schedule.unrolled, machine):
-            numbers = (literal(each, INT64) for each in (extent, *scales.values()))
-            found[node] = Replacement(Op.PICK, (*scales, *numbers, *starts), operand)
+        if axis and varies and _pays(box, operand, axis, lanes, schedule.unrolled, machine):
+            numbers = (literal(each, INT64) for each in (axis.extent, axis.spacing))
+            found[node] = Replacement(Op.PICK, (axis.position, *numbers, *axis.moves), operand)
     return found
 
 
-def _extent(node: Addressed, scales: Mapping[Expr, int]) -> int | None:
-    """How many entries a load picks from, if they are few and lie close together."""
-    access, size = node.access, node.type.itemsize
-    if node.op is not Op.LOAD or len(scales) != 1 or access.plane != 1:
+def _short_axis(box: Box, node: Addressed) -> _Axis | None:
+    """What a load picks from, if its entries are few and lie close together."""
+    scales, size = dict(zip(node.args, node.access.scales)), node.type.itemsize
+    moves = [index * scales.pop(index) for index in node.args if index in box.band_starts]
+    if node.op is not Op.LOAD or len(scales) != 1 or node.access.plane != 1:
         return None
-    ((index, scale),) = scales.items()
+    ((index, spacing),) = scales.items()
     extent = index.check.extent if isinstance(index, Checked) else None
     # Entries that lie apart are brought together before the loops, where no band has started.
-    most = size if len(node.args) > 1 else _MAX_SPACING * size
-    is_close = scale % size == 0 and 0 < scale <= most
-    return extent if extent and extent <= MAX_PICKED and is_close else None
+    is_close = spacing % size == 0 and 0 < spacing <= (1 if moves else _MAX_SPACING) * size
+    if not (extent and extent <= MAX_PICKED and is_close):
+        return None
+    return _Axis(index, extent, spacing, moves)
 
 
 def _pays(
     box: Box,
     operand: int,
-    extent: int,
+    axis: _Axis,
     lanes: Loop[int],
     unrolled: Sequence[Loop[int]],
     machine: Machine,
@@ -66,25 +76,13 @@ def _pays(
     access = box.access(operand)
     size, whole = access.type.itemsize, [dim_of(loop) for loop in unrolled if loop.trips == 1]
     # Entries that lie apart are first brought together, which must happen outside the loops.
-    are_apart = size not in access.scales
+    are_apart, extent = axis.spacing != size, axis.extent
     if are_apart and any(d.strides[operand] for d in box.dims + box.bands if d not in whole):
         return False
-    channels = prod(dim.extent for dim in whole) if are_apart else 1
-    return channels * effort(box, size, extent, lanes, unrolled, machine) < LANE_EFFORT
-
-
-def effort(
-    box: Box,
-    size: int,
-    extent: int,
-    lanes: Loop[int],
-    unrolled: Sequence[Loop[int]],
-    machine: Machine,
-) -> float:
-    """The instructions for each lane that picks among `extent` entries of `size` bytes."""
     window = machine.window_for(extent * size)
     rounds, registers = -(-extent * size // window), -(-lanes.step * size // machine.register_bytes)
     sharing = [loop.step for loop in unrolled if not box.index_changes(dim_of(loop))]
     # Each round is a shuffle, which slows as its window widens, and an `or`.
     each = max(window / machine.register_bytes / 2, 1) + 1 + _PREPARING / max(sharing, default=1)
-    return rounds * registers * each / lanes.step
+    channels = prod(dim.extent for dim in whole) if are_apart else 1
+    return channels * rounds * registers * each < LANE_EFFORT * lanes.step

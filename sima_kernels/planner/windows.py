@@ -33,7 +33,7 @@ MAX_TABLE_BYTES = 1 << 19
 _LANE_EFFORT = 1.5
 # Loading this many bytes from an odd address takes as long as a shuffle.
 _LOADED_PER_SHUFFLE = 32
-# So many windows are never too many for their lanes.
+# This many windows are allowed for any piece, even one of two lanes.
 _FEW_ROUNDS = 2
 # An offset that stands for a byte that is 0.
 _NOWHERE = np.iinfo(np.int64).max
@@ -214,9 +214,10 @@ class _Planner:
             pieces.append(np.concatenate([flat, spare], -1).reshape(*trips, -1, self.piece))
         return np.concatenate(pieces, -2)
 
-    def too_many_rounds(self, lanes: float, size: int) -> float:
-        """Lanes are quicker loaded by themselves than from a window each, or 16 from 32 bytes each.
+    def round_limit(self, lanes: float, size: int) -> float:
+        """From this many windows on, a piece's lanes are quicker loaded one by one.
 
+        That is a window for each lane, or in registers of 16 floats, 32 bytes of window for each.
         Only windows are prefetched, so an image that comes from memory keeps them.
         """
         buffers = (node.access.buffer for node in self.box.operands if node.args)
@@ -242,7 +243,7 @@ class _Planner:
                 starts.append(start[..., 0])
                 picks.append(np.where(inside, left - start, -1).astype("i1"))
                 left = np.where(inside, _NOWHERE, left)
-            if (left == _NOWHERE).all() and len(starts) < self.too_many_rounds(lanes, size):
+            if (left == _NOWHERE).all() and len(starts) < self.round_limit(lanes, size):
                 least = effort * len(starts)
                 each = np.split(np.stack(picks, -3), len(values), -1)
                 best = _Cover(least, size, np.stack(starts, -2), each)

@@ -17,7 +17,7 @@ from sima_kernels.trace.keys import is_static
 # So many are kept with plans of their own, and as many again with general forms.
 MAX_CALLS = 4
 # These calls outlive their place in the cache, so only those that hold little memory are kept.
-# A detector of 1280 x 1280 pixels still is.
+# The bound admits the workspace of a detector whose input is 1280 x 1280.
 MAX_BYTES = 4 << 20
 # Of the calls that were not found here, one in so many is added, so that misses stay cheap. It is
 # a prime, so that each call of a loop has its turn.

@@ -109,7 +109,7 @@ USERS = {
     Op.WORD_DOT: lambda: traced(
         lambda x: sk.resize(x, (16, 9), method="cubic_antialias"), spec((16, COUNT // 16), "uint8")
     ),
-    Op.SPARE_SUM: lambda: reals(lambda x: x.reshape(4, -1).sum(0)),
+    Op.SUM_BY_FMA: lambda: reals(lambda x: x.reshape(4, -1).sum(0)),
     Op.PAIRWISE: lambda: traced(lambda x: x.reshape(64, -1).max(1), *vectors("int8")),
     Op.TOP_DOT: lambda: user_of(Op.WORD_DOT),
     Op.NEIGHBOUR_SUM: lambda: traced(lambda x: sk.resize(x, (2, 16)), spec((4, 32, 3), "uint8")),
@@ -135,7 +135,7 @@ ROWS = {
     (Op.MULTIPLY_ADD, "fma"): "llvm.fma",
     (Op.PRODUCT_ERROR, "fma"): "llvm.fma",
     (Op.WHOLE_QUOTIENT, "fma"): "llvm.fma",
-    (Op.SPARE_SUM, "fma"): "llvm.fma",
+    (Op.SUM_BY_FMA, "fma"): "llvm.fma",
     (Op.SCALE, "avx512bw"): "scalef",
     (Op.MUL, "avx512bw"): "fence",
     (Op.SHL, "avx512bw"): "fence",
