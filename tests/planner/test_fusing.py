@@ -151,14 +151,13 @@ def test_bands_are_given_up_between_ops_where_they_would_repeat_a_product():
     assert product.box.points == 43 * 332 * 4
 
 
-def test_a_softmax_keeps_bands_of_its_own_before_an_interpolation():
-    def function(x):
-        low = np.arange(73371, dtype=np.int32) * 2 // 3
-        return between(sk.softmax(x), low, np.minimum(low + 1, 48913), 0)
-
-    *softmax, blend = jobs_of(function, spec((48914, 19), "uint8"))
-    assert softmax[0].box.bands
-    assert not blend.box.bands
+def test_a_resize_keeps_its_own_bands_where_they_would_repeat_a_costly_source():
+    logarithm, *resize = jobs_of(
+        lambda x: sk.resize(np.log(abs(x) + 1), (284, 81), method="area", axes=(0, 1)),
+        (378, 107, 19),
+    )
+    assert not logarithm.box.bands
+    assert resize[0].box.band_count > 1
 
 
 def test_a_whole_tensors_maximum_comes_before_the_bands():

@@ -243,3 +243,12 @@ def test_a_recent_call_of_a_jitted_function_is_guarded():
         for outside["bias"] in (1, 2):
             for gain in gains:
                 assert_same_trees(scaled(X, gain), X * np.float32(gain) + outside["bias"])
+
+
+def test_a_call_with_megabytes_of_workspace_is_found_without_a_key(monkeypatch):
+    x, positive = np.zeros(250_000, "float32"), sk.jit(lambda x: x[x > 0])
+    assert positive.plan(x).workspace_bytes > 2 << 20
+    for _ in range(2 * recent.ADDS_EVERY):
+        positive(x)
+    monkeypatch.setattr(type(positive), "_call_by_key", None)
+    assert positive(x).size == 0
