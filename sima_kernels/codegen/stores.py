@@ -78,7 +78,7 @@ class Storer(Footprint):
             return self._stream(value, address, size)
         if self.operand.hint is not Hint.NONE and size >= 32:
             prefetch(b, b.offset(address, STORE_PREFETCH_DISTANCE), size, writes=True)
-        # LLVM would make a shuffle to one lane again, which `Builder.shuffle` avoids.
+        # From a vector of one lane LLVM would rebuild the shuffle that `Builder.shuffle` avoids.
         b.store(b.lane(value, 0) if value.lanes == 1 else value, address)
 
     def _stream(self, value: Value, address: Value, size: int) -> None:

@@ -67,7 +67,8 @@ def _added(state: State, other: State) -> State:
     if len(state) == 1:
         return (total,)
     taken = total - state[0]
-    # This is (a - (total - taken)) + (b - taken), with three additions that need no adder.
+    # This is (state[0] - (total - taken)) + (other[0] - taken). On x86, three of its additions
+    # run as multiply-adds, beside the others.
     error = _sum_by_fma(_sum_by_fma(state[0], taken - total), _sum_by_fma(other[0], -taken))
     return total, state[1] + (error + other[1] if other[1:] else error)
 

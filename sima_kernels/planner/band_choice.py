@@ -29,8 +29,8 @@ from sima_kernels.planner.scheduling import schedule, whole_bytes
 MAX_PHASES = 8
 # A band is the least that a thread can take, so long ones must be many enough to share.
 MAX_BAND_NANOSECONDS = 25_000
-# Estimates move bytes at the second cache's rate. The last cache and memory take so many times
-# as long.
+# Estimates move bytes at the second cache's rate. The last cache and memory take this many
+# times as long.
 LAST_CACHE_SLOWDOWN, MEMORY_SLOWDOWN = 1.5, 4
 # An op's own phases are laid out for bands, and whole they often take longer than estimated.
 RISK_INSIDE_OP = 1.3

@@ -79,21 +79,37 @@ class Drafter(NamedTuple):
         except CannotFuse:
             return None
 
-    def best_cut(self, nests: Sequence[Nest], jobs: Sequence[Job] | None) -> Cut | None:
-        """The fused nest whose storing saves most time, or without `jobs` makes some possible."""
+    def best_cut(
+        self, nests: Sequence[Nest], jobs: Sequence[Job] | None, *, looks_ahead: bool = True
+    ) -> Cut | None:
+        """The fused nest whose storing saves most time, or without `jobs` makes some possible.
+
+        It may pay only with a second cut, as a resize's two passes do before a transpose.
+        """
         candidates = cuts(nests, self.fused(nests))
         total, wasted = estimate(jobs) if jobs is not None and candidates else (inf, inf)
-        best, least = None, total / CLEAR_GAIN
+        best, least, to_beat = None, total, total / CLEAR_GAIN
         for cut in candidates:
             # Most plans waste too little to repay a store and a load, and draft no other loops.
             trip = 2 * cut.elements * cut.type.itemsize / self.machine.bytes_per_nanosecond
-            if jobs is not None and total - wasted + max(trip, BRIEF_NANOSECONDS) > least:
+            floor = total - wasted + max(trip, BRIEF_NANOSECONDS)
+            if jobs is not None and floor > min(least, to_beat):
                 continue
-            apart = Drafter({**self.placed, cut: own_placement(cut)}, self.machine)
+            apart = self._storing(cut)
             time = time_of(apart.draft([cut]))
             if time < least and (time := time + time_of(apart.draft(nests))) < least:
-                best, least = Cut(cut, time), time
-        return best
+                best, least = cut, time
+        if best and least >= to_beat and looks_ahead:
+            least = sum(map(self._storing(best)._time_with_a_cut, ([best], nests)))
+        return Cut(best, least) if best and least < to_beat else None
+
+    def _storing(self, nest: Nest) -> "Drafter":
+        return Drafter({**self.placed, nest: own_placement(nest)}, self.machine)
+
+    def _time_with_a_cut(self, nests: Sequence[Nest]) -> float:
+        jobs = self.draft(nests)
+        cut = self.best_cut(nests, jobs, looks_ahead=False)
+        return cut.nanoseconds if cut else time_of(jobs)
 
     def reached(self, nests: Sequence[Nest]) -> list[Nest]:
         """The nests that are fused into these, and the stored ones that they read."""

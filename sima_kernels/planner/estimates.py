@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from sima_kernels.ir.expr import Expr, ordered_after, shortcut_operands
 from sima_kernels.ir.primitives import Op
+from sima_kernels.planner import picks
 from sima_kernels.planner.box import Box
 from sima_kernels.planner.costs import CACHE_LINE, SHUFFLE_ROUNDS, is_far_image
 from sima_kernels.planner.job import Job
@@ -59,7 +60,8 @@ class _Instructions(NamedTuple):
 def estimate(jobs: Iterable[Job]) -> Estimate:
     total = ideal = 0.0
     for job in jobs:
-        parts = [_arithmetic(job), _windows(job), *(_moves(job, k) for k in _in_memory(job))]
+        parts = [_arithmetic(job), _windows(job), _picks(job)]
+        parts += [_moves(job, k) for k in _in_memory(job)]
         actual, full = sum(part.actual for part in parts), sum(part.ideal for part in parts)
         if job.schedule.by_pixel and job.box.cost <= PIXEL_COST:
             # Each pixel is one short vector, whose empty lanes cost nothing while it waits.
@@ -192,14 +194,26 @@ def _windows(job: Job) -> _Instructions:
     """Lanes that lie far apart, as under a transpose, take a round for every one or two of them."""
     actual = ideal = 0.0
     # Each round also loads its picks, which the rows of a panel share.
-    picks = 1 / prod(loop.step for loop in job.schedule.unrolled)
+    loading = 1 / prod(loop.step for loop in job.schedule.unrolled)
     for each in job.tables.windows:
         pieces = len(each.used) / job.machine.shuffle_bytes(1)
         dense = min(each.rounds, 1 if _folds_rows(job) else DENSE_ROUNDS)
         ideal += pieces * RUN_COST
         pieces = ceil(pieces * job.lanes) / job.lanes
-        actual += pieces * (dense * (RUN_COST + picks) + (each.rounds - dense) * SPARSE_ROUND_COST)
+        actual += pieces * (
+            dense * (RUN_COST + loading) + (each.rounds - dense) * SPARSE_ROUND_COST
+        )
     return _Instructions(actual, ideal)
+
+
+def _picks(job: Job) -> _Instructions:
+    """Wide entries take more shuffles, so picking from codes is quicker than from their floats."""
+    code, schedule, actual = job.code.instructions, job.schedule, 0.0
+    for pick in (each for each in code if each.op is Op.PICK):
+        size, extent = pick.type.itemsize, code[pick.args[1]].immediate
+        (lanes,) = schedule.lanes
+        actual += picks.effort(job.box, size, extent, lanes, schedule.unrolled, job.machine)
+    return _Instructions(actual, 0)
 
 
 def _folds_rows(job: Job) -> bool:

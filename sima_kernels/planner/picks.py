@@ -22,12 +22,15 @@ _MAX_SPACING = 4
 
 
 class _Axis(NamedTuple):
-    """`extent` entries, `spacing` bytes apart. `moves` are the bytes to the band's start."""
+    """A load takes the entry at `position`, among `extent` that lie `spacing` bytes apart.
+
+    In a band that starts from a table, `band_offsets` add up to the bytes before the first entry.
+    """
 
     position: Expr
     extent: int
     spacing: int
-    moves: list[Expr]
+    band_offsets: list[Expr]
 
 
 def picks(box: Box, schedule: Schedule[int], machine: Machine) -> dict[Expr, Replacement]:
@@ -46,23 +49,26 @@ def picks(box: Box, schedule: Schedule[int], machine: Machine) -> dict[Expr, Rep
         varies = box.index_changes(dim_of(lanes), [operand]) and not lanes.strides[operand]
         if axis and varies and _pays(box, operand, axis, lanes, schedule.unrolled, machine):
             numbers = (literal(each, INT64) for each in (axis.extent, axis.spacing))
-            found[node] = Replacement(Op.PICK, (axis.position, *numbers, *axis.moves), operand)
+            found[node] = Replacement(
+                Op.PICK, (axis.position, *numbers, *axis.band_offsets), operand
+            )
     return found
 
 
 def _short_axis(box: Box, node: Addressed) -> _Axis | None:
     """What a load picks from, if its entries are few and lie close together."""
     scales, size = dict(zip(node.args, node.access.scales)), node.type.itemsize
-    moves = [index * scales.pop(index) for index in node.args if index in box.band_starts]
+    band_offsets = [index * scales.pop(index) for index in node.args if index in box.band_starts]
     if node.op is not Op.LOAD or len(scales) != 1 or node.access.plane != 1:
         return None
     ((index, spacing),) = scales.items()
     extent = index.check.extent if isinstance(index, Checked) else None
     # Entries that lie apart are brought together before the loops, where no band has started.
-    is_close = spacing % size == 0 and 0 < spacing <= (1 if moves else _MAX_SPACING) * size
+    widest = size if band_offsets else _MAX_SPACING * size
+    is_close = spacing % size == 0 and 0 < spacing <= widest
     if not (extent and extent <= MAX_PICKED and is_close):
         return None
-    return _Axis(index, extent, spacing, moves)
+    return _Axis(index, extent, spacing, band_offsets)
 
 
 def _pays(
@@ -76,13 +82,25 @@ def _pays(
     access = box.access(operand)
     size, whole = access.type.itemsize, [dim_of(loop) for loop in unrolled if loop.trips == 1]
     # Entries that lie apart are first brought together, which must happen outside the loops.
-    are_apart, extent = axis.spacing != size, axis.extent
+    are_apart = axis.spacing != size
     if are_apart and any(d.strides[operand] for d in box.dims + box.bands if d not in whole):
         return False
+    channels = prod(dim.extent for dim in whole) if are_apart else 1
+    return channels * effort(box, size, axis.extent, lanes, unrolled, machine) < LANE_EFFORT
+
+
+def effort(
+    box: Box,
+    size: int,
+    extent: int,
+    lanes: Loop[int],
+    unrolled: Sequence[Loop[int]],
+    machine: Machine,
+) -> float:
+    """The instructions for each lane that picks among `extent` entries of `size` bytes."""
     window = machine.window_for(extent * size)
     rounds, registers = -(-extent * size // window), -(-lanes.step * size // machine.register_bytes)
     sharing = [loop.step for loop in unrolled if not box.index_changes(dim_of(loop))]
     # Each round is a shuffle, which slows as its window widens, and an `or`.
     each = max(window / machine.register_bytes / 2, 1) + 1 + _PREPARING / max(sharing, default=1)
-    channels = prod(dim.extent for dim in whole) if are_apart else 1
-    return channels * rounds * registers * each < LANE_EFFORT * lanes.step
+    return rounds * registers * each / lanes.step

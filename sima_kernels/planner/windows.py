@@ -217,7 +217,7 @@ class _Planner:
     def round_limit(self, lanes: float, size: int) -> float:
         """From this many windows on, a piece's lanes are quicker loaded one by one.
 
-        That is a window for each lane, or in registers of 16 floats, 32 bytes of window for each.
+        That is one window for each lane. Wide registers stop sooner, at 32 loaded bytes a lane.
         Only windows are prefetched, so an image that comes from memory keeps them.
         """
         buffers = (node.access.buffer for node in self.box.operands if node.args)

@@ -194,7 +194,22 @@ def test_an_enlargement_into_planes_is_not_stored_first():
     def function(x):
         return sk.resize(x, (256, 256), axes=(0, 1)).transpose(2, 0, 1)
 
-    assert not any(job.schedule.transposes for job in jobs_of(function, (64, 64, 21))[1:])
+    _, last = jobs_of(function, (64, 64, 21))
+    assert last.box.bands
+    assert not last.schedule.transposes
+
+
+def test_two_cuts_are_made_where_neither_pays_alone():
+    jobs = jobs_of(lambda x: sk.resize(x, (66, 130), axes=(0, 1)).transpose(2, 0, 1), (33, 65, 80))
+    assert [job.schedule.transposes for job in jobs] == [False, False, True]
+
+
+def test_codes_are_picked_rather_than_the_floats_that_they_come_from():
+    *_, picking = jobs_of(
+        lambda x, picks: sk.gather(sk.quantize(x, 0.02, 3), picks, 1),
+        *((3445, 64), spec((3445, 64), "int32")),
+    )
+    assert [each.type.itemsize for each in picking.code.instructions if each.op is Op.PICK] == [1]
 
 
 def test_a_fold_in_strips_of_columns_prefetches_a_later_row_of_its_strip():
