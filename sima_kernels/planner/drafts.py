@@ -100,7 +100,8 @@ class Drafter(NamedTuple):
             if time < least and (time := time + time_of(apart.draft(nests))) < least:
                 best, least = cut, time
         if best and least >= to_beat and looks_ahead:
-            least = sum(map(self._storing(best)._time_with_a_cut, ([best], nests)))
+            twice = sum(map(self._storing(best)._time_with_a_cut, ([best], nests)))
+            least = twice * CLEAR_GAIN  # Each of the two must gain clearly.
         return Cut(best, least) if best and least < to_beat else None
 
     def _storing(self, nest: Nest) -> "Drafter":
