@@ -164,15 +164,19 @@ def _computing(job: Job, roots: Sequence[Expr], lanes: Sequence[Loop[int]]) -> _
     def own_loops(node: Expr) -> set[Loop[int]]:
         if (k := box.numbers.get(node)) is None:
             return panel if node.op is Op.STATE else set()
-        return {loop for loop in panel if loop.strides[k] or box.index_changes(dim_of(loop), [k])}
+        loops = *panel, *schedule.loops[:1]
+        return {loop for loop in loops if loop.strides[k] or box.index_changes(dim_of(loop), [k])}
 
     actual = ideal = 0.0
     changes: dict[Expr, set[Loop[int]]] = {}
     for node in ordered_after(roots, operands):
         changes[node] = own_loops(node).union(*(changes[each] for each in operands(node)))
-        if lanes and changes[node].isdisjoint(lanes):
-            continue
         sharing = prod(loop.step for loop in schedule.unrolled if loop not in changes[node])
+        if lanes and changes[node].isdisjoint(lanes):
+            # A value that all lanes share is a scalar, which a broadcast computes for each row.
+            if not (box.folds or box.is_indexed or changes[node].isdisjoint(schedule.loops[:1])):
+                actual += node.op.cost / count / sharing
+            continue
         cost, size = node.op.cost, max(each.type.itemsize for each in (node, *operands(node)))
         if node.op is Op.LOOKUP:  # It takes a register of codes for each byte of the results.
             cost, size = cost * size, 1

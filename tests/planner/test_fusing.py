@@ -216,3 +216,10 @@ def test_a_fold_in_strips_of_columns_prefetches_a_later_row_of_its_strip():
     weights = sample((8, 1), "float32")
     product = jobs_of(lambda x: sk.dot(x, weights).prod(0), (844, 194, 8))[0]
     assert costs.later_row_distance(product.box, product.schedule, 1) == 194 * 8 * 4
+
+
+def test_what_a_short_row_broadcasts_is_computed_in_vectors_first():
+    clipping, *_ = jobs_of(
+        lambda x, y: sk.clip(x, 1, 100) + y, spec((100_000, 1), "uint8"), spec((16,), "uint8")
+    )
+    assert clipping.lanes == 64
