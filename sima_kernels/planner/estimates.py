@@ -174,7 +174,8 @@ def _computing(job: Job, roots: Sequence[Expr], lanes: Sequence[Loop[int]]) -> _
         sharing = prod(loop.step for loop in schedule.unrolled if loop not in changes[node])
         if lanes and changes[node].isdisjoint(lanes):
             # A value that all lanes share is a scalar, which a broadcast computes for each row.
-            if not (box.folds or box.is_indexed or changes[node].isdisjoint(schedule.loops[:1])):
+            is_per_row = node.op is not Op.LOAD and not changes[node].isdisjoint(schedule.loops[:1])
+            if is_per_row and not (box.folds or box.is_indexed):
                 actual += node.op.cost / count / sharing
             continue
         cost, size = node.op.cost, max(each.type.itemsize for each in (node, *operands(node)))
