@@ -25,6 +25,8 @@ INDEXED_RUN_COST = 8
 # A resize's windows take up to this many rounds. Each further one reads other cache lines.
 DENSE_ROUNDS = 8
 SPARSE_ROUND_COST = 12
+# Shrinking a frame needs this many, so only further ones count as waste.
+NEEDED_ROUNDS = 2
 # A longer fold is taken to go along rows, as a product does, and not over a filter's taps.
 MAX_FILTER_TAPS = 32
 # A long chain of arithmetic on one register waits this share of its time. Several take turns.
@@ -203,7 +205,7 @@ def _windows(job: Job) -> _Instructions:
     for each in job.tables.windows:
         pieces = len(each.used) / job.machine.shuffle_bytes(1)
         dense = min(each.rounds, 1 if _folds_rows(job) else DENSE_ROUNDS)
-        ideal += pieces * RUN_COST
+        ideal += pieces * min(dense, NEEDED_ROUNDS) * RUN_COST
         pieces = ceil(pieces * job.lanes) / job.lanes
         actual += pieces * (
             dense * (RUN_COST + loading) + (each.rounds - dense) * SPARSE_ROUND_COST
