@@ -29,6 +29,11 @@ def centred(code: Expr, zero_point: Expr, precision: DType) -> Expr:
         # The differences of the halves are exact, which is quicker than a detour by float64.
         (high, low), (zero_high, zero_low) = _halves(code), _halves(zero_point)
         return (high - zero_high).convert(FLOAT32) * 65536.0 + (low - zero_low).convert(FLOAT32)
+    if code.type.bits <= 16 < widest and precision is FLOAT32:
+        # A zero point fits int32. Both parts are exact, so their difference is rounded only once.
+        zero_high, zero_low = _halves(zero_point)
+        near = (cast(code, INT32) - zero_low).convert(FLOAT32)
+        return near - zero_high.convert(FLOAT32) * 65536.0
     if widest <= 16 or code.type.bits <= 32:
         exact = precision if widest <= 16 else FLOAT64
         return (cast(code, exact) - cast(zero_point, exact)).convert(precision)
