@@ -30,7 +30,8 @@ def centred(code: Expr, zero_point: Expr, precision: DType) -> Expr:
         (high, low), (zero_high, zero_low) = _halves(code), _halves(zero_point)
         return (high - zero_high).convert(FLOAT32) * 65536.0 + (low - zero_low).convert(FLOAT32)
     if code.type.bits <= 16 < widest and precision is FLOAT32:
-        # A zero point fits int32. Both parts are exact, so their difference is rounded only once.
+        # Zero points are checked to fit int32. `code - low` and `high * 65536` are exact in
+        # float32, so only their difference rounds.
         zero_high, zero_low = _halves(zero_point)
         near = (cast(code, INT32) - zero_low).convert(FLOAT32)
         return near - zero_high.convert(FLOAT32) * 65536.0

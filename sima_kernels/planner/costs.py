@@ -107,7 +107,7 @@ def prefetch_distance(box: Box, schedule: Schedule[int], machine: Machine, opera
         return 0
     # Rows that are folded side by side ask for the next panel's, if both fit the first cache.
     if 2 * span > machine.l1_bytes:
-        # Float sums gain from a longer distance, once they come from memory.
+        # Float sums gain from a longer distance once they fill half of the last cache.
         is_far_sum = box.ways and 2 * box.bytes_moved > machine.last_cache_bytes
         each = PREFETCH_DISTANCE if is_far_sum else EACH_ROW_DISTANCE
         return 0 if schedule.transposes else each

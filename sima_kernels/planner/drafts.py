@@ -35,7 +35,10 @@ CLEAR_GAIN = 1.1
 
 
 class Cut(NamedTuple):
-    """A fused nest to store, and the time of it and of its readers then."""
+    """A fused nest to store, and the time of it and its readers then.
+
+    If that counts on a second cut, it includes a margin for the estimates' roughness.
+    """
 
     nest: Nest
     nanoseconds: float
@@ -84,7 +87,8 @@ class Drafter(NamedTuple):
     ) -> Cut | None:
         """The fused nest whose storing saves most time, or without `jobs` makes some possible.
 
-        It may pay only with a second cut, as a resize's two passes do before a transpose.
+        If the best gains only a little, it may still pay with a second cut, as a resize's two
+        passes do before a transpose.
         """
         candidates = cuts(nests, self.fused(nests))
         total, wasted = estimate(jobs) if jobs is not None and candidates else (inf, inf)
@@ -101,7 +105,7 @@ class Drafter(NamedTuple):
                 best, least = cut, time
         if best and least >= to_beat and looks_ahead:
             twice = sum(map(self._storing(best)._time_with_a_cut, ([best], nests)))
-            least = twice * CLEAR_GAIN  # Each of the two must gain clearly.
+            least = twice * CLEAR_GAIN  # Two cuts need the margin twice.
         return Cut(best, least) if best and least < to_beat else None
 
     def _storing(self, nest: Nest) -> "Drafter":

@@ -25,7 +25,7 @@ INDEXED_RUN_COST = 8
 # A resize's windows take up to this many rounds. Each further one reads other cache lines.
 DENSE_ROUNDS = 8
 SPARSE_ROUND_COST = 12
-# Shrinking a frame needs this many, so only further ones count as waste.
+# Halving a YUYV frame needs this many, so only further ones count as waste.
 NEEDED_ROUNDS = 2
 # A longer fold is taken to go along rows, as a product does, and not over a filter's taps.
 MAX_FILTER_TAPS = 32
@@ -175,7 +175,8 @@ def _computing(job: Job, roots: Sequence[Expr], lanes: Sequence[Loop[int]]) -> _
         changes[node] = own_loops(node).union(*(changes[each] for each in operands(node)))
         sharing = prod(loop.step for loop in schedule.unrolled if loop not in changes[node])
         if lanes and changes[node].isdisjoint(lanes):
-            # A value that all lanes share is a scalar, which a broadcast computes for each row.
+            # A value that all lanes share is a scalar, computed at each trip of the first loop
+            # around them. Loads and the arithmetic of indices are counted with the moves.
             is_per_row = node.op is not Op.LOAD and not changes[node].isdisjoint(schedule.loops[:1])
             if is_per_row and not (box.folds or box.is_indexed):
                 actual += node.op.cost / count / sharing

@@ -41,7 +41,8 @@ def test_a_pending_negation_is_refused():
 def test_halves_of_one_array_need_no_copy():
     whole = np.arange(512 * 1024, dtype=np.float32).reshape(512, 1024)
     left, right = whole[:, :512], whole[:, 512:]
-    sk.cast(left, "float32", out=right)
+    for _ in range(2):  # A second call may still load the executor's code for repeated calls.
+        sk.cast(left, "float32", out=right)
     tracemalloc.start()
     sk.cast(left, "float32", out=right)
     peak = tracemalloc.get_traced_memory()[1]

@@ -23,4 +23,4 @@ def test_the_difference_is_rounded_once(codes, dtype):
         each.type.name
         for each in dequantize.plan(x, zero_points).program.jobs[-1].code.instructions
     }
-    assert dtype == "int64" or "float64" not in values  # Its check is in float64.
+    assert dtype == "int64" or "float64" not in values  # Its range is checked in float64.
