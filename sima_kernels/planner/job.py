@@ -101,6 +101,7 @@ class Job:
         loops = [*schedule.loops, *[idle] * (INNER_LOOPS - len(schedule.loops))]
         inner = loops[:INNER_LOOPS]
         outer = loops[INNER_LOOPS:] + [stepping(dim, 1) for dim in box.bands]
+        assert all(loop.step == 1 for loop in outer), "an outer loop would skip elements"
         lengths = costs.strip_lengths(box, schedule, loops, self.machine, threads, tasks)
         counts = [-(-loop.trips // length) for loop, length in zip(inner, lengths)]
         operands = binder.operands()

@@ -9,6 +9,7 @@ from sima_kernels.planner import along_schedules, map_schedules
 from sima_kernels.planner.across_schedules import across_panel
 from sima_kernels.planner.box import Box
 from sima_kernels.planner.indexed_schedules import indexed_panel
+from sima_kernels.planner.kernel import INNER_LOOPS
 from sima_kernels.planner.lanes import LIGHT_STEP, MAX_LANES, MIN_LANES, fill_lanes, heavy_operands
 from sima_kernels.planner.machine import Machine
 from sima_kernels.planner.reduced_loops import with_segments
@@ -132,7 +133,11 @@ def _loops_around(box: Box, chosen: Schedule[int], machine: Machine) -> tuple[Lo
         inside.get(dim) or stepping(dim, 1)
         for dim in ([*inside, *outside] if chosen.lanes else box.dims)
     )
-    return tuple(loop for loop in loops if loop.trips > 1)
+    around = [loop for loop in loops if loop.trips > 1]
+    # Only a kernel's inner loops can take steps of several elements.
+    if any(loop.step > 1 for loop in around[INNER_LOOPS:]):
+        around.sort(key=lambda loop: loop.step == 1)
+    return tuple(around)
 
 
 def _shrinks(box: Box, source: int) -> bool:

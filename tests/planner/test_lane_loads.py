@@ -7,6 +7,7 @@ import sima_kernels as sk
 from tests.functions.samples import sample
 from tests.planner.plans import traced
 from tests.planner.running import check
+from tests.reference import assert_same_bits
 
 COUNT = 203
 
@@ -47,3 +48,11 @@ def test_slices_at_run_time_positions_are_transposed_as_tiles(channels, dtype):
     plan = traced(lambda x, k: sk.take(x, k, 1).transpose(0, 2, 1), *specs)
     assert "transposes in registers" in plan.explain()
     check(plan, [x, positions], [x.take(positions, 1).transpose(0, 2, 1)])
+
+
+def test_rows_that_share_an_index_are_all_written_though_their_loop_is_far_out():
+    x, picks = sample((8, 3, 5, 4, 400), "float32"), np.arange(38) * 37 % 300
+    x = x[:, :2, :4, :3]
+    taking = sk.jit(lambda x, picks: sk.take(x, picks, 4))
+    out = np.zeros((*x.shape[:4], len(picks)), "float32")
+    assert_same_bits(taking(x, picks, out=out), x[..., picks])
