@@ -57,6 +57,11 @@ class Box:
         return sum(prod(map(most_trips, dims)) for dims in self.reduced or ()) or 1
 
     @property
+    def inner_dims(self) -> list[Dim]:
+        """The loops within one band, parallel and reduced."""
+        return [*self.dims, *(dim for dims in self.reduced or () for dim in dims)]
+
+    @property
     def band_count(self) -> int:
         return prod(map(most_trips, self.bands))
 
@@ -125,14 +130,13 @@ class Box:
     @cached_property
     def band_starts(self) -> set[Expr]:
         """The indices that only say where a band begins, as under a resize, from a table."""
-        inner = [*self.dims, *(dim for dims in self.reduced or () for dim in dims)]
 
         def changes(index: Expr, dims: Sequence[Dim]) -> bool:
             return any(dim.strides[k] for k in self.operands_under([index]) for dim in dims)
 
         indices = {index for node in self.operands for index in node.args if self.bands}
         by_band = (each for each in indices if changes(each, self.bands) and is_known([each]))
-        return {each for each in by_band if not changes(each, inner)}
+        return {each for each in by_band if not changes(each, self.inner_dims)}
 
     @property
     def is_indexed(self) -> bool:

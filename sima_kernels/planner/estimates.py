@@ -89,7 +89,7 @@ def _unused_bytes(box: Box) -> float:
     """What a band brings into the cache and leaves to other bands, as one of a few columns does."""
     if box.band_count == 1:
         return 0
-    dims, total = [*box.dims, *(dim for dims in box.reduced or () for dim in dims)], 0.0
+    dims, total = box.inner_dims, 0.0
     for k in box.in_memory:
         if box.in_scratch(k) or box.operands[k].args or box.access(k).packed:
             continue

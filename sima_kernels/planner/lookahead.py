@@ -78,7 +78,7 @@ def _is_run(box: Box, operand: int) -> bool:
     """Whether a band takes the operand's next bytes, rising and with few gaps."""
     if box.in_scratch(operand) or box.operands[operand].args or box.access(operand).packed:
         return False
-    dims = [*box.dims, *(dim for dims in box.reduced or () for dim in dims)]
+    dims = box.inner_dims
     extents, strides = [dim.extent for dim in dims], [dim.strides[operand] for dim in dims]
     low, high = reach(extents, strides, box.pitch(operand))
     return low == 0 and high <= box.bands[0].strides[operand] < 2 * box.bytes_of(operand)
