@@ -13,6 +13,7 @@ from sima_kernels.planner.folding import (
     CHEAP_STEP,
     RESULTS_TOGETHER,
     folded_operands,
+    is_narrow_product,
     is_scan,
     main_operand,
     segment_dims,
@@ -77,7 +78,7 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
             for d in dims
         }
         dims = sorted(dims, key=moves.__getitem__)
-    elif not indexed and _repeats_rows(box, dims, main):
+    elif not indexed and _repeats_rows(box, dims, machine, main):
         dims = [dims[1], dims[0], *dims[2:]]
     dims = asked + [dim for dim in dims if dim not in asked]
     # Four registers for each accumulator hide the wait for its step.
@@ -102,6 +103,9 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
     shared = [dim for dim in dims[len(lanes) :] if _is_product(box, dims[0], dim)]
     if shared and len(box.in_memory) <= MAX_SHARED_OPERANDS:
         rows = stepping(shared[0], min(RESULTS_TOGETHER, shared[0].extent))
+        if transposes and is_narrow_product(box, shared[0]):
+            # A second trip would transpose the rows again, which costs more than spilling does.
+            rows = stepping(shared[0], shared[0].extent)
         if _is_tiled_freely(box, lanes, machine):
             columns, rows = _cheapest_tile(dims[0], shared[0], machine)
             return replace(schedule, lanes=(columns,), unrolled=(rows,))
@@ -208,9 +212,13 @@ def _folds_small_pixels(box: Box, dims: Sequence[Dim], machine: Machine, operand
     return is_long and pixel <= min(SMALL_PIXEL_BYTES, machine.register_bytes // 2)
 
 
-def _repeats_rows(box: Box, dims: Sequence[Dim], operand: int) -> bool:
-    """Whether two or three neighbouring results fold one row, which is too few to broadcast it."""
-    if len(dims) < 2 or dims[0].strides[operand] or dims[0].extent not in (2, 3):
+def _repeats_rows(box: Box, dims: Sequence[Dim], machine: Machine, operand: int) -> bool:
+    """Whether a few neighbouring results fold one row, which is too few to broadcast it."""
+    columns = dims[0].extent
+    # Whole registers of columns need no transposing, and short rows do not repay it.
+    is_worth = columns % machine.float_lanes and box.steps >= TILE // 2
+    is_few = columns in (2, 3) or (is_worth and is_narrow_product(box, dims[0]))
+    if len(dims) < 2 or dims[0].strides[operand] or not is_few:
         return False
     return dims[1].extent >= MIN_LANES and _lies_along_fold(box, dims[1], operand)
 

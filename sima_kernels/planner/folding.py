@@ -2,15 +2,17 @@
 
 from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.box import Box
-from sima_kernels.planner.lanes import (
-    heavy_operands,
-)
+from sima_kernels.planner.lanes import TILE, heavy_operands
 from sima_kernels.spec.strides import Dim
 
 # Results that are folded side by side, to hide the wait for each step and to share their merging.
 RESULTS_TOGETHER = 4
 # A step with more instructions than this, such as an exp, would make many rows too much code.
 CHEAP_STEP = 20
+# A step of a plain product, with its casts, has no more than this.
+PLAIN_STEP = 8
+# A product with fewer multiplications than this does not repay compiling a whole tile of them.
+LARGE_PRODUCT = 50_000
 
 
 def main_operand(box: Box) -> int:
@@ -37,6 +39,14 @@ def widest_state(box: Box) -> int:
 def state_bytes(box: Box) -> int:
     """Of one result's accumulators together."""
     return sum(state.type.itemsize for state in box.body.state)
+
+
+def is_narrow_product(box: Box, columns: Dim) -> bool:
+    """Whether a few columns fold the same rows, so plainly that a tile of steps is unrolled."""
+    is_plain = box.folding_cost <= PLAIN_STEP and box.cost <= CHEAP_STEP and widest_state(box) <= 4
+    is_large = box.points * box.steps * box.band_count >= LARGE_PRODUCT and not box.counts
+    share_rows = columns.extent <= TILE and not columns.strides[main_operand(box)]
+    return is_plain and is_large and share_rows and not is_scan(box)
 
 
 def is_scan(box: Box) -> bool:

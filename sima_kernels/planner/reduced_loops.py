@@ -5,7 +5,7 @@ from math import prod
 
 from sima_kernels.ir.lengths import Blocks
 from sima_kernels.planner.box import Box
-from sima_kernels.planner.folding import CHEAP_STEP, segment_dims
+from sima_kernels.planner.folding import CHEAP_STEP, is_narrow_product, segment_dims
 from sima_kernels.planner.lanes import (
     TILE,
 )
@@ -15,6 +15,7 @@ from sima_kernels.planner.schedule import (
     Schedule,
     SegmentLoops,
     Style,
+    dim_of,
     part_of,
     stepping,
 )
@@ -40,7 +41,9 @@ def _segment_loops(
     box: Box, schedule: Schedule[int], dims: list[Dim], machine: Machine
 ) -> SegmentLoops[int]:
     whole_row = TILE if machine.shares_kernels else 2 * TILE
-    transposes_steps = schedule.transposes and not schedule.unrolled
+    # The columns of a narrow product share the transposed tile of its rows.
+    are_columns = (is_narrow_product(box, dim_of(loop)) for loop in schedule.unrolled)
+    transposes_steps = schedule.transposes and all(are_columns)
     deepest, most = len(dims), whole_row if transposes_steps else WINDOW_STEPS
     if box.asked_unroll is not None:
         deepest, most = min(box.asked_unroll, len(dims)), MAX_ASKED_STEPS

@@ -1,0 +1,44 @@
+"""A product with a few columns has a lane for each row, and transposes a tile of steps once."""
+
+import numpy as np
+import pytest
+
+import sima_kernels as sk
+from sima_kernels.planner.machine import AVX2, AVX512_VBMI, NEON
+from tests.functions.samples import sample
+from tests.planner.plans import traced
+from tests.reference import assert_same_bits
+
+
+def schedule_of(rows, steps, columns, machine=AVX512_VBMI):
+    (job,) = traced(sk.dot, (rows, steps), (steps, columns)).program_for(machine).jobs
+    return job.schedule
+
+
+@pytest.mark.parametrize("machine", [AVX512_VBMI, AVX2, NEON], ids=lambda machine: machine.name)
+@pytest.mark.parametrize("columns", [3, 5, 10, 15])
+def test_all_columns_share_each_transposed_tile(columns, machine):
+    schedule = schedule_of(3000, 64, columns, machine)
+    assert [loop.step for loop in schedule.unrolled] == [columns]
+    assert [loop.step for loop in schedule.segments[0].runs[0].inside] == [16]
+
+
+@pytest.mark.parametrize(
+    ("rows", "steps", "columns", "machine"),
+    [(3000, 64, 8, AVX2), (30_000, 5, 7, AVX512_VBMI), (20, 100, 11, AVX512_VBMI)],
+    ids=["whole registers", "short rows", "too small to repay compiling"],
+)
+def test_other_products_keep_a_lane_for_each_column(rows, steps, columns, machine):
+    assert not schedule_of(rows, steps, columns, machine).transposes
+
+
+@pytest.mark.parametrize(("steps", "columns"), [(9, 7), (35, 5), (49, 10)])
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_the_steps_are_added_in_order(steps, columns, dtype):
+    a, b = sample((1001, steps), dtype), sample((steps, columns), dtype)
+    wide = "int32" if dtype == "int8" else dtype
+    expected = np.zeros((1001, columns), wide)
+    with np.errstate(all="ignore"):
+        for left, right in zip(a.T.astype(wide), b.astype(wide), strict=True):
+            expected += left[:, None] * right
+    assert_same_bits(sk.dot(a, b, dtype=wide), expected)
