@@ -41,6 +41,8 @@ SCALAR_SPEED = 2
 PIXEL_COST = 40
 # Touching a run of memory costs at least as much as this many bytes, with the lines fetched ahead.
 FETCHED_BYTES = 256
+# Beyond the cache, each new run waits as long as moving this many more bytes takes.
+RESTART_BYTES = 192
 # Starting a kernel for one more band.
 CALL_NANOSECONDS = 10
 
@@ -70,7 +72,8 @@ def estimate(jobs: Iterable[Job]) -> Estimate:
             waits = any(is_far_image(each, job.machine) for each in job.buffers)
             actual = full if waits else job.box.cost / SCALAR_SPEED / job.lanes
         total += _time(job, actual * _repeats(job.schedule.panel))
-        total += (_unused_bytes(job.box) + _missed_bytes(job)) / job.machine.bytes_per_nanosecond
+        extra = _unused_bytes(job.box) + _missed_bytes(job) + _scattered_bytes(job)
+        total += extra / job.machine.bytes_per_nanosecond
         ideal += _time(job, full)
     return Estimate(total, total - ideal)
 
@@ -102,6 +105,48 @@ def _unused_bytes(box: Box) -> float:
         if run < min(box.bytes_of(k), FETCHED_BYTES) and any(d.strides[k] for d in box.bands):
             total += box.bytes_of(k) * (FETCHED_BYTES / run - 1)
     return total * box.band_count
+
+
+def _scattered_bytes(job: Job) -> float:
+    """What it adds to read a source beyond the cache with gaps, or in short runs.
+
+    A strip of columns is read in short runs, and one channel of every pixel with gaps.
+    """
+    box, total = job.box, 0.0
+    # A transpose takes strips that keep their lines in the cache, and its shuffles are counted.
+    in_strips = job.schedule.transposes and not box.folds
+    if in_strips or box.packed or (box.is_indexed and not box.has_planned_indices):
+        return 0
+    for k in box.in_memory:
+        buffer = box.access(k).buffer
+        is_far = buffer and not buffer.is_scratch and buffer.size > job.machine.l2_bytes
+        if is_far and box.operands[k].op is Op.LOAD:
+            used = span = float(box.pitch(k))
+            for distance, extent in sorted(_read_together(job, k)):
+                if distance <= span + CACHE_LINE:
+                    used, span = used * extent, span + distance * (extent - 1)
+            total += box.bytes_of(k) * max((span + RESTART_BYTES) / used - 1, 0)
+    return total * box.band_count
+
+
+def _read_together(job: Job, k: int) -> list[tuple[float, int]]:
+    """The distance and extent of the inner loops in which an operand fills the first cache."""
+    box, schedule = job.box, job.schedule
+    around = [dim_of(loop) for loop in schedule.loops]
+    reduced = [dim for dims in box.reduced or () for dim in dims]
+    within_fold = 1 if schedule.style is Style.ROW else 0
+    extents = {dim_of(loop): loop.step for loop in schedule.panel}
+    # Indices in no order may end near where they begin, but each step moves by a whole slice.
+    least = min(map(abs, box.access(k).scales), default=0)
+    distances = {
+        dim: max(box.distance(dim, k), least * box.index_changes(dim, [k]))
+        for dim in (*extents, *reduced, *around)
+    }
+    for dim in (*around[:within_fold], *reduced, *around[within_fold:]):
+        elements = prod(extent for each, extent in extents.items() if distances[each])
+        if elements * box.pitch(k) < job.machine.l1_bytes:
+            extents[dim] = dim.extent
+    return [(distances[dim], extent) for dim, extent in extents.items() if distances[dim]]
 
 
 def _missed_bytes(job: Job) -> float:

@@ -6,6 +6,7 @@ sees where the sources are read: a reshape of 8400 cells to 105 x 80 reads `cell
 `cell % 80`, so those two axes of its source are selected in turn.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from math import prod
@@ -286,16 +287,27 @@ class _Laziness:
         return self._parts[key]
 
 
-def _is_worth_it(nest: Nest) -> bool:
-    if not isinstance(nest, Formula) or not isinstance(nest.pattern, Taken) or not nest.elements:
-        return False
-    (source, use), (index, _), *_ = nest.sources
+def _worth_it(nests: Sequence[Nest]) -> list[Nest]:
+    """The takes that gain. Those of one source and axis count together, as a blend's two do."""
+    groups: dict[tuple[Nest, int], list[Formula]] = defaultdict(list)
+    for nest in nests:
+        if isinstance(nest, Formula) and isinstance(nest.pattern, Taken) and nest.elements:
+            groups[nest.sources[0][0], nest.pattern.axis].append(nest)
+    worth: set[Nest] = set()
+    for (source, axis), takes in groups.items():
+        indices = {take.sources[1][0] for take in takes}
+        taken = sum(index.elements for index in indices if not length_of(index.shape))
+        worth.update(take for take in takes if _is_worth_it(take, taken / source.shape[axis]))
+    return [nest for nest in nests if nest in worth]
+
+
+def _is_worth_it(take: Formula, share: float) -> bool:
+    (source, use), (index, _), *_ = take.sources
     below = _formulas_under(source)
     if length_of(index.shape):
         return bool(below)
     # Fusion alone computes maps only where they are taken.
-    share = MAX_SHORT_SHARE if use is Use.INDEXED else MAX_SHARE
-    is_few = index.elements <= share * source.shape[nest.pattern.axis]
+    is_few = share <= (MAX_SHORT_SHARE if use is Use.INDEXED else MAX_SHARE)
     return is_few and any(
         each.steps is not None or isinstance(each.pattern, Taken | Joined) for each in below
     )
@@ -311,7 +323,7 @@ def _folded_anyway(whole: Sequence[Nest], outputs: Sequence[Nest]) -> list[Nest]
 
 def take_early(outputs: Sequence[Nest]) -> None:
     """Rewrite each `take` under these nests, in place, that can spare its source some work."""
-    takes = dict.fromkeys(filter(_is_worth_it, sources_first(outputs)))
+    takes = dict.fromkeys(_worth_it(sources_first(outputs)))
     if not takes:
         return
     whole = ordered_after(outputs, lambda nest: nest.needs[1:] if nest in takes else nest.needs)

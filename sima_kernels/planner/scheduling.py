@@ -134,10 +134,24 @@ def _loops_around(box: Box, chosen: Schedule[int], machine: Machine) -> tuple[Lo
         for dim in ([*inside, *outside] if chosen.lanes else box.dims)
     )
     around = [loop for loop in loops if loop.trips > 1]
+    if _folds_in_source_order(box, chosen, machine, main):
+        around.sort(key=lambda loop: abs(loop.strides[main]) * loop.step or inf)
     # Only a kernel's inner loops can take steps of several elements.
     if any(loop.step > 1 for loop in around[INNER_LOOPS:]):
         around.sort(key=lambda loop: loop.step == 1)
     return tuple(around)
+
+
+def _folds_in_source_order(box: Box, chosen: Schedule[int], machine: Machine, source: int) -> bool:
+    """Whether a fold's results are so few that they may be written in any order.
+
+    Before a transpose, the output's order would read a large source in short pieces.
+    """
+    if not box.folds or chosen.style is Style.ROW or box.is_indexed:
+        return False
+    is_large = box.bytes_of(source) > max(machine.l2_bytes, SHRINKING * box.bytes_of(0))
+    inside = {*map(dim_of, chosen.panel)}
+    return is_large and all(dim.strides[source] for dim in box.dims if dim not in inside)
 
 
 def _shrinks(box: Box, source: int) -> bool:

@@ -121,8 +121,8 @@ def test_indexed_rows_go_one_by_one_if_they_are_wide_or_much_code(takes, width, 
 
 def test_a_few_resampled_rows_are_divided_evenly_among_steps():
     jobs = jobs_of(
-        lambda x: sk.resize(sk.take(x, np.arange(25) * 37 % 100, 2), (58, 104), axes=(0, 1)),
-        (77, 138, 100),
+        lambda x: sk.resize(sk.take(x, np.arange(25) * 37 % 30, 2), (58, 104), axes=(0, 1)),
+        (77, 138, 30),
     )
     assert [(loop.step, loop.trips) for loop in jobs[0].schedule.unrolled] == [(3, 2)]
 
@@ -223,3 +223,30 @@ def test_what_a_short_row_broadcasts_is_computed_in_vectors_first():
         lambda x, y: sk.clip(x, 1, 100) + y, spec((100_000, 1), "uint8"), spec((16,), "uint8")
     )
     assert clipping.lanes == 64
+
+
+def test_a_sum_of_columns_keeps_its_long_rows_before_a_concatenation():
+    total, *_ = jobs_of(lambda x, y: sk.concat([x.sum(0), y], 1), (470, 40, 64), (40, 64))
+    assert [dim.extent for dim in total.box.dims] == [40 * 64]
+
+
+def test_bands_are_given_up_where_they_would_read_short_strips_of_columns():
+    product, _ = jobs_of(lambda x, y: sk.dot(x, y).argmax(0), (556, 419, 4), (4, 4))
+    assert not product.box.bands
+
+
+def test_planes_are_taken_apart_once_and_not_in_a_pass_for_each():
+    rows = np.arange(541) * 7 % 541
+    planes, _ = jobs_of(lambda x: sk.take(x.transpose(2, 0, 1), rows, 1), (541, 283, 4))
+    assert planes.schedule.transposes
+
+
+def test_two_takes_of_most_rows_share_one_fold():
+    rows = spec((13,), "int32")
+    jobs = jobs_of(lambda x, a, b: between(x.argmax(0), a, b, 0), (585, 32, 64), rows, rows)
+    assert sum(job.box.folds for job in jobs) == 1
+
+
+def test_a_fold_before_a_transpose_reads_its_source_in_order():
+    (job,) = jobs_of(lambda x: x.max(2).T, (600, 200, 64))
+    assert [loop.strides[1] for loop in job.schedule.loops] == [64 * 4, 200 * 64 * 4]
