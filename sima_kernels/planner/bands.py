@@ -13,11 +13,22 @@ from typing import NamedTuple
 
 from sima_kernels.ir.access import Var
 from sima_kernels.ir.expr import ordered_after
-from sima_kernels.ir.index import CannotFuse, Index, Resolved, boxes, resolve, substitute
+from sima_kernels.ir.index import (
+    BLOCK_ROWS,
+    Affine,
+    CannotFuse,
+    Index,
+    Resolved,
+    boxes,
+    dynamic,
+    resolve,
+    substitute,
+    to_expr,
+)
 from sima_kernels.ir.lengths import Blocks, varying_axis
 from sima_kernels.ir.nest import Effect, Nest, Use
 from sima_kernels.ir.views import same_element, squeezed
-from sima_kernels.planner.box import Box, make_box, most_trips
+from sima_kernels.planner.box import Box, are_taken_together, make_box, most_trips
 from sima_kernels.planner.fusion import Stored, finished_fold
 from sima_kernels.planner.lanes import MAX_LANES, MIN_LANES
 from sima_kernels.planner.machine import Machine
@@ -257,7 +268,7 @@ class _Banding:
         def at_band(parts: Sequence[_Part], band: Index) -> list[Box]:
             bands = self._inferred(box, parts, band)
             scratch = {
-                nest: _in_scratch(nest, needed)
+                nest: _in_scratch(nest, needed, bands.loops)
                 for phase, needed in bands.regions.items()
                 if phase is not self.root
                 for nest in phase.nests
@@ -305,12 +316,16 @@ def _require_own_rows(
         raise CannotFuse("its bands would not know which rows they need")
 
 
-def _in_scratch(nest: Nest, needed: Region) -> Placement:
+def _in_scratch(nest: Nest, needed: Region, loops: Sequence[Var]) -> Placement:
     kept = squeezed(nest.shape)
     shape = tuple(extent or 1 for extent in same_element(needed.shape, kept, nest.shape))
+    slot: Index = ()
+    if are_taken_together([loop.extent for loop in loops]):
+        row = to_expr(Affine(0, {loops[0]: 1}))
+        shape, slot = (BLOCK_ROWS, *shape), (dynamic(row & (BLOCK_ROWS - 1)),)
     placement = row_major_placement(shape, nest.type)  # type: ignore[arg-type]
     placement.buffer.is_scratch = True
-    return placement._replace(origin=same_element(needed.start, kept, nest.shape))
+    return placement._replace(origin=same_element(needed.start, kept, nest.shape), slot=slot)
 
 
 def _work(found: Sequence[_Bands], phase: Stored) -> int:

@@ -32,16 +32,20 @@ class Readable(Protocol):
 
 
 class Placement(NamedTuple):
-    """A nest in a buffer. If that holds only a part of it, `origin` is the part's first index."""
+    """A nest in a buffer. If that holds only a part of it, `origin` is the part's first index.
+
+    If it holds several such parts, `slot` is the index of this one.
+    """
 
     buffer: Buffer
     spec: TensorSpec
     origin: Index | None = None
+    slot: Index = ()
 
     def _location(self, at: Index, raw: Location | None) -> Location:
         if self.origin is not None:
             at = tuple(position - first for position, first in zip(at, self.origin))
-        return storage.relative_to(storage.locate(self.spec, at), raw)
+        return storage.relative_to(storage.locate(self.spec, self.slot + at), raw)
 
     def read(self, at: Index, raw: Location | None = None) -> Expr:
         if raw is not None and not self.spec.is_row_major:

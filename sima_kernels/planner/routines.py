@@ -46,7 +46,7 @@ class RoutineJob:
         operands = {"result": nest, **dict(zip(nest.operands, (each for each, _ in nest.sources)))}
         self._arrays = {}
         for name, operand in operands.items():
-            buffer, spec, _ = placed[operand]
+            buffer, spec, *_ = placed[operand]
             size = operand.elements * operand.type.itemsize
             pitch = size // self.rows if operand.shape else 0
             self._arrays[name] = _Memory(operand.type, buffer, spec.offset, pitch)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from sima_kernels.ir.expr import Check
+from sima_kernels.planner.box import are_taken_together
 from sima_kernels.planner.job import Call
 from sima_kernels.planner.machine import Machine
 from sima_kernels.planner.passes import Group, Pass
@@ -135,7 +136,10 @@ def _rounds(
     jobs = group.jobs
     if group.in_bands:
         # Bands are the outermost loops, so each round's share of a job's tasks is exactly one band.
-        return Rounds([job.call(1, 1, number_of) for job in jobs], jobs[0].box.band_count)
+        # Only bands that each have their own scratch may share a round.
+        box = jobs[0].box
+        number = 1 if are_taken_together([dim.extent for dim in box.bands]) else box.band_count
+        return Rounds([job.call(1, 1, number_of) for job in jobs], number)
     if len(jobs) > 1:
         nanoseconds = min(nanoseconds, TURN_NANOSECONDS * len(jobs))
     rounds = max(round(sum(job.nanoseconds for job in jobs) / nanoseconds), 1)

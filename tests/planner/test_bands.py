@@ -7,7 +7,7 @@ import pytest
 
 import sima_kernels as sk
 from sima_kernels.ops import cast
-from sima_kernels.planner.machine import AVX2
+from sima_kernels.planner.machine import AVX2, AVX512_VBMI
 from tests.functions.samples import indices, sample, whole_numbers
 from tests.harness import cblocks, hwc_tiles, refused, spec
 from tests.planner.plans import interpolated, traced
@@ -132,3 +132,17 @@ def test_a_product_does_not_read_a_large_factor_again_for_each_band():
 
     plan = traced(masks, *(spec(shape, "float32") for shape in [(10, 32), (32, 25600), (10,)]))
     assert sum(job.box.bytes_moved for job in plan.program.jobs) < 2 * 32 * 25600 * 4
+
+
+def test_the_rows_that_blocks_leave_take_one_call_of_each_phase():
+    def function(x):
+        return sk.softmax(x[x[:, 0, 0] > 0], axis=2)
+
+    passes = traced(function, (500, 4, 16)).program_for(AVX512_VBMI).shared_among(1)
+    _, left_over = (each for p in passes for each in p.groups if len(each.calls) > 2)
+    assert left_over.number == 1
+
+    jitted, x = sk.jit(function), np.random.default_rng(0).normal(size=(500, 4, 16)).astype("f4")
+    for count in (1, 15, 16, 31, 47):
+        x[:, 0, 0] = np.where(np.arange(500) < count, 1, -1)
+        assert_same_bits(jitted(x), sk.softmax(x[:count], axis=2))
