@@ -4,10 +4,12 @@ Fusion decides before there are any loops, so it cannot see that a fused transpo
 loading lane by lane. Lowering compares these estimates to undo such a choice.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from math import ceil, inf, prod
 from typing import NamedTuple
 
+from sima_kernels.ir.access import Buffer
 from sima_kernels.ir.expr import Expr, ordered_after, shortcut_operands
 from sima_kernels.ir.primitives import Op
 from sima_kernels.planner import picks
@@ -112,21 +114,27 @@ def _scattered_bytes(job: Job) -> float:
 
     A strip of columns is read in short runs, and one channel of every pixel with gaps.
     """
-    box, total = job.box, 0.0
+    box = job.box
     # A transpose takes strips that keep their lines in the cache, and its shuffles are counted.
     in_strips = job.schedule.transposes and not box.folds
     if in_strips or box.packed or (box.is_indexed and not box.has_planned_indices):
         return 0
-    for k in box.in_memory:
-        buffer = box.access(k).buffer
-        is_far = buffer and not buffer.is_scratch and buffer.size > job.machine.l2_bytes
-        if is_far and box.operands[k].op is Op.LOAD:
-            used = span = float(box.pitch(k))
-            for distance, extent in sorted(_read_together(job, k)):
-                if distance <= span + CACHE_LINE:
-                    used, span = used * extent, span + distance * (extent - 1)
-            total += box.bytes_of(k) * max((span + RESTART_BYTES) / used - 1, 0)
-    return total * box.band_count
+    loads: dict[Buffer, list[int]] = defaultdict(list)
+    for k, node in enumerate(box.operands):
+        buffer = node.access.buffer
+        if node.op is Op.LOAD and buffer and buffer.size > job.machine.l2_bytes:
+            loads[buffer].append(k)
+
+    def fetched(k: int) -> float:
+        used = span = float(box.pitch(k))
+        for distance, extent in sorted(_read_together(job, k)):
+            if distance <= span + CACHE_LINE:
+                used, span = used * extent, span + distance * (extent - 1)
+        return box.bytes_of(k) * (span + RESTART_BYTES) / used
+
+    # The loads of one buffer, such as a filter's taps, fill each other's gaps.
+    extras = (max(map(fetched, each)) - sum(map(box.bytes_of, each)) for each in loads.values())
+    return sum(max(extra, 0) for extra in extras) * box.band_count
 
 
 def _read_together(job: Job, k: int) -> list[tuple[float, int]]:
