@@ -65,6 +65,12 @@ def _high_product(b: Builder, first: Value, second: Value) -> Value:
     return b.binary("ashr", shuffles.by_register(b, 16, doubled, first, second), 1)
 
 
+def _rounded_shift(b: Builder, value: Value, bits: Value) -> Value:
+    """`srshr`, which joins a narrowing that follows it."""
+    shift = partial(b.call, "llvm.aarch64.neon.srshl.v8i16")
+    return shuffles.by_register(b, 16, shift, value, b.binary("mul", bits, -1))
+
+
 def _sdot(b: Builder, total: Value, *words: Value) -> Value:
     return b.call("llvm.aarch64.neon.sdot.v4i32.v16i8", total, *(b.bitcast(w, "i8") for w in words))
 
@@ -181,6 +187,7 @@ SHORTCUTS = (
     Shortcut(Op.PAIR_DOT, "neon", _pair_dot, fills(16)),
     Shortcut(Op.NEIGHBOUR_SUM, "neon", _neighbour_sum, fills(16)),
     Shortcut(Op.HIGH_PRODUCT, "neon", _high_product, fills(16)),
+    Shortcut(Op.ROUNDED_SHIFT, "neon", _rounded_shift, fills(16)),
     Shortcut(Op.SHORT_TO_UINT8, "neon", partial(_saturate, "sqxtun"), fills(16)),
     Shortcut(Op.WORD_DOT, "dotprod", _word_dot, fills(16)),
     Shortcut(Op.WORD, "neon", word, fills(4)),

@@ -87,6 +87,12 @@ def _byte_quotient(name: str, size: int, b: Builder, first: Value, multiplier: V
     return b.bitcast(b.binary("or", even, b.binary("shl", odd, 8)), "i8")
 
 
+def _rounded_shift(name: str, size: int, b: Builder, value: Value, bits: Value) -> Value:
+    """`pmulhrsw` divides a product by 2**15, and rounds halves up."""
+    factor = b.binary("lshr", constant("i16", -(1 << 15), bits.lanes), bits)
+    return _on_halfwords(f"llvm.x86.{name}", size, b, value, factor)
+
+
 def _word_dot(size: int, b: Builder, *operands: Value) -> Value:
     """`vpdpbusd` for each digit of the weights, in three sums that do not wait for each other."""
 
@@ -235,6 +241,14 @@ SHORTCUTS = (
     Shortcut(Op.INTERLEAVE, "avx2", x86_shuffles.interleave, _wide_bytes),
     Shortcut(Op.JOINED_LOADS, "avx512bw", x86_shuffles.joined_loads, _eight_words),
     Shortcut(Op.HIGH_HALF, "avx512bw", x86_shuffles.high_halves, fills(128)),
+    *(
+        Shortcut(Op.ROUNDED_SHIFT, feature, partial(_rounded_shift, name, size), fills(size))
+        for feature, name, size in (
+            ("avx512bw", "avx512.pmul.hr.sw.512", 64),
+            ("avx2", "avx2.pmul.hr.sw", 32),
+            ("ssse3", "ssse3.pmul.hr.sw.128", 16),
+        )
+    ),
     Shortcut(Op.PAIR_OF_BYTES, "avx512vbmi", x86_shuffles.pair_of_bytes, fills(32)),
     Shortcut(Op.PICKED_PAIR, "avx512vbmi", x86_shuffles.picked_pair, fills(64)),
     Shortcut(Op.FROM_END, "sse2", from_end, is_scalar),

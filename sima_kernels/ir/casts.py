@@ -130,6 +130,12 @@ def high_half(value: Expr) -> Expr:
     return composite(Op.HIGH_HALF, (value >> 16).convert(INT16), value)
 
 
+def rounded_shift(value: Expr, bits: int) -> Expr:
+    """An int16 over `2**bits`, with halves rounded up. `bits` is from 2 to 14."""
+    definition = ((value >> (bits - 1)) + 1) >> 1
+    return composite(Op.ROUNDED_SHIFT, definition, value, value.like(bits))
+
+
 def high_product(a: Expr, b: Expr) -> Expr:
     """`a * b >> 16` of two int16, which must not both be -32768."""
     definition = ((a.convert(INT32) * b.convert(INT32)) >> 16).convert(INT16)

@@ -76,6 +76,7 @@ class Op(Enum):
     )
     TO_INT8 = "an int32 saturated to an int8", 2
     TO_UINT8 = "an int32 saturated to a uint8", 2
+    ROUNDED_SHIFT = "an int16 shifted right by 2 to 14 bits, with halves rounded up", 1
     HIGH_HALF = "the upper 16 bits of an int32, as an int16", 1
     PAIR_OF_BYTES = "two uint8 as the halves of an int32", 1
     UPPER_PRODUCT = "the upper half of the product of two uint16", 1
@@ -142,6 +143,7 @@ COMPOSITES = frozenset(
         Op.TO_INT8,
         Op.TO_UINT8,
         Op.HIGH_HALF,
+        Op.ROUNDED_SHIFT,
         Op.PAIR_OF_BYTES,
         Op.UPPER_PRODUCT,
         Op.BYTE_QUOTIENT,

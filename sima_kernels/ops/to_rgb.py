@@ -7,7 +7,7 @@ from math import prod
 from typing import Literal, NamedTuple
 
 from sima_kernels.errors import invalid
-from sima_kernels.ir.casts import argument, cast, high_half
+from sima_kernels.ir.casts import argument, cast, high_half, rounded_shift
 from sima_kernels.ir.expr import Expr, cost, placeholder
 from sima_kernels.ir.index import Index, Position, choose, dynamic, resolve, to_expr
 from sima_kernels.ir.nest import Formula, Location, Nest, Read, Source, Use
@@ -248,9 +248,9 @@ def _rgb(matrix: _Matrix, y: Expr, *chroma: Expr) -> list[Expr]:
     luma = (y.at_least(matrix.black) - matrix.black).convert(INT32) * matrix.luma
     u, v = (each.convert(INT32) - 128 for each in chroma)
     colours = v * matrix.red_v, u * matrix.green_u + v * matrix.green_v, u * matrix.blue_u
-    # The half that rounds goes with the chroma, which pixels share.
-    totals = (luma + (colour + (1 << (_BITS - 1))) for colour in colours)
-    return [cast(high_half(total) >> (_BITS - 16), UINT8) for total in totals]
+    # Dropping the lower half first cannot change which way the rest rounds.
+    halves = (high_half(luma + colour) for colour in colours)
+    return [cast(rounded_shift(half, _BITS - 16), UINT8) for half in halves]
 
 
 def _is_flat(shape: tuple[int, ...]) -> bool:
