@@ -105,14 +105,20 @@ def _accumulators(box: Box, dims: Sequence[Dim], machine: Machine, small: bool) 
     alone = prod(dim.extent for dim in dims) < RESULTS_TOGETHER or _goes_row_by_row(box, machine)
     # With two for each row and two for its positions, AVX2 has none left for a float's NaN tests.
     has_room = machine.registers > 4 * RESULTS_TOGETHER or size < 4
-    is_doubled = slow and longest.extent >= LONG_ROW and has_room
-    registers = RESULTS_TOGETHER if alone else 2 if is_doubled else 1
+    is_doubled = (slow or _waits_for_nan_test(box, machine)) and longest.extent >= LONG_ROW
+    registers = RESULTS_TOGETHER if alone else 2 if is_doubled and has_room else 1
     if not alone and _has_unaligned_rows(box, dims[0], machine):
         registers = UNALIGNED_ROW_REGISTERS
     if not alone and _packs_short_rows(box, longest):
         return MIN_LANES
     lanes = registers * machine.register_bytes // max(size, widest_state(box) // 2)
     return min(max(lanes, MIN_LANES // 2), MAX_LANES, power_below(longest.extent))
+
+
+def _waits_for_nan_test(box: Box, machine: Machine) -> bool:
+    """Whether it is a maximum of floats or the like, and takes several instructions in a row."""
+    is_extreme = box.body.state[0].type.is_float and box.folding_cost <= CHEAP_STEP
+    return is_extreme and machine.float_extreme_cost > 1
 
 
 def _goes_row_by_row(box: Box, machine: Machine) -> bool:

@@ -6,9 +6,7 @@ from math import prod
 from sima_kernels.ir.lengths import Blocks
 from sima_kernels.planner.box import Box
 from sima_kernels.planner.folding import CHEAP_STEP, is_narrow_product, segment_dims
-from sima_kernels.planner.lanes import (
-    TILE,
-)
+from sima_kernels.planner.lanes import TILE
 from sima_kernels.planner.machine import Machine
 from sima_kernels.planner.schedule import (
     Run,
@@ -27,7 +25,7 @@ LIGHT_INDEXED_STEP = 10
 WINDOW_STEPS, MAX_ASKED_STEPS = 9, 64
 # Keeping accumulators in memory pays from this many rows on.
 ROW_FROM_STEPS = 8
-# Accumulators in memory are loaded and stored once for this many rows.
+# Accumulators in memory are loaded and stored once for this many rows. A scatter takes as many.
 ROWS_TOGETHER = 4
 
 
@@ -45,9 +43,11 @@ def _segment_loops(
     are_columns = (is_narrow_product(box, dim_of(loop)) for loop in schedule.unrolled)
     transposes_steps = schedule.transposes and all(are_columns)
     deepest, most = len(dims), whole_row if transposes_steps else WINDOW_STEPS
+    # A scatter's step is so short that counting it would take much of the time.
+    scatters = not (schedule.panel or box.body.state) and box.cost <= CHEAP_STEP
     if box.asked_unroll is not None:
         deepest, most = min(box.asked_unroll, len(dims)), MAX_ASKED_STEPS
-    elif not schedule.lanes or (box.has_planned_indices and box.cost > LIGHT_INDEXED_STEP):
+    elif not (schedule.lanes or scatters) or _has_heavy_indexed_step(box):
         deepest = 0
     if isinstance(dims[-1].extent, Blocks):
         deepest = min(deepest, len(dims) - 1)
@@ -55,12 +55,17 @@ def _segment_loops(
     around = tuple(stepping(dim, 1) for dim in dims[1:])
     if not depth and transposes_steps and dims[0].extent > whole_row:
         return SegmentLoops(_tiles(box, dims[0], machine), around)
-    if not depth and schedule.style is Style.ROW and _takes_rows_together(box, dims[0]):
+    is_light = scatters or schedule.style is Style.ROW
+    if not depth and is_light and _takes_rows_together(box, dims[0]):
         return SegmentLoops(in_steps(dims[0], ROWS_TOGETHER), around)
     inner, *outer = dims[depth:] or [Dim(1, (0,) * len(box.operands))]
     unrolled = tuple(stepping(dim, dim.extent) for dim in dims[:depth])
     runs = (Run(stepping(inner, 1), unrolled),)
     return SegmentLoops(runs, tuple(stepping(dim, 1) for dim in outer))
+
+
+def _has_heavy_indexed_step(box: Box) -> bool:
+    return box.has_planned_indices and box.cost > LIGHT_INDEXED_STEP
 
 
 def _takes_rows_together(box: Box, rows: Dim) -> bool:

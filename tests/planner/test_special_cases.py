@@ -74,3 +74,18 @@ def test_a_float_sum_looks_up_float32_and_not_float64():
     summed = traced(lambda q: sk.sigmoid(sk.dequantize(q, 0.1)).sum(1), spec((64, 64), "int8"))
     code = [each for job in summed.program_for(AVX512_VBMI).jobs for each in job.code.instructions]
     assert {each.type.name for each in code if each.op is Op.LOOKUP} == {"float32"}
+
+
+@pytest.mark.parametrize(("count", "unrolled"), [(5, 5), (300, 4)])
+def test_a_scatter_along_rows_takes_several_updates_in_a_step(count, unrolled):
+    inputs = (200, 500), spec((200, count), "int64"), (200, count)
+    plan = traced(lambda *each: sk.scatter(*each, axis=1), *inputs)
+    (segment,) = plan.program_for(AVX512_VBMI).jobs[-1].schedule.segments
+    assert [loop.step for loop in segment.runs[0].inside] == [unrolled]
+
+
+@pytest.mark.parametrize(("dtype", "accumulators"), [("float32", 32), ("int32", 16)])
+def test_long_rows_of_floats_hide_the_wait_for_their_minimum(dtype, accumulators):
+    plan = traced(lambda x: x.min(1), spec((40, 3000), dtype))
+    (job,) = plan.program_for(AVX512_VBMI).jobs
+    assert job.schedule.accumulators == accumulators
