@@ -241,6 +241,26 @@ def product(draw):
     (check_batch if draw.chance(0.3) else check_stored)(draw, program)
 
 
+def many_axes(draw):
+    """Five or six axes that no layout merges, so that some loops lie outside a kernel's own."""
+    outer = [draw.choice([8, 9, 18]), *draw.choices([2, 2, 3], k=draw.randint(3, 4))]
+    shape = (*draw.permutation(outer), draw.choice([3, 18, 35, 130, 300]))
+    draw.with_gaps = True
+    makers = operations.TRACED + [operations.indexing] * 12
+    check_stored(draw, Program(draw, makers, draw.randint(1, 2), shape))
+
+
+def large_fold(draw):
+    """Folds and narrow products of a tensor beyond the second cache, with moves around them."""
+    shape = draw.choices([4, 9, 19, 35, 64, 130], k=draw.choice([2, 3, 3]))
+    shape[0] *= max(draw.randint(50_000, 600_000) // prod(shape), 1)
+    moves = [operations.transpose, operations.crop, operations.concat, operations.indexing]
+    program = Program(draw, moves, draw.choice([0, 0, 1]), tuple(shape), ["float32", "uint8"])
+    for makers in [operations.reduction, narrow_data.narrow_product], moves:
+        program.outputs = [program.add_step(len(program.values) - 1, makers + [operations.require])]
+    check_outputs(program, program.traced())
+
+
 def check_stored(draw, program):
     """The last value of a traced program, stored in any layout."""
     program.outputs, expected = program.outputs[-1:], program.values[-1]
@@ -306,5 +326,7 @@ KINDS = {
         decoder,
         channels,
         product,
+        many_axes,
+        large_fold,
     )
 }

@@ -22,6 +22,8 @@ class Draw(random.Random):
         """With an Arm `cpu`, the programs that are drawn run under emulation."""
         super().__init__(seed)
         self.log, self.cpu = log, cpu
+        # Whether most tensors are strided, with a gap after each axis.
+        self.with_gaps = False
 
     def describe(self, text):
         self.log(textwrap.shorten(text, 900))
@@ -78,7 +80,7 @@ class Draw(random.Random):
         if dtypes.bits(dtype) >= 8 and shape:
             kinds += ["blocked", "tiled"] + ["cblocked"] * (len(shape) >= 3)
         offset = self.choice([0, 1, 16, 37]) if self.chance(0.2) else None
-        match self.choice(kinds):
+        match "strided" if self.with_gaps and self.chance(0.7) else self.choice(kinds):
             case "contiguous":
                 layout = sk.Contiguous()
             case "strided":
@@ -108,7 +110,8 @@ class Draw(random.Random):
         strides, step = [0] * len(shape), itemsize * self.choice([1, 1, 1, 2, 3])
         for axis in self.permutation(axes) if self.chance(0.5) else reversed(axes):
             strides[axis] = -step if self.chance(0.15) else step
-            step = step * max(shape[axis], 1) + self.choice([0, 0, 0, 1, itemsize, 11 * itemsize])
+            gaps = [itemsize] if self.with_gaps else [0, 0, 0, 1, itemsize, 11 * itemsize]
+            step = step * max(shape[axis], 1) + self.choice(gaps)
         if shape and not writable and self.chance(0.15):
             strides[self.choice(axes)] = 0
         return sk.Strided(strides_bytes=strides)

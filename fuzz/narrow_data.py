@@ -66,6 +66,22 @@ def byte_product(draw, x):
     )
 
 
+def narrow_product(draw, x):
+    """Up to 16 columns, with the steps added in order."""
+    if x.dtype.name not in ("float32", *BYTES) or not x.size or not x.ndim or x.shape[-1] > 200:
+        return None
+    dtype = "float32" if x.dtype.kind == "f" else "int32"
+
+    def oracle(x, other):
+        total = np.zeros((*x.shape[:-1], other.shape[1]), dtype)
+        for step, row in enumerate(other.astype(dtype)):
+            total += x[..., step, None].astype(dtype) * row
+        return total
+
+    other = draw.values((x.shape[-1], draw.randint(2, 16)), x.dtype.name)
+    return function("dot", {"dtype": dtype}, oracle, others=[other])
+
+
 def run_time_quantize(draw, x):
     """With scales of any size and sign, which arrive as tensors."""
     if x.dtype.name != "float32" or not x.size:
