@@ -18,7 +18,7 @@ from sima_kernels.plan import Plan
 from sima_kernels.spec.tensor import TensorSpec
 from sima_kernels.trace.extents import Extent, VaryingExtent, refuse_extent
 from sima_kernels.trace.flags import in_dynamic_tracing
-from sima_kernels.trace.nodes import Value, applied, constant, record
+from sima_kernels.trace.nodes import Value, applied, constant, mapped, record
 
 Shape = tuple[int, ...]
 
@@ -29,12 +29,25 @@ def reshaped(value: Value, new_shape: Callable[[Shape], Shape]) -> Value:
     `new_shape` sees -1 for a length that varies.
     """
     axis = varying_axis(value.shape)
+    if axis is not None and not value.spec.elements and not in_dynamic_tracing():
+        wanted = new_shape(replaced(value.spec.shape, axis, -1))
+        if 0 in wanted and wanted.count(-1) == 1:
+            return _with_empty_rows(value, axis, wanted)
 
     def build(spec: TensorSpec) -> Plan:
         shape = new_shape(spec.shape if axis is None else replaced(spec.shape, axis, -1))
         return ops.reshape.Plan(input=spec, params=ops.reshape.Params(shape=shape))
 
     return record(build, value)[0]
+
+
+def _with_empty_rows(value: Value, axis: int, shape: Shape) -> Value:
+    """Beside an extent of 0, a -1 could be any length. So the rows are broadcast to the shape."""
+    rows = applied("sum", value, axis=tuple(k for k in range(len(value.shape)) if k != axis))
+    column = reshaped(rows, lambda _: tuple(-1 if n == -1 else 1 for n in shape))
+    return mapped(
+        lambda _, x: x, column, constant(np.zeros(tuple(map(abs, shape)), value.spec.dtype))
+    )
 
 
 def with_same_length(value: Value, wanted: Sequence[Any]) -> Value:

@@ -143,6 +143,7 @@ y = z[z[:, 0] > x[0, 0]]; y[:, [0, 2]] *= 2; y[:, 1::2] = y[:, 1::2].clip(0, 1);
 y = z[z[:, 0] > x[0, 0]]; np.hstack([y, y[:, :1]]), np.column_stack([y[:, 0], y[:, 1]]), np.repeat(y, 2, 0), np.roll(y, 1, 0)
 y = z[z[:, 0] > x[0, 0]]; np.tile(y[:, 0], 6), np.tile(y, (5, 2)), np.tile(y.T, 7).T, np.tile(y[:, 0], 0)
 y = z[z[:, 0] > x[0, 0]]; np.linalg.norm(y, axis=1), np.pad(y, 1), np.einsum("ij,jk->ik", y, W), np.searchsorted(np.sort(y[:, 0]), x)
+y = z[z[:, 0] > x[0, 0]]; np.pad(y, ((0, 1), (2, 0))), y[:, :0, None], np.stack([y[:, :0]] * 2, 1), y[:, :0].reshape(len(y), 0, 3)
 y = z[z[:, 0] > x[0, 0]]; np.percentile(y[:, 1], [25, 50]), np.take_along_axis(y, y.argmax(1)[:, None], 1)
 y = z[z[:, 0] > x[0, 0]]; y[y[:, 1].argmax()] = 0; y[0, 0] = 1; y[::2] += 1; y
 """
