@@ -257,7 +257,7 @@ def large_fold(draw):
     moves = [operations.transpose, operations.crop, operations.concat, operations.indexing]
     program = Program(draw, moves, draw.choice([0, 0, 1]), tuple(shape), ["float32", "uint8"])
     for makers in [operations.reduction, narrow_data.narrow_product], moves:
-        program.outputs = [program.add_step(len(program.values) - 1, makers + [operations.require])]
+        program.outputs = [program.add_step(len(program.values) - 1, [*makers, operations.require])]
     check_outputs(program, program.traced())
 
 

@@ -214,10 +214,10 @@ def _folds_small_pixels(box: Box, dims: Sequence[Dim], machine: Machine, operand
 
 def _repeats_rows(box: Box, dims: Sequence[Dim], machine: Machine, operand: int) -> bool:
     """Whether a few neighbouring results fold one row, which is too few to broadcast it."""
-    columns = dims[0].extent
+    count = dims[0].extent
     # Whole registers of columns need no transposing, and short rows do not repay it.
-    is_worth = columns % machine.float_lanes and box.steps >= TILE // 2
-    is_few = columns in (2, 3) or (is_worth and is_narrow_product(box, dims[0]))
+    may_gain = count % machine.float_lanes > 0 and box.steps >= TILE // 2
+    is_few = count in (2, 3) or (may_gain and is_narrow_product(box, dims[0]))
     if len(dims) < 2 or dims[0].strides[operand] or not is_few:
         return False
     return dims[1].extent >= MIN_LANES and _lies_along_fold(box, dims[1], operand)

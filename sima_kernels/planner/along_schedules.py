@@ -103,7 +103,7 @@ def _accumulators(box: Box, dims: Sequence[Dim], machine: Machine, small: bool) 
         return 0
     # Without other results beside it, a row needs several registers to hide the wait for each step.
     alone = prod(dim.extent for dim in dims) < RESULTS_TOGETHER or _goes_row_by_row(box, machine)
-    # With two for each row and two for its positions, AVX2 has none left for a float's NaN tests.
+    # With two registers for each row, and as many for positions, AVX2 has too few for NaN tests.
     has_room = machine.registers > 4 * RESULTS_TOGETHER or size < 4
     is_doubled = (slow or _waits_for_nan_test(box, machine)) and longest.extent >= LONG_ROW
     registers = RESULTS_TOGETHER if alone else 2 if is_doubled and has_room else 1
@@ -116,9 +116,12 @@ def _accumulators(box: Box, dims: Sequence[Dim], machine: Machine, small: bool) 
 
 
 def _waits_for_nan_test(box: Box, machine: Machine) -> bool:
-    """Whether it is a maximum of floats or the like, and takes several instructions in a row."""
-    is_extreme = box.body.state[0].type.is_float and box.folding_cost <= CHEAP_STEP
-    return is_extreme and machine.float_extreme_cost > 1
+    """Whether it cheaply merges floats in any order, as only a maximum or a minimum may.
+
+    On x86 each step is then several instructions in a row.
+    """
+    is_cheap = box.body.state[0].type.is_float and box.folding_cost <= CHEAP_STEP
+    return is_cheap and machine.float_extreme_cost > 1
 
 
 def _goes_row_by_row(box: Box, machine: Machine) -> bool:

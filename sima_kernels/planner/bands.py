@@ -6,6 +6,7 @@ quotients while its rows are in the nearest cache, and no tensor is stored whole
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from math import inf, prod
@@ -28,7 +29,7 @@ from sima_kernels.ir.index import (
 from sima_kernels.ir.lengths import Blocks, varying_axis
 from sima_kernels.ir.nest import Effect, Nest, Use
 from sima_kernels.ir.views import same_element, squeezed
-from sima_kernels.planner.box import Box, are_taken_together, make_box, most_trips
+from sima_kernels.planner.box import Box, make_box, most_trips
 from sima_kernels.planner.fusion import Stored, finished_fold
 from sima_kernels.planner.lanes import MAX_LANES, MIN_LANES
 from sima_kernels.planner.machine import Machine
@@ -267,8 +268,9 @@ class _Banding:
 
         def at_band(parts: Sequence[_Part], band: Index) -> list[Box]:
             bands = self._inferred(box, parts, band)
+            slot = _slot(bands, self.machine)
             scratch = {
-                nest: _in_scratch(nest, needed, bands.loops)
+                nest: _in_scratch(nest, needed, slot)
                 for phase, needed in bands.regions.items()
                 if phase is not self.root
                 for nest in phase.nests
@@ -280,7 +282,7 @@ class _Banding:
                 return self._reading(scratch).stores(phase.nests, targets, at)
 
             return [
-                make_box(loops, stores, self.machine, bands.loops)
+                replace(make_box(loops, stores, self.machine, bands.loops), has_slots=bool(slot))
                 for phase, needed in reversed(bands.regions.items())
                 for loops, stores in boxes(
                     "i", needed.shape, partial(at_point, phase), MAX_BAND_BOXES
@@ -316,13 +318,22 @@ def _require_own_rows(
         raise CannotFuse("its bands would not know which rows they need")
 
 
-def _in_scratch(nest: Nest, needed: Region, loops: Sequence[Var]) -> Placement:
+def _slot(bands: _Bands, machine: Machine) -> Index:
+    """A band's place in scratch, if it is one of the short rows that whole blocks leave.
+
+    Calling each phase for each such row would take longer than the work does.
+    """
+    rows = bands.loops[0].extent if len(bands.loops) == 1 else None
+    are_left = isinstance(rows, Blocks) and rows.is_remainder and rows.within == BLOCK_ROWS
+    if not are_left or BLOCK_ROWS * _band_bytes([bands]) > machine.l1_bytes // 3:
+        return ()
+    return (dynamic(to_expr(Affine(0, {bands.loops[0]: 1})) & (BLOCK_ROWS - 1)),)
+
+
+def _in_scratch(nest: Nest, needed: Region, slot: Index) -> Placement:
     kept = squeezed(nest.shape)
     shape = tuple(extent or 1 for extent in same_element(needed.shape, kept, nest.shape))
-    slot: Index = ()
-    if are_taken_together([loop.extent for loop in loops]):
-        row = to_expr(Affine(0, {loops[0]: 1}))
-        shape, slot = (BLOCK_ROWS, *shape), (dynamic(row & (BLOCK_ROWS - 1)),)
+    shape = (BLOCK_ROWS, *shape) if slot else shape
     placement = row_major_placement(shape, nest.type)  # type: ignore[arg-type]
     placement.buffer.is_scratch = True
     return placement._replace(origin=same_element(needed.start, kept, nest.shape), slot=slot)

@@ -10,7 +10,6 @@ from sima_kernels.caching import cached_property
 from sima_kernels.ir.access import Access, Addressed, Buffer, Var
 from sima_kernels.ir.evaluate import evaluate, is_known
 from sima_kernels.ir.expr import Expr, cost, walk
-from sima_kernels.ir.index import BLOCK_ROWS
 from sima_kernels.ir.lengths import Blocks
 from sima_kernels.ir.nest import Effect
 from sima_kernels.ir.primitives import Op
@@ -42,6 +41,8 @@ class Box:
     asked_unroll: int | None = None
     # The cheaper forms that its chains on bytes have taken, in words.
     forms: tuple[str, ...] = ()
+    # Whether each band has scratch of its own, so that one call of a phase may take them all.
+    has_slots: bool = False
 
     @property
     def folds(self) -> bool:
@@ -210,15 +211,6 @@ class Box:
 
 def most_trips(loop: Dim | Var) -> int:
     return loop.extent.most if isinstance(loop.extent, Blocks) else loop.extent
-
-
-def are_taken_together(bands: Sequence[int]) -> bool:
-    """Whether bands with these extents are the short rows that whole blocks leave.
-
-    Each has scratch of its own, so that one call of a phase's kernel takes them all.
-    """
-    rows = bands[0] if len(bands) == 1 else None
-    return isinstance(rows, Blocks) and rows.is_remainder and rows.within == BLOCK_ROWS
 
 
 def make_box(

@@ -11,8 +11,8 @@ RESULTS_TOGETHER = 4
 CHEAP_STEP = 20
 # A step of a plain product, with its casts, has no more than this.
 PLAIN_STEP = 8
-# A product with fewer multiplications than this does not repay compiling a whole tile of them.
-LARGE_PRODUCT = 50_000
+# A whole tile of steps is slow to compile, which only a product that repeats it this often repays.
+REPEATED_TILES = 24
 
 
 def main_operand(box: Box) -> int:
@@ -44,7 +44,8 @@ def state_bytes(box: Box) -> int:
 def is_narrow_product(box: Box, columns: Dim) -> bool:
     """Whether a few columns fold the same rows, so plainly that a tile of steps is unrolled."""
     is_plain = box.folding_cost <= PLAIN_STEP and box.cost <= CHEAP_STEP and widest_state(box) <= 4
-    is_large = box.points * box.steps * box.band_count >= LARGE_PRODUCT and not box.counts
+    tiles = box.points // columns.extent * box.band_count * box.steps // TILE**2
+    is_large = tiles >= REPEATED_TILES and not box.counts
     share_rows = columns.extent <= TILE and not columns.strides[main_operand(box)]
     return is_plain and is_large and share_rows and not is_scan(box)
 

@@ -55,8 +55,8 @@ def _segment_loops(
     around = tuple(stepping(dim, 1) for dim in dims[1:])
     if not depth and transposes_steps and dims[0].extent > whole_row:
         return SegmentLoops(_tiles(box, dims[0], machine), around)
-    is_light = scatters or schedule.style is Style.ROW
-    if not depth and is_light and _takes_rows_together(box, dims[0]):
+    may_group = scatters or schedule.style is Style.ROW
+    if not depth and may_group and _takes_rows_together(box, dims[0]):
         return SegmentLoops(in_steps(dims[0], ROWS_TOGETHER), around)
     inner, *outer = dims[depth:] or [Dim(1, (0,) * len(box.operands))]
     unrolled = tuple(stepping(dim, dim.extent) for dim in dims[:depth])

@@ -143,7 +143,7 @@ def _loops_around(box: Box, chosen: Schedule[int], machine: Machine) -> tuple[Lo
 
 
 def _folds_in_source_order(box: Box, chosen: Schedule[int], machine: Machine, source: int) -> bool:
-    """Whether a fold's results are so few that they may be written in any order.
+    """Whether a fold's results are so few that writing them out of order costs little.
 
     Before a transpose, the output's order would read a large source in short pieces.
     """

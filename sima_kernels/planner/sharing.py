@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from sima_kernels.ir.expr import Check
-from sima_kernels.planner.box import are_taken_together
 from sima_kernels.planner.job import Call
 from sima_kernels.planner.machine import Machine
 from sima_kernels.planner.passes import Group, Pass
@@ -135,10 +134,9 @@ def _rounds(
 ) -> Rounds:
     jobs = group.jobs
     if group.in_bands:
-        # Bands are the outermost loops, so each round's share of a job's tasks is exactly one band.
-        # Only bands that each have their own scratch may share a round.
-        box = jobs[0].box
-        number = 1 if are_taken_together([dim.extent for dim in box.bands]) else box.band_count
+        # Bands are the outermost loops, so a round can take exactly one band of each job.
+        # Bands with slots need not take turns with their scratch, and share one round.
+        number = 1 if jobs[0].box.has_slots else jobs[0].box.band_count
         return Rounds([job.call(1, 1, number_of) for job in jobs], number)
     if len(jobs) > 1:
         nanoseconds = min(nanoseconds, TURN_NANOSECONDS * len(jobs))

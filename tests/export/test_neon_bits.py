@@ -1,5 +1,6 @@
 """NEON's own ways give NumPy's bits on the values that are hardest for them, under emulation."""
 
+from functools import partial
 from itertools import product
 
 import ml_dtypes
@@ -9,6 +10,7 @@ import pytest
 import sima_kernels as sk
 from tests.export.running import arm_target, link, run_exported
 from tests.harness import cast_plan, spec
+from tests.reference import images
 
 RANDOM = np.random.default_rng(0)
 # Quiet and signalling NaNs of both signs, the infinities, the zeros and the largest floats.
@@ -96,6 +98,14 @@ def multiplying():
             yield sk.dot, [a, b], a.astype(np.int32) @ b
 
 
+def converting_colours():
+    """Every luma, beside chroma that saturates each channel at both ends."""
+    buffer = RANDOM.choice([0, 1, 127, 128, 200, 255], (24, 256)).astype(np.uint8)
+    buffer[:16] = np.arange(256)
+    fields = {"height": 16, "width": 256, "format": "nv12", "color": "bt601"}
+    yield partial(sk.to_rgb, frame=sk.Frame(**fields)), [buffer], images.to_rgb(buffer, **fields)
+
+
 def moving_channels():
     functions = [
         lambda x: x[..., 2::-1],
@@ -156,6 +166,7 @@ KINDS = {
         converting,
         differing_by_core,
         multiplying,
+        converting_colours,
         moving_channels,
         halving,
         merging,

@@ -146,3 +146,12 @@ def test_the_rows_that_blocks_leave_take_one_call_of_each_phase():
     for count in (1, 15, 16, 31, 47):
         x[:, 0, 0] = np.where(np.arange(500) < count, 1, -1)
         assert_same_bits(jitted(x), sk.softmax(x[:count], axis=2))
+
+
+def test_long_rows_that_blocks_leave_take_turns_with_their_scratch():
+    def function(x, mask):
+        return sk.softmax(x[mask], axis=1).argmax(1)
+
+    program = traced(function, (64, 100_000), spec((64,), "bool")).program_for(AVX512_VBMI)
+    assert not any(job.box.has_slots for job in program.jobs)
+    assert program.memory_bytes(1) < 2 * 100_000 * 4

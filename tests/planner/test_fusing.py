@@ -6,7 +6,7 @@ import pytest
 import sima_kernels as sk
 from sima_kernels.ir.primitives import Op
 from sima_kernels.planner import costs
-from sima_kernels.planner.machine import AVX512_VBMI
+from sima_kernels.planner.machine import AVX2, AVX512_VBMI
 from tests.functions.samples import sample
 from tests.harness import spec
 from tests.planner.plans import traced
@@ -121,8 +121,8 @@ def test_indexed_rows_go_one_by_one_if_they_are_wide_or_much_code(takes, width, 
 
 def test_a_few_resampled_rows_are_divided_evenly_among_steps():
     jobs = jobs_of(
-        lambda x: sk.resize(sk.take(x, np.arange(25) * 37 % 30, 2), (58, 104), axes=(0, 1)),
-        (77, 138, 30),
+        lambda x: sk.resize(sk.take(x, np.arange(25) * 37 % 100, 2), (58, 104), axes=(0, 1)),
+        (77, 138, 100),
     )
     assert [(loop.step, loop.trips) for loop in jobs[0].schedule.unrolled] == [(3, 2)]
 
@@ -236,7 +236,7 @@ def test_bands_are_given_up_where_they_would_read_short_strips_of_columns():
 
 
 def test_planes_are_taken_apart_once_and_not_in_a_pass_for_each():
-    rows = np.arange(541) * 7 % 541
+    rows = np.arange(541) * 7 % 540  # It ends where it begins.
     planes, _ = jobs_of(lambda x: sk.take(x.transpose(2, 0, 1), rows, 1), (541, 283, 4))
     assert planes.schedule.transposes
 
@@ -250,3 +250,10 @@ def test_two_takes_of_most_rows_share_one_fold():
 def test_a_fold_before_a_transpose_reads_its_source_in_order():
     (job,) = jobs_of(lambda x: x.max(2).T, (600, 200, 64))
     assert [loop.strides[1] for loop in job.schedule.loops] == [64 * 4, 200 * 64 * 4]
+
+
+def test_the_taps_of_a_resize_fill_each_others_gaps():
+    def shrunk(buffer):
+        return sk.resize(sk.to_rgb(buffer, sk.Frame(1080, 1920, "yuyv", "bt601")), (450, 800))
+
+    assert len(traced(shrunk, spec((1080, 1920, 2), "uint8")).program_for(AVX2).jobs) == 1

@@ -42,3 +42,19 @@ def test_the_steps_are_added_in_order(steps, columns, dtype):
         for left, right in zip(a.T.astype(wide), b.astype(wide), strict=True):
             expected += left[:, None] * right
     assert_same_bits(sk.dot(a, b, dtype=wide), expected)
+
+
+@pytest.mark.parametrize(
+    ("function", "columns"),
+    [
+        (lambda a, b: sk.dot(a, b).T, 40),
+        (lambda a, b: sk.dot(a, b, ring=sk.ops.dot.Ring(0, np.logaddexp, np.add)).T, 10),
+        (lambda a, b: sk.dot(a[a[:, 0] > 0], b), 10),
+    ],
+    ids=["many columns", "a long step", "few rows may pass"],
+)
+def test_no_tile_of_steps_is_unrolled_where_it_would_be_too_much_code(function, columns):
+    jobs = traced(function, (3000, 64), (64, columns)).program_for(AVX512_VBMI).jobs
+    products = [job.schedule for job in jobs if job.box.steps == 64]
+    assert products
+    assert all(loop.step != columns for each in products for loop in each.unrolled)
