@@ -11,7 +11,7 @@ from sima_kernels import ops
 from sima_kernels.errors import KernelError, invalid
 from sima_kernels.ir.function import Function
 from sima_kernels.ir.index import replaced
-from sima_kernels.ir.lengths import Length, varying_axis
+from sima_kernels.ir.lengths import Length, length_of, varying_axis
 from sima_kernels.ir.tracer import Tracer
 from sima_kernels.ops.broadcast import common_shape
 from sima_kernels.plan import Plan
@@ -29,10 +29,6 @@ def reshaped(value: Value, new_shape: Callable[[Shape], Shape]) -> Value:
     `new_shape` sees -1 for a length that varies.
     """
     axis = varying_axis(value.shape)
-    if axis is not None and not value.spec.elements and not in_dynamic_tracing():
-        wanted = new_shape(replaced(value.spec.shape, axis, -1))
-        if 0 in wanted and wanted.count(-1) == 1:
-            return _with_empty_rows(value, axis, wanted)
 
     def build(spec: TensorSpec) -> Plan:
         shape = new_shape(spec.shape if axis is None else replaced(spec.shape, axis, -1))
@@ -41,13 +37,19 @@ def reshaped(value: Value, new_shape: Callable[[Shape], Shape]) -> Value:
     return record(build, value)[0]
 
 
-def _with_empty_rows(value: Value, axis: int, shape: Shape) -> Value:
-    """Beside an extent of 0, a -1 could be any length. So the rows are broadcast to the shape."""
+def with_same_rows(value: Value, new_shape: Callable[[Shape], Shape]) -> Value:
+    """As `reshaped`, where a length that varies is known to stay as it is."""
+    axis = varying_axis(value.shape)
+    if axis is None or value.spec.elements or in_dynamic_tracing():
+        return reshaped(value, new_shape)
+    shape = new_shape(replaced(value.spec.shape, axis, -1))
+    if 0 not in shape or [n for n in shape if n < 0] != [-1]:
+        return reshaped(value, new_shape)
+    # Beside an extent of 0, a -1 could be any length. So the rows are broadcast to the shape.
     rows = applied("sum", value, axis=tuple(k for k in range(len(value.shape)) if k != axis))
     column = reshaped(rows, lambda _: tuple(-1 if n == -1 else 1 for n in shape))
-    return mapped(
-        lambda _, x: x, column, constant(np.zeros(tuple(map(abs, shape)), value.spec.dtype))
-    )
+    empty = constant(np.zeros([*map(abs, shape)], value.spec.dtype))
+    return mapped(lambda _, x: x, column, empty)
 
 
 def with_same_length(value: Value, wanted: Sequence[Any]) -> Value:
@@ -60,11 +62,11 @@ def with_same_length(value: Value, wanted: Sequence[Any]) -> Value:
     def new_shape(shape: Shape) -> Shape:
         row, given = abs(prod(shape)), abs(prod(fixed))
         rest = row // given if given and -1 in fixed else 1
-        if rest * given != row:
+        if rest * given != row or (-1 in fixed and not given):
             raise invalid("shape", f"{tuple(wanted)} cannot hold the elements of {value.shape}")
         return tuple(-1 if is_own else rest if n == -1 else n for n, is_own in zip(wanted, own))
 
-    return reshaped(value, new_shape)
+    return with_same_rows(value, new_shape)
 
 
 def indexed(value: Value, key: Any) -> Value:
@@ -93,7 +95,7 @@ def indexed(value: Value, key: Any) -> Value:
 
     (sliced,) = record(build, value)
     keeps_axes = all(isinstance(entry, slice) for entry in entries)
-    return sliced if keeps_axes else reshaped(sliced, new_shape)
+    return sliced if keeps_axes else with_same_rows(sliced, new_shape)
 
 
 def along(value: Value, axis: int, entry: slice | int | None) -> Value:
@@ -155,7 +157,8 @@ def merged(value: Value, axis: int, end: int) -> Value:
         covered = shape[axis:end]
         return *shape[:axis], -1 if -1 in covered else prod(covered), *shape[end:]
 
-    return value if end == axis + 1 else reshaped(value, new_shape)
+    reshape = reshaped if length_of(value.shape[axis:end]) else with_same_rows
+    return value if end == axis + 1 else reshape(value, new_shape)
 
 
 def transposed(value: Value, order: Sequence[int]) -> Value:

@@ -153,5 +153,5 @@ def test_long_rows_that_blocks_leave_take_turns_with_their_scratch():
         return sk.softmax(x[mask], axis=1).argmax(1)
 
     program = traced(function, (64, 100_000), spec((64,), "bool")).program_for(AVX512_VBMI)
-    assert not any(job.box.has_slots for job in program.jobs)
+    assert [each.number for each in program.shared_among(1)[-1].groups][:2] == [64, 15]
     assert program.memory_bytes(1) < 2 * 100_000 * 4

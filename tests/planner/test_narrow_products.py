@@ -18,14 +18,14 @@ def schedule_of(rows, steps, columns, machine=AVX512_VBMI):
 @pytest.mark.parametrize("machine", [AVX512_VBMI, AVX2, NEON], ids=lambda machine: machine.name)
 @pytest.mark.parametrize("columns", [3, 5, 10, 15])
 def test_all_columns_share_each_transposed_tile(columns, machine):
-    schedule = schedule_of(3000, 64, columns, machine)
+    schedule = schedule_of(96, 64, columns, machine)
     assert [loop.step for loop in schedule.unrolled] == [columns]
     assert [loop.step for loop in schedule.segments[0].runs[0].inside] == [16]
 
 
 @pytest.mark.parametrize(
     ("rows", "steps", "columns", "machine"),
-    [(3000, 64, 8, AVX2), (30_000, 5, 7, AVX512_VBMI), (20, 100, 11, AVX512_VBMI)],
+    [(3000, 64, 8, AVX2), (30_000, 5, 7, AVX512_VBMI), (95, 64, 10, AVX512_VBMI)],
     ids=["whole registers", "short rows", "too small to repay compiling"],
 )
 def test_other_products_keep_a_lane_for_each_column(rows, steps, columns, machine):

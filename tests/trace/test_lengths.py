@@ -279,3 +279,18 @@ def test_an_earlier_result_that_was_made_read_only_is_not_written():
     with pytest.raises(sk.KernelError):
         positive(np.float32([4, 5, 6]), out=kept)
     assert kept.tolist() == [1, 3]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda rows: np.repeat(rows, 2, 0),
+        lambda rows: np.tile(rows, (6, 2)),
+        lambda rows: rows.reshape(len(rows), 0, -1),
+        lambda rows: rows.reshape(len(rows), 0, -2),
+    ],
+)
+def test_empty_rows_are_refused_where_their_new_length_is_not_known(function):
+    x = np.ones((7, 4), "float32")
+    with pytest.raises(sk.KernelError, match="shape"):
+        sk.jit(lambda x, mask: function(x[mask][:, :0]))(x, np.arange(7) < 3)
