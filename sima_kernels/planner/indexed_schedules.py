@@ -65,9 +65,10 @@ def _float_pixels(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[i
     """A vector for each pixel's channels, where a window would hold too few of the pixels used."""
     channels, along = dims[0], dims[-1]
     taps = [k for k in box.in_memory if box.index_changes(along, [k])]
+    if len(dims) != 2 or channels.extent not in (3, 4) or len(taps) != BILINEAR_TAPS:
+        return None
     # The first pass of a longer filter does better by sharing its windows among rows.
-    is_bilinear = len(taps) == BILINEAR_TAPS and not box.in_scratch(0)
-    if len(dims) != 2 or channels.extent not in (3, 4) or not is_bilinear:
+    if box.in_scratch(0) and not _are_in_two_rows(box, taps, channels):
         return None
     if not all(box.is_adjacent(channels, k) for k in [0, *taps]) or box.pitch(taps[0]) < 4:
         return None
@@ -80,6 +81,13 @@ def _float_pixels(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[i
         return None
     lanes = (stepping(channels, channels.extent),)
     return Schedule(Style.MAP, lanes, (_up_to(FEW, along),), by_pixel=True)
+
+
+def _are_in_two_rows(box: Box, taps: Sequence[int], channels: Dim) -> bool:
+    """Two rows have an index each, or else lie further apart than neighbouring pixels do."""
+    offsets, pixel = [box.offsets[k] for k in taps], channels.extent * box.pitch(taps[0])
+    are_apart = max(offsets) - min(offsets) >= len(taps) * pixel
+    return len({box.operands[k].args for k in taps}) == (1 if are_apart else 2)
 
 
 def _only_moves(box: Box) -> bool:

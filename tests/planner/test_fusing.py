@@ -257,3 +257,9 @@ def test_the_taps_of_a_resize_fill_each_others_gaps():
         return sk.resize(sk.to_rgb(buffer, sk.Frame(1080, 1920, "yuyv", "bt601")), (450, 800))
 
     assert len(traced(shrunk, spec((1080, 1920, 2), "uint8")).program_for(AVX2).jobs) == 1
+
+
+def test_a_bilinear_resize_of_floats_keeps_a_vector_for_each_pixel_in_bands():
+    resize, *_ = jobs_of(lambda x: sk.softmax(sk.resize(x, (224, 224))), (720, 1280, 3))
+    assert resize.box.bands
+    assert resize.schedule.by_pixel
