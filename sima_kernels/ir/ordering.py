@@ -14,8 +14,8 @@ from sima_kernels.ir.expr import Expr, select
 from sima_kernels.ir.extremes import arg_extreme, extreme
 from sima_kernels.ir.floats import in_float_order
 from sima_kernels.ir.index import Index, below, choose, dynamic, replaced, to_expr
-from sima_kernels.ir.lengths import Length, varying_axis
-from sima_kernels.ir.monoids import CumMax
+from sima_kernels.ir.lengths import Length, length_of, varying_axis
+from sima_kernels.ir.monoids import CumMax, CumMin
 from sima_kernels.ir.nest import Formula, Nest, Read, Routine, Scratch, Use, constant, mapped
 from sima_kernels.ir.varying import sliced
 from sima_kernels.ir.views import reshaped, transposed
@@ -55,6 +55,9 @@ _COUNTED_FROM, _COUNTING_COST = 512, 4
 _WRITTEN_OUT_LENGTHS, _PACKED_LENGTHS = range(2, 9), range(9, 257)
 # Selecting beats sorting such a row only if it is longer than 32, and under a sixth is wanted.
 _SHORT_ROW, _SELECTS_BELOW = 32, 6
+# Up to this many of a row's keys are found in a pass each, if that reads no more than so many.
+# Those passes are several kernels, which fewer rows do not repay compiling.
+_MAX_PASSES, _MAX_PASSED_KEYS, _MANY_ROWS = 5, 400, 64
 # The largest key of a row that has at least so many blocks is found block by block.
 _BLOCK_BYTES, _LEAST_BLOCKS = 2048, 8
 
@@ -103,7 +106,8 @@ def top_positions(source: Nest, key: Callable[[Expr], Expr], k: int | None, axis
     if not isinstance(extent, Length) and min(extent, extent if k is None else k) == 1:
         return _along_axis(partial(_first_largest, key=key), source, axis)
     taken = extent if k is None else min(k, extent)
-    if not isinstance(extent, Length) and source.type.bits <= 32 and _packs(extent, taken):
+    packs = _packs(extent, taken) or _takes_passes(source, extent, taken)
+    if not isinstance(extent, Length) and source.type.bits <= 32 and packs:
         return _along_axis(partial(_packed_positions, taken=taken), mapped(key, source), axis)
     is_own_key = key is rising_key and source.type is integer(8 * source.type.itemsize, True)
     keys = source if is_own_key else mapped(key, source)
@@ -120,6 +124,13 @@ def _packs(extent: int, taken: int) -> bool:
     )
 
 
+def _takes_passes(source: Nest, extent: int, taken: int) -> bool:
+    """Whether a pass over its rows for each key that is taken beats sorting and selecting."""
+    are_few = 0 < taken <= _MAX_PASSES and taken * extent <= _MAX_PASSED_KEYS
+    has_many_rows = source.elements >= _MANY_ROWS * extent and not length_of(source.shape)
+    return are_few and has_many_rows and extent in _PACKED_LENGTHS
+
+
 def _packed_positions(keys: Nest, taken: int) -> Nest:
     """Keys that hold their positions all differ, so any sort of them is stable."""
     type = INT32 if keys.type.bits <= 16 else INT64
@@ -129,10 +140,33 @@ def _packed_positions(keys: Nest, taken: int) -> Nest:
         return (~read(at)).convert(type) * span + to_expr(at[-1]).convert(type)
 
     packed = Formula(keys.shape, type, ((keys, Use.ONCE),), element, cost=4)
-    sort = _sorted_short_rows if keys.shape[-1] in _WRITTEN_OUT_LENGTHS else _sorted_rows
+    sort: Callable[[Nest], Nest] = _sorted_rows
+    if keys.shape[-1] in _WRITTEN_OUT_LENGTHS:
+        sort = _sorted_short_rows
+    elif _takes_passes(keys, keys.shape[-1], taken):
+        sort = partial(_smallest, count=taken)
     positions = mapped(lambda key: (key & (span - 1)).convert(INT64), sort(packed))
     shape = (*keys.shape[:-1], taken)
     return Formula(shape, INT64, ((positions, Use.ONCE),), lambda at, read: read(at))
+
+
+def _smallest(keys: Nest, count: int) -> Nest:
+    """The `count` least of rows whose keys all differ. Each is the least above the one before."""
+    *rows, _ = keys.shape
+
+    def above(at: Index, read: Read, read_last: Read) -> Expr:
+        return select(read(at) > read_last(at[:-1]), read(at), keys.type.max)
+
+    found = [extreme(keys, [len(rows)], CumMin)]
+    while len(found) < count:
+        sources = (keys, Use.SAME), (found[-1], Use.MANY)
+        rest = Formula(keys.shape, keys.type, sources, above, cost=2)
+        found.append(extreme(rest, [len(rows)], CumMin))
+
+    def element(at: Index, *reads: Read) -> Expr:
+        return choose(at[-1], [read(at[:-1]) for read in reads])
+
+    return Formula((*rows, count), keys.type, tuple((each, Use.MANY) for each in found), element)
 
 
 def _sorted_short_rows(keys: Nest) -> Nest:

@@ -66,6 +66,21 @@ def test_the_first_largest_of_a_row_of_many_blocks(dtype):
     check_top_k(x, 1)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "length", "k", "axis"),
+    [("float32", 12, 5, 1), ("int8", 80, 3, 1), ("int32", 35, 2, 0)],
+)
+def test_a_few_of_each_of_many_short_rows_take_a_pass_each(dtype, length, k, axis):
+    x = np.resize(patterns(length, dtype), (70, length))
+    if dtype == "float32":
+        x[:12] = [np.roll(SPECIAL, shift) for shift in range(12)]
+    else:
+        x[:2] = [[np.iinfo(dtype).min], [np.iinfo(dtype).max]]
+    x = np.moveaxis(x, 1, axis).copy()
+    check_top_k(x, k, axis)
+    assert not sk.jit(sk.top_k).plan(x, k, axis).program.routines
+
+
 def test_top_k_when_the_room_runs_out_many_times():
     x = np.arange(150_000, dtype=np.int32)
     for period in (17, 33, 65):

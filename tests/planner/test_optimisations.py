@@ -338,7 +338,7 @@ def test_rows_of_a_register_or_two_are_sorted_by_the_network(function):
     assert [job.nest.name for job in short.routines] == ["bitonic_sort"]
 
 
-@pytest.mark.parametrize(("k", "routine"), [(5, "selection"), (20, "bitonic_sort")])
+@pytest.mark.parametrize(("k", "routine"), [(6, "selection"), (20, "bitonic_sort")])
 def test_much_of_a_short_row_is_sorted_and_little_is_selected(k, routine):
     best = traced(lambda x: sk.top_k(x, k), spec((200, 80), "float32")).program_for(AVX2)
     assert [job.nest.name for each in best.passes for job in each.routines] == [routine]

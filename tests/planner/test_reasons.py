@@ -41,8 +41,8 @@ REASONS = {
         lambda x: (sk.max(x, 1).reshape(20, 20) + 1, sk.min(x, 1)), X
     ),
     "a view reads its bytes": lambda: traced(lambda x: as_bytes(x).run(x + 1), X),
-    "a routine reads its bytes": lambda: traced(lambda x: sk.top_k(x + 1, 3), X),
-    "a routine writes it": lambda: traced(lambda x: sk.top_k(x, 3)[0] + 1, X),
+    "a routine reads its bytes": lambda: traced(lambda x: sk.top_k(x + 1, 6), X),
+    "a routine writes it": lambda: traced(lambda x: sk.top_k(x, 6)[0] + 1, X),
     "it is a run-time length": lambda: traced(lambda x: x[x[:, 0] > 0] * 2, X),
     "its reader needs its bytes in row-major order": view_of_columns,
     "fused, it would leave vectors partly empty": lambda: plan("interpolation of a transpose"),
