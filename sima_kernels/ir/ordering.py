@@ -55,9 +55,10 @@ _COUNTED_FROM, _COUNTING_COST = 512, 4
 _WRITTEN_OUT_LENGTHS, _PACKED_LENGTHS = range(2, 9), range(9, 257)
 # Selecting beats sorting such a row only if it is longer than 32, and under a sixth is wanted.
 _SHORT_ROW, _SELECTS_BELOW = 32, 6
-# Up to this many of a row's keys are found in a pass each, if that reads no more than so many.
-# Those passes are several kernels, which fewer rows do not repay compiling.
-_MAX_PASSES, _MAX_PASSED_KEYS, _MANY_ROWS = 5, 400, 64
+# A few of a row's keys are found in a pass each, if all the passes read few keys.
+_MAX_PASSES, _MAX_KEY_READS = 5, 400
+# The passes are several kernels, which fewer rows than this do not repay compiling.
+_MANY_ROWS = 64
 # The largest key of a row that has at least so many blocks is found block by block.
 _BLOCK_BYTES, _LEAST_BLOCKS = 2048, 8
 
@@ -106,8 +107,8 @@ def top_positions(source: Nest, key: Callable[[Expr], Expr], k: int | None, axis
     if not isinstance(extent, Length) and min(extent, extent if k is None else k) == 1:
         return _along_axis(partial(_first_largest, key=key), source, axis)
     taken = extent if k is None else min(k, extent)
-    packs = _packs(extent, taken) or _takes_passes(source, extent, taken)
-    if not isinstance(extent, Length) and source.type.bits <= 32 and packs:
+    can_pack = not isinstance(extent, Length) and source.type.bits <= 32
+    if can_pack and (_packs(extent, taken) or _takes_passes(source, extent, taken)):
         return _along_axis(partial(_packed_positions, taken=taken), mapped(key, source), axis)
     is_own_key = key is rising_key and source.type is integer(8 * source.type.itemsize, True)
     keys = source if is_own_key else mapped(key, source)
@@ -126,7 +127,8 @@ def _packs(extent: int, taken: int) -> bool:
 
 def _takes_passes(source: Nest, extent: int, taken: int) -> bool:
     """Whether a pass over its rows for each key that is taken beats sorting and selecting."""
-    are_few = 0 < taken <= _MAX_PASSES and taken * extent <= _MAX_PASSED_KEYS
+    are_few = 0 < taken <= _MAX_PASSES and taken * extent <= _MAX_KEY_READS
+    # A run-time length may leave only a few rows.
     has_many_rows = source.elements >= _MANY_ROWS * extent and not length_of(source.shape)
     return are_few and has_many_rows and extent in _PACKED_LENGTHS
 

@@ -84,9 +84,9 @@ def _float_pixels(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[i
 
 
 def _are_in_two_rows(box: Box, taps: Sequence[int], channels: Dim) -> bool:
-    """Two rows have an index each, or else lie further apart than neighbouring pixels do."""
-    offsets, pixel = [box.offsets[k] for k in taps], channels.extent * box.pitch(taps[0])
-    are_apart = max(offsets) - min(offsets) >= len(taps) * pixel
+    """Two rows either have an index each, or share one and lie far apart by their offsets."""
+    offsets, pixel_bytes = [box.offsets[k] for k in taps], channels.extent * box.pitch(taps[0])
+    are_apart = max(offsets) - min(offsets) >= len(taps) * pixel_bytes
     return len({box.operands[k].args for k in taps}) == (1 if are_apart else 2)
 
 

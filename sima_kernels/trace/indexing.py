@@ -37,8 +37,8 @@ def reshaped(value: Value, new_shape: Callable[[Shape], Shape]) -> Value:
     return record(build, value)[0]
 
 
-def with_same_rows(value: Value, new_shape: Callable[[Shape], Shape]) -> Value:
-    """As `reshaped`, where a length that varies is known to stay as it is."""
+def keeping_rows(value: Value, new_shape: Callable[[Shape], Shape]) -> Value:
+    """As `reshaped`, for callers that keep every row whole, so that empty rows work too."""
     axis = varying_axis(value.shape)
     if axis is None or value.spec.elements or in_dynamic_tracing():
         return reshaped(value, new_shape)
@@ -62,11 +62,11 @@ def with_same_length(value: Value, wanted: Sequence[Any]) -> Value:
     def new_shape(shape: Shape) -> Shape:
         row, given = abs(prod(shape)), abs(prod(fixed))
         rest = row // given if given and -1 in fixed else 1
-        if rest * given != row or (-1 in fixed and not given):
+        if rest * given != row or fixed.count(-1) > (1 if given else 0):
             raise invalid("shape", f"{tuple(wanted)} cannot hold the elements of {value.shape}")
         return tuple(-1 if is_own else rest if n == -1 else n for n, is_own in zip(wanted, own))
 
-    return with_same_rows(value, new_shape)
+    return keeping_rows(value, new_shape)
 
 
 def indexed(value: Value, key: Any) -> Value:
@@ -95,7 +95,7 @@ def indexed(value: Value, key: Any) -> Value:
 
     (sliced,) = record(build, value)
     keeps_axes = all(isinstance(entry, slice) for entry in entries)
-    return sliced if keeps_axes else with_same_rows(sliced, new_shape)
+    return sliced if keeps_axes else keeping_rows(sliced, new_shape)
 
 
 def along(value: Value, axis: int, entry: slice | int | None) -> Value:
@@ -157,7 +157,7 @@ def merged(value: Value, axis: int, end: int) -> Value:
         covered = shape[axis:end]
         return *shape[:axis], -1 if -1 in covered else prod(covered), *shape[end:]
 
-    reshape = reshaped if length_of(value.shape[axis:end]) else with_same_rows
+    reshape = reshaped if length_of(value.shape[axis:end]) else keeping_rows
     return value if end == axis + 1 else reshape(value, new_shape)
 
 

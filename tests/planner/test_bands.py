@@ -153,5 +153,6 @@ def test_long_rows_that_blocks_leave_take_turns_with_their_scratch():
         return sk.softmax(x[mask], axis=1).argmax(1)
 
     program = traced(function, (64, 100_000), spec((64,), "bool")).program_for(AVX512_VBMI)
-    assert [each.number for each in program.shared_among(1)[-1].groups][:2] == [64, 15]
+    _, left_over, _ = program.shared_among(1)[-1].groups
+    assert left_over.number == 15, "a round for each row"
     assert program.memory_bytes(1) < 2 * 100_000 * 4

@@ -288,6 +288,7 @@ def test_an_earlier_result_that_was_made_read_only_is_not_written():
         lambda rows: np.tile(rows, (6, 2)),
         lambda rows: rows.reshape(len(rows), 0, -1),
         lambda rows: rows.reshape(len(rows), 0, -2),
+        lambda rows: rows.reshape(len(rows), -1, -1),
     ],
 )
 def test_empty_rows_are_refused_where_their_new_length_is_not_known(function):

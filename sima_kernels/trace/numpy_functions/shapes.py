@@ -129,7 +129,7 @@ def squeeze(a: Array, axis: Axes = None) -> Array:
     def write(old: Value, new: Value) -> Value:
         return value_of(expand_dims(tensor(Traced(new)), axes))
 
-    read = partial(indexing.with_same_rows, new_shape=without)
+    read = partial(indexing.keeping_rows, new_shape=without)
     return tensor(a).viewed(View(read, write, keeps_order=True, is_reshape=True))
 
 
