@@ -81,7 +81,11 @@ class _Across:
             for variable, value in zip(variables, state):
                 variable.set(value)
         for store in update.stores:
-            panel.store(store, visited)
+            written = self.context.kernel.code[store.destination].immediate
+            # The steps of a scatter may write the same place, where the last must win.
+            in_turn = any(loop.strides[written] == 0 for loop in run.inside)
+            for vectors in [[each] for each in visited] if in_turn else [visited]:
+                panel.store(store, vectors)
 
     def _next(self, panel: Panel, update: Update[int], vector: Vector, state: State) -> State:
         for number, value in zip(self.body.state, state):

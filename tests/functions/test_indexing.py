@@ -53,6 +53,21 @@ def test_scatter_lets_the_last_duplicate_win(shape, index_shape, axis):
     assert_same_bits(x, sample(shape))
 
 
+@pytest.mark.parametrize(
+    ("shape", "own_shape", "index_shape", "axis"),
+    [
+        ((5,), (1,), (7,), 0),
+        ((300, 9), (1, 1), (300, 4), 1),
+        ((300, 9), (300, 1), (300, 13), 1),
+        ((5, 70), (1, 70), (7, 70), 0),
+    ],
+)
+def test_the_last_update_wins_under_a_broadcast_index(shape, own_shape, index_shape, axis):
+    x, updates = sample(shape), sample(index_shape, seed=1)
+    index = np.broadcast_to(indices(own_shape, shape[axis]), index_shape)
+    assert_same_bits(sk.scatter(x, index, updates, axis), scatter_by_loop(x, index, updates, axis))
+
+
 @pytest.mark.parametrize("restride", RESTRIDINGS.values(), ids=RESTRIDINGS)
 def test_any_strides(restride):
     x, index, updates = sample((7, 19)), indices((7, 35), 19), sample((7, 35), seed=1)
