@@ -24,6 +24,8 @@ from sima_kernels.planner.schedule import Loop, Style, dim_of, vectors
 RUN_COST = 2
 # The same for a lane at a run-time index, whose address must first leave a vector.
 INDEXED_RUN_COST = 8
+# And for a lane of a fold that goes down one column, and so finds no line in the first cache.
+COLUMN_RUN_COST = 10
 # A resize's windows take up to this many rounds. Each further one reads other cache lines.
 DENSE_ROUNDS = 8
 SPARSE_ROUND_COST = 12
@@ -316,6 +318,8 @@ def _per_element(job: Job, k: int, lanes: Sequence[Loop[int]], panel: Sequence[L
                 each = _indexed_run_cost(job, k)
         elif stride > span and (skips_gaps or stride > near):
             runs *= loop.step
+            if loop in lanes and job.schedule.style is Style.ALONG and stride >= CACHE_LINE:
+                each = max(each, COLUMN_RUN_COST)
         else:
             span += stride * (loop.step - 1)
     register = job.machine.register_bytes * (8 if box.access(k).packed else 1)

@@ -263,3 +263,9 @@ def test_a_bilinear_resize_of_floats_keeps_a_vector_for_each_pixel_in_bands():
     resize, *_ = jobs_of(lambda x: sk.softmax(sk.resize(x, (224, 224))), (720, 1280, 3))
     assert resize.box.bands
     assert resize.schedule.by_pixel
+
+
+def test_taken_columns_are_folded_side_by_side_and_not_one_by_one():
+    columns = np.random.default_rng(0).integers(0, 256, 512)
+    *_, largest = jobs_of(lambda x: sk.take(x, columns, 1).max(0), (685, 256))
+    assert largest.schedule.lanes
