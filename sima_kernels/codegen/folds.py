@@ -82,7 +82,8 @@ class _Across:
                 variable.set(value)
         for store in update.stores:
             written = self.context.kernel.code[store.destination].immediate
-            # The steps of a scatter may write the same place, where the last must win.
+            # The steps of a scatter may write the same place, where the last must win. Its stride
+            # along them is 0, and a panel always has that compiled in.
             in_turn = any(loop.strides[written] == 0 for loop in run.inside)
             for vectors in [[each] for each in visited] if in_turn else [visited]:
                 panel.store(store, vectors)

@@ -24,7 +24,7 @@ from sima_kernels.planner.schedule import Loop, Style, dim_of, vectors
 RUN_COST = 2
 # The same for a lane at a run-time index, whose address must first leave a vector.
 INDEXED_RUN_COST = 8
-# And for a lane of a fold that goes down one column, and so finds no line in the first cache.
+# And for a lane of a fold that goes down one column, with a cache line for each element.
 COLUMN_RUN_COST = 10
 # A resize's windows take up to this many rounds. Each further one reads other cache lines.
 DENSE_ROUNDS = 8
