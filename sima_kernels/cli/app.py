@@ -2,8 +2,10 @@
 
 import gc
 import json
+import os
 import signal
 import sys
+import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -247,11 +249,26 @@ def export(
             terminal.say(f"wrote {written}")
 
 
+def _stop_again(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Python drops a signal's exception if it arrives in a finalizer, so the signal is repeated."""
+    error = unraisable.exc_value
+    if isinstance(error, KeyboardInterrupt):
+        stop = signal.SIGINT
+    elif isinstance(error, SystemExit) and isinstance(error.code, int) and error.code > 128:
+        stop = signal.Signals(error.code - 128)
+    else:
+        sys.__unraisablehook__(unraisable)
+        return
+    # Sent at once, it would arrive in this hook and be dropped again.
+    threading.Timer(0.01, os.kill, (os.getpid(), stop)).start()
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is None:
         # The process is ours, and its modules last as long. Searching them for garbage, now and
         # again at exit, would take a fifth of a short run.
         gc.freeze()
+        sys.unraisablehook = _stop_again
     # Leaving by an exception removes the unfinished output file.
     previous = {
         stop: signal.signal(stop, lambda number, frame: sys.exit(128 + number))

@@ -57,6 +57,31 @@ def test_warm_fails_if_it_cannot_write_the_cache(cli, monkeypatch, tmp_path):
     assert "cannot write" in result.stderr
 
 
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_that_arrives_in_a_finalizer_still_stops_the_run(stop):
+    program = f"""
+import importlib, signal, sys, time
+module = importlib.import_module("sima_kernels.cli.app")
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+class Finalized:
+    def __del__(self):
+        signal.raise_signal({int(stop)})
+
+def run(**options):
+    try:
+        Finalized()
+        time.sleep(20)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+module.app = run
+module.main()
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (128 + stop, "")
+
+
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_a_stopped_run_leaves_the_earlier_output(cli, stop):
     # Each sparse frame gives a few bytes, so the run is long and fills no disk.
