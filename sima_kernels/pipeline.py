@@ -313,6 +313,8 @@ class Pipeline(Runnable):
         for value in inputs:
             if type(value) is not ndarray and hasattr(value, "trace_run"):
                 return value.trace_run(self, inputs, out)  # type: ignore[no-any-return]
+        if len(inputs) == 1:
+            return self._executor.call_one(inputs[0], out)  # type: ignore[no-any-return]
         return self._executor(*inputs, out=out)  # type: ignore[no-any-return]
 
 

@@ -89,6 +89,10 @@ class Executor:
         )
         self._program = self._memory.address_of_structs([native_program])
         self._launch: Callable[..., int] = pool.builtin("launch")
+        #  also makes the results. Only those of varying length are worth compiling it for.
+        has_call = self._varying or entry.has_quick_calls()
+        self._call: Any = pool.builtin("call") if has_call else None
+        self._tree = self._packaged([None] * len(outputs))
         self._bindings = Cache(max_entries=_MAX_BINDINGS)
         matches_nothing = structs.Binding(program=self._program, count=-1)
         self._binding = _Binding(_as_array(matches_nothing), True, self._memory)
@@ -103,10 +107,15 @@ class Executor:
             [buffers.allocator(port.spec, aligned=True)() for port in self._outputs]
         )
 
-    def _packaged(self, results: Sequence[Array]) -> Any:
+    def _packaged(self, results: Sequence[Any]) -> Any:
         return results[0] if len(results) == 1 else tuple(results)
 
     def __call__(self, *inputs: Any, out: Any = None) -> Any:
+        binding = self._binding
+        if self._call and binding.returns_out:
+            results = self._call(binding.struct, (), self._tree, inputs, out)
+            if results is not None:
+                return results
         if out is None:
             outputs = [allocate() for allocate in self._allocators]
         elif len(self._outputs) == 1:
@@ -120,8 +129,8 @@ class Executor:
         return self._packaged(self.run(inputs, outputs))
 
     def call_one(self, x: Any, out: Any = None) -> Any:
-        """A call with one input. Python reaches a method sooner than `__call__`."""
-        return self(x, out=out)
+        """A call with one input. Python reaches a method sooner than it calls an object."""
+        return self.__call__(x, out=out)
 
     def run(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Array]:
         """Write into `outputs`, and return them as results."""
@@ -342,8 +351,8 @@ class PipelineExecutor(Executor):
         self._output_names = tuple(port.name for port in self._outputs)
         self._named_allocators = tuple(zip(self._output_names, self._allocators))
 
-    def _packaged(self, results: Sequence[Array]) -> dict[str, Array]:
-        return dict(zip(self._output_names, results))
+    def _packaged(self, results: Sequence[Any]) -> dict[str, Array]:
+        return {port.name: result for port, result in zip(self._outputs, results)}
 
     def __call__(self, /, *inputs: Any, out: Any = None, **named: Any) -> dict[str, Array]:
         if type(out) is dict and not named and (*out,) == self._output_names:
@@ -353,7 +362,10 @@ class PipelineExecutor(Executor):
         if named or len(inputs) != len(self._input_names) or (inputs and type(inputs[0]) is dict):
             inputs = buffers.arrange(self._input_names, inputs, named)
         if out is None:
-            results, binding = {}, self._binding
+            binding = self._binding
+            if self._call and (results := self._call(binding.struct, (), self._tree, inputs, None)):
+                return results
+            results = {}
             for name, allocate in self._named_allocators:  # Quicker than a comprehension.
                 results[name] = allocate()
             status = self._launch(binding.struct, *inputs, *results.values())
@@ -379,7 +391,6 @@ class VaryingExecutor(Executor):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self._counts = self._written[-1].spec.shape
-        self._call = pool.builtin("call")
 
     def run(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Array]:
         wholes, counts = lengths.wholes_of(outputs), np.empty(self._counts, np.int64)
@@ -391,10 +402,6 @@ class VaryingExecutor(Executor):
 
 
 class VaryingPipelineExecutor(VaryingExecutor, PipelineExecutor):
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
-        self._tree = dict.fromkeys(self._output_names)
-
     def __call__(self, /, *inputs: Any, out: Any = None, **named: Any) -> dict[str, Array]:
         binding = self._binding
         if binding.returns_out and not named:
