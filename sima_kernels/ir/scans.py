@@ -39,6 +39,12 @@ def running_total(monoid: Monoid, type: DType, *, inclusive: bool) -> Running:
     return Running((widen(start),), step, lambda s: s[0])
 
 
+def first_power(type: DType) -> Running:
+    """A log-sum-exp of one value, which needs no exp: the value, plus the log of 1."""
+    start = widen(CumLogaddexp.start(type))
+    return Running((start,), lambda s, x: Update((s[0].maximum(widen(x)),)), lambda s: s[0] + 0)
+
+
 def _float_extreme(monoid: Monoid, start: Expr) -> Running:
     """Where floats take several instructions to combine, the state is their rank as an integer."""
 

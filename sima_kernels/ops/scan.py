@@ -9,7 +9,7 @@ from sima_kernels.ir.fold import Fold, Update, fold
 from sima_kernels.ir.index import Index
 from sima_kernels.ir.monoids import MONOIDS
 from sima_kernels.ir.nest import Nest, Procedure, Read, Statement, Use, Write
-from sima_kernels.ir.scans import running_total
+from sima_kernels.ir.scans import first_power, running_total
 from sima_kernels.ir.varying import require_fixed
 from sima_kernels.plan import UnaryPlan, resolve_axis
 from sima_kernels.spec.dtypes import lookup
@@ -51,6 +51,8 @@ class Plan(UnaryPlan):
             require_fixed(extent, "params", "a scan in reverse, or of all axes,")
         carried = machine_type(type) if params.carry and type.is_float else type
         running = running_total(monoid, carried, inclusive=params.inclusive)
+        if monoid.ufunc == "logaddexp" and params.inclusive and all(n == 1 for n in extents):
+            running = first_power(carried)
 
         def line(kept: Index, write: Write, read: Read) -> list[Fold]:
             def step(along: Index, state: tuple[Expr, ...]) -> Update[Expr]:

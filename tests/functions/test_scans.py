@@ -170,6 +170,13 @@ def test_logcumsumexp(mode):
     np.testing.assert_allclose(result, expected, rtol=1e-6, atol=1e-6)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_logcumsumexp_of_one_value_is_how_a_longer_one_starts(dtype):
+    x = np.array([[-0.0, 0, 1.5, -3e4, np.inf, -np.inf, np.nan, -np.nan]] * 2, dtype).T
+    assert_same_bits(sk.logcumsumexp(x[:, :1], 1), sk.logcumsumexp(x, 1)[:, :1])
+    assert np.isneginf(sk.logcumsumexp(x[:, :1], 1, inclusive=False)).all()
+
+
 def test_logcumsumexp_keeps_a_tiny_term():
     result = sk.logcumsumexp(np.array([0, -30], np.float32))
     np.testing.assert_allclose(result, [0, np.exp(-30)], rtol=1e-6)

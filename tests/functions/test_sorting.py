@@ -127,6 +127,17 @@ def test_sorts_whatever_the_order(length, dtype):
     check_sorts(patterns(length, dtype))
 
 
+@pytest.mark.parametrize("side", SIDES)
+def test_argsort_of_bytes_that_are_in_order_but_for_one_value(side):
+    rows = np.tile(np.arange(515) // 5, (515, 1)).astype(np.int8)
+    np.fill_diagonal(rows, -1)
+    check_sorts(guarded(rows, side))
+    of_masked = sk.jit(lambda x: np.argsort(x[x >= 0], kind="stable"))
+    for count in (0, 1, 7, 64, 65, 514):
+        x = np.where(np.arange(515) <= count, rows[0], -1)
+        assert_same_bits(of_masked(x), np.arange(count))
+
+
 @pytest.mark.parametrize("dtype", ["int16", "float32", "float64"])
 @pytest.mark.parametrize("length", [97, 300])
 def test_rows_that_are_in_order_or_reversed_but_for_one_pair(length, dtype):

@@ -14,9 +14,32 @@ def _count(code: Code, values: Array, count: Number, sizes: Array) -> None:
         sizes[values[index]] += 1
 
 
+def _never_rise(code: Code, keys: Array, count: Number) -> Number:
+    """Whether there is more than a vector of keys, and none is above the one before."""
+    lanes, done = code.lanes(keys.type), code.variable(1)
+    so_far = code.variable(count > lanes)
+    with code.while_(lambda: so_far & (done < count)):
+        first = done.at_most(count - lanes)
+        so_far.set(~(keys.vector(first, lanes) > keys.vector(first - 1, lanes)).any())
+        done.set(done + lanes)
+    return so_far
+
+
 def order_bytes(code: Code, arrays: Mapping[str, Array], numbers: Mapping[str, Number]) -> None:
     """The positions of int8 keys: the largest first, and the earlier among equals."""
-    count, places, keys = arrays["count"][0], arrays["sizes"], arrays["values"].viewed_as(UINT8)
+    count, keys, result = arrays["count"][0], arrays["values"], arrays["result"]
+    # Keys in order have long runs of equals, where each step of counting waits for the last.
+    are_in_order = _never_rise(code, keys, count)
+    with code.when(are_in_order):
+        lanes = code.lanes(INT64)
+        with code.range(0, count, lanes) as index:
+            first = index.at_most(count - lanes)
+            result[first] = code.lane_numbers(INT64, lanes) + first
+    with code.when(~are_in_order):
+        _place(code, keys.viewed_as(UINT8), count, arrays["sizes"], result)
+
+
+def _place(code: Code, keys: Array, count: Number, places: Array, result: Array) -> None:
     _count(code, keys, count, places)
     total = code.variable(0, INT32)
     with code.range(0, BUCKETS) as rank:
@@ -27,7 +50,7 @@ def order_bytes(code: Code, arrays: Mapping[str, Array], numbers: Mapping[str, N
         key = keys[index]
         place = places[key]
         places[key] = place + 1
-        arrays["result"][place] = index
+        result[place] = index
 
 
 def sort_bytes(code: Code, arrays: Mapping[str, Array], numbers: Mapping[str, Number]) -> None:
