@@ -363,6 +363,7 @@ class PipelineExecutor(Executor):
             inputs = buffers.arrange(self._input_names, inputs, named)
         if out is None:
             binding = self._binding
+            results: dict[str, Array]
             if self._call and (results := self._call(binding.struct, (), self._tree, inputs, None)):
                 return results
             results = {}
