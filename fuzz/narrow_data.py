@@ -66,6 +66,22 @@ def byte_product(draw, x):
     )
 
 
+def rows_against_rows(draw, x):
+    """Long rows of bytes, which are multiplied as they lie."""
+    if x.dtype.name not in BYTES or not 128 <= x.size < 40_000:
+        return None
+    depth = draw.randint(60, min(x.size // 2, 600))
+    count, order = x.size // depth, draw.choice([1, -1])
+
+    def product(dot, x, other):
+        first, second = (x.reshape(-1)[: count * depth].reshape(count, depth), other)[::order]
+        return dot(first, second.T)
+
+    other = draw.values((draw.randint(2, 26), depth), draw.choice(BYTES))
+    oracle = partial(product, partial(np.matmul, dtype=np.int32))
+    return Operation("dot", {"order": order}, partial(product, sk.dot), oracle, [other])
+
+
 def narrow_product(draw, x):
     """Up to 16 columns, with the steps added in order."""
     if x.dtype.name not in ("float32", *BYTES) or not x.size or not x.ndim or x.shape[-1] > 200:
@@ -103,5 +119,6 @@ def run_time_quantize(draw, x):
 PIXEL_STEPS = [some_channels, mixed_channels, more_channels] * 3 + [run_time_quantize] * 2
 PIXEL_STEPS += [operations.conversion, operations.transpose, operations.resize, operations.flip]
 PIXEL_STEPS += [operations.elementwise, operations.reduction, operations.scan]
-PRODUCT_STEPS = [byte_product] * 4 + [operations.transpose, operations.flip, operations.indexing]
+PRODUCT_STEPS = [byte_product] * 4 + [rows_against_rows] * 2
+PRODUCT_STEPS += [operations.transpose, operations.flip, operations.indexing]
 PRODUCT_STEPS += [operations.crop, operations.pad, operations.concat, operations.conversion]

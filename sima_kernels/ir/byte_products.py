@@ -4,19 +4,31 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from operator import or_, sub
 
+import numpy as np
+
 from sima_kernels.ir.access import Addressed
 from sima_kernels.ir.casts import alternate_bytes, pair, pair_dot
 from sima_kernels.ir.expr import Expr, composite, literal
 from sima_kernels.ir.fold import State
 from sima_kernels.ir.index import Index, below, replaced
-from sima_kernels.ir.nest import ByteDot, ByteProduct, Formula, Nest, Read, Use, mapped
+from sima_kernels.ir.nest import (
+    ByteDot,
+    ByteProduct,
+    Formula,
+    Nest,
+    Read,
+    Use,
+    Words,
+    constant,
+    mapped,
+)
 from sima_kernels.ir.primitives import Op
 from sima_kernels.ir.products import matrix_product
 from sima_kernels.ir.views import broadcast
 from sima_kernels.spec.dtypes import INT8, INT32, UINT8, UINT32, DType, integer
 
 WORD_BYTES = 4
-SIGN_BITS = 0x8080_8080
+SIGN_BIT, SIGN_BITS = 0x80, 0x8080_8080
 # Preparing a factor for the CPU pays if each of its values is then used at least so often.
 MANY_USES = 8
 
@@ -24,44 +36,63 @@ MANY_USES = 8
 def byte_product(a: Nest, b: Nest, batch: tuple[int, ...]) -> Formula:
     """The matrix product of two tensors of int8 or uint8, in int32."""
     product = _product(a, b, batch)
-    if min(len(a.shape), len(b.shape)) > 1 and min(product.shape[-2:]) >= MANY_USES:
-        product.pattern = ByteProduct(partial(_for_instruction, a, b, batch))
+    if min(len(a.shape), len(b.shape)) < 2:
+        return product
+    rows, columns = product.shape[-2:]
+
+    def variant(instruction: ByteDot, vector_bytes: int = 0) -> Formula:
+        multiply = partial(_product, batch=batch, vector_bytes=vector_bytes)
+        if min(rows, columns) < MANY_USES:
+            return multiply(a, b)
+        if instruction is not ByteDot.PAIRS:
+            return _for_instruction(a, b, multiply, instruction)
+        # Pairs are quicker than words, but not by enough to transpose the larger factor.
+        if vector_bytes and columns > rows:
+            return multiply(a, b)
+        return _product(a, b, batch, by_pairs=True)
+
+    product.pattern = ByteProduct(variant, as_they_lie=variant)
     return product
 
 
-def _for_instruction(a: Nest, b: Nest, batch: tuple[int, ...], instruction: ByteDot) -> Formula:
+def _for_instruction(
+    a: Nest, b: Nest, multiply: Callable[[Nest, Nest], Formula], instruction: ByteDot
+) -> Formula:
     """The product, from factors that the instruction takes as they are.
 
     Flipping a byte's top bit and its signedness adds a constant to it. What that adds to the
     product is the same all along a row or a column, so it is found once for each.
     """
-    if instruction is ByteDot.PAIRS:
-        return _product(a, b, batch, by_pairs=True)
     if b.type is (a.type if instruction is ByteDot.MIXED else UINT8):
-        moved = _for_instruction(a, mapped(_flipped, b), batch, instruction)
+        moved = _for_instruction(a, mapped(_flipped, b), multiply, instruction)
         excess = _product(a, _flipped_zeros((a.shape[-1], 1), b.type), a.shape[:-2])
     elif instruction is ByteDot.SIGNED and a.type is UINT8:
-        moved = _product(mapped(_flipped, a), b, batch)
+        moved = multiply(mapped(_flipped, a), b)
         excess = _product(_flipped_zeros((1, a.shape[-1]), a.type), b, b.shape[:-2])
     else:
-        return _product(a, b, batch)
+        return multiply(a, b)
     return mapped(sub, moved, broadcast(excess, moved.shape))
 
 
 def _flipped(byte: Expr) -> Expr:
-    return (byte.bits() ^ 0x80).bits(signed=not byte.type.signed)
+    return (byte.bits() ^ SIGN_BIT).bits(signed=not byte.type.signed)
 
 
 def _flipped_zeros(shape: tuple[int, ...], type: DType) -> Nest:
     return Formula(shape, integer(8, not type.signed), (), lambda at: _flipped(literal(0, type)))
 
 
-def _product(a: Nest, b: Nest, batch: tuple[int, ...], *, by_pairs: bool = False) -> Formula:
+def _product(
+    a: Nest, b: Nest, batch: tuple[int, ...], *, by_pairs: bool = False, vector_bytes: int = 0
+) -> Formula:
     def merge(first: State, second: State) -> State:
         return (first[0] + second[0],)
 
     axes = len(a.shape) - 1, max(len(b.shape) - 2, 0)
     factors, add = grouped((a, b), axes, by_pairs=by_pairs)
+    if 0 < vector_bytes < a.shape[-1] and a.shape[-1] % vector_bytes:
+        first, second = map(_in_vectors, (a, b), axes, [vector_bytes] * 2, (True, False))
+        factors = first, second
     return matrix_product(*factors, batch, INT32, literal(0, INT32), add, merge)
 
 
@@ -88,16 +119,40 @@ def adds_byte_product(step: Expr, total: Expr, factors: Sequence[Expr]) -> bool:
 
 
 def _in_words(source: Nest, axis: int) -> Nest:
-    return _in_groups(
+    words = _in_groups(
         source, axis, WORD_BYTES, UINT32, lambda *four: _word([x.bits() for x in four])
     )
+    words.pattern = Words()
+    return words
+
+
+def _in_vectors(source: Nest, axis: int, size: int, drops_repeats: bool) -> Nest:
+    """Words that fill whole vectors of `size` bytes, of which the last overlaps the one before.
+
+    In one factor, the bytes that are repeated must be zeros.
+    """
+    extent = source.shape[axis]
+    whole, repeated = extent // size * size // WORD_BYTES, -extent % size
+    mask = constant(np.where(np.arange(size) < repeated, 0, 0xFF).astype(np.uint8).view(np.uint32))
+
+    def element(at: Index, read: Read, read_mask: Read) -> Expr:
+        is_last = not below(at[axis], whole)
+        first = WORD_BYTES * at[axis] - (repeated if is_last else 0)
+        word = _word([read(replaced(at, axis, first + k)).bits() for k in range(WORD_BYTES)])
+        return word & read_mask((at[axis] - whole,)) if is_last and drops_repeats else word
+
+    shape = replaced(source.shape, axis, whole + size // WORD_BYTES)
+    sources = (source, Use.ONCE), (mask, Use.ONCE)
+    return Formula(shape, UINT32, sources, element, Words(), cost=Op.WORD.cost)
 
 
 def _in_pairs(source: Nest, axis: int) -> Nest:
     return _in_groups(source, axis, 2, INT32, pair)
 
 
-def _in_groups(source: Nest, axis: int, size: int, type: DType, join: Callable[..., Expr]) -> Nest:
+def _in_groups(
+    source: Nest, axis: int, size: int, type: DType, join: Callable[..., Expr]
+) -> Formula:
     """Each `size` bytes along an axis joined in one value. Zeros fill up the last group."""
     extent, zero = source.shape[axis], literal(0, source.type)
 
@@ -115,6 +170,8 @@ def joined_bytes(four: Sequence[Expr]) -> Expr:
 
 def _word(four: Sequence[Expr]) -> Expr:
     first = four[0]
+    if all(each.op is Op.XOR and each.args[1].detail == SIGN_BIT for each in four):
+        return _word([each.args[0] for each in four]) ^ SIGN_BITS
     if isinstance(first, Addressed) and not first.access.packed:
         beside = [first.access._replace(offset=first.access.offset + k) for k in range(WORD_BYTES)]
         if all((each.detail, each.args) == (at, first.args) for each, at in zip(four, beside)):

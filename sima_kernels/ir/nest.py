@@ -124,6 +124,12 @@ class ByteProduct(NamedTuple):
     """Sums of products of bytes. `variant` gives the same values in the way that suits a CPU."""
 
     variant: Callable[[ByteDot], "Formula"]
+    # The same for rows that are loaded as they lie, in vectors of so many bytes.
+    as_they_lie: Callable[[ByteDot, int], "Formula"] | None = None
+
+
+class Words:
+    """The source's bytes, with each four along the axis that a product folds in one value."""
 
 
 @dataclass(eq=False)
@@ -135,7 +141,7 @@ class Formula(Nest):
 
     element: Callable[..., Expr] = None  # type: ignore[assignment]
     # What `element` does, where the planner can do better by knowing.
-    pattern: Taken | Joined | Reshaped | ByteProduct | None = None
+    pattern: Taken | Joined | Reshaped | ByteProduct | Words | None = None
 
 
 class Statement(NamedTuple):

@@ -34,6 +34,7 @@ from sima_kernels.planner.schedule import (
     power_below,
     stepping,
 )
+from sima_kernels.spec.dtypes import UINT32
 from sima_kernels.spec.strides import Dim
 
 # With fewer results than this, lanes across them would stay mostly empty.
@@ -161,7 +162,10 @@ def along_panel(
     count = _accumulators(box, dims, machine, small)
     if not count:
         return None
-    lanes = _side_by_side(box, dims, machine, count)
+    if lanes := _rows_against_rows(box, dims, machine):
+        count = machine.float_lanes
+    else:
+        lanes = _side_by_side(box, dims, machine, count)
     # A float sum has few accumulators, but whatever is fused into it gets four whole registers.
     rows = power_above(prod(loop.step for loop in lanes))
     widest = max(machine.register_bytes // rows, machine.float_lanes)
@@ -179,6 +183,18 @@ def along_panel(
             runs.append(Run(loop, (stepping(inner, last),), skipped=count - spare))
         segments.append(SegmentLoops(tuple(runs), tuple(stepping(dim, 1) for dim in outer)))
     return Schedule(Style.ALONG, lanes, segments=tuple(segments), accumulators=count)
+
+
+def _rows_against_rows(box: Box, dims: Sequence[Dim], machine: Machine) -> tuple[Loop[int], ...]:
+    """For a product of words that lie along the fold: a tile of results, which share loads."""
+    factors = [k for k in folded_operands(box) if any(dim.strides[k] for dim in dims)]
+    sides = {next((dim for dim in dims if not dim.strides[k]), None) for k in factors}
+    if len(sides) != 2 or None in sides or any(box.access(k).type is not UINT32 for k in factors):
+        return ()
+    columns, rows = (dim for dim in dims if dim in sides)
+    # Half of the registers are accumulators.
+    most = machine.registers // 2 // RESULTS_TOGETHER
+    return evenly(columns, RESULTS_TOGETHER), evenly(rows, most)
 
 
 def _side_by_side(

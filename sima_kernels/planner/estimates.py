@@ -13,7 +13,7 @@ from sima_kernels.ir.access import Buffer
 from sima_kernels.ir.expr import Expr, ordered_after, shortcut_operands
 from sima_kernels.ir.primitives import Op
 from sima_kernels.planner import picks
-from sima_kernels.planner.box import Box
+from sima_kernels.planner.box import Box, most_trips
 from sima_kernels.planner.costs import CACHE_LINE, SHUFFLE_ROUNDS, is_far_image
 from sima_kernels.planner.job import Job
 from sima_kernels.planner.lanes import NEAR_ROW_BYTES, SCATTERED_PITCHES
@@ -207,7 +207,9 @@ def _arithmetic(job: Job) -> _Instructions:
 def _computing(job: Job, roots: Sequence[Expr], lanes: Sequence[Loop[int]]) -> _Instructions:
     """A value is computed once for all the points of a panel at which it is the same."""
     box, schedule, machine = job.box, job.schedule, job.machine
-    panel, along_fold = {*lanes, *schedule.unrolled}, lanes != schedule.lanes
+    along_fold = lanes != schedule.lanes
+    unrolled = schedule.lanes if along_fold else schedule.unrolled
+    panel = {*lanes, *unrolled}
     count = job.lanes if along_fold else prod(loop.step for loop in lanes)
     lengths = [count]
     if lanes and not along_fold:
@@ -228,7 +230,7 @@ def _computing(job: Job, roots: Sequence[Expr], lanes: Sequence[Loop[int]]) -> _
     changes: dict[Expr, set[Loop[int]]] = {}
     for node in ordered_after(roots, operands):
         changes[node] = own_loops(node).union(*(changes[each] for each in operands(node)))
-        sharing = prod(loop.step for loop in schedule.unrolled if loop not in changes[node])
+        sharing = prod(loop.step for loop in unrolled if loop not in changes[node])
         if lanes and changes[node].isdisjoint(lanes):
             # A value that all lanes share is a scalar, computed at each trip of the first loop
             # around them. Loads and the arithmetic of indices are counted with the moves.
@@ -294,9 +296,15 @@ def _in_memory(job: Job) -> set[int]:
 
 def _moves(job: Job, k: int) -> _Instructions:
     box, schedule = job.box, job.schedule
-    reduced = (dim for dims in box.reduced or () for dim in dims)
-    if any(dim.strides[k] or box.index_changes(dim, [k]) for dim in reduced):
+    # Each segment of a fold has operands of its own.
+    steps = sum(
+        prod(map(most_trips, dims))
+        for dims in box.reduced or ()
+        if any(dim.strides[k] or box.index_changes(dim, [k]) for dim in dims)
+    )
+    if steps:
         actual = _per_element(job, k, _lanes(job), schedule.panel + _folded(job))
+        actual *= steps / box.steps
     else:
         actual = _per_element(job, k, schedule.lanes, schedule.panel) / box.steps
     registers = box.bytes_of(k) / job.machine.register_bytes

@@ -36,7 +36,7 @@ class Program:
         self.machine = machine
         self.inputs = tuple(spec for _, spec in inputs)
         self.outputs = tuple(spec for _, spec in outputs)
-        suit_machine([nest for nest, _ in outputs], machine)
+        suit_machine(dict(inputs), [nest for nest, _ in outputs], machine)
         take_early([nest for nest, _ in outputs])
         self.passes = lower(inputs, outputs, machine)
         # The inputs whose memory may be the output's.

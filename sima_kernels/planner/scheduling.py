@@ -134,7 +134,10 @@ def _loops_around(box: Box, chosen: Schedule[int], machine: Machine) -> tuple[Lo
         for dim in ([*inside, *outside] if chosen.lanes else box.dims)
     )
     around = [loop for loop in loops if loop.trips > 1]
-    if _folds_in_source_order(box, chosen, machine, main):
+    if chosen.style is Style.ALONG and len(chosen.lanes) > 1:
+        # Where a few rows meet many, the few go innermost, so that the many are read only once.
+        around.sort(key=lambda loop: dim_of(loop).extent if loop in chosen.lanes else inf)
+    elif _folds_in_source_order(box, chosen, machine, main):
         around.sort(key=lambda loop: abs(loop.strides[main]) * loop.step or inf)
     # Only a kernel's inner loops can take steps of several elements.
     if any(loop.step > 1 for loop in around[INNER_LOOPS:]):

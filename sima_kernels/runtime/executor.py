@@ -362,9 +362,9 @@ class PipelineExecutor(Executor):
         if named or len(inputs) != len(self._input_names) or (inputs and type(inputs[0]) is dict):
             inputs = buffers.arrange(self._input_names, inputs, named)
         if out is None:
-            binding = self._binding
-            results: dict[str, Array]
-            if self._call and (results := self._call(binding.struct, (), self._tree, inputs, None)):
+            binding, call = self._binding, self._call
+            results: dict[str, Array] = call and call(binding.struct, (), self._tree, inputs, None)
+            if results:
                 return results
             results = {}
             for name, allocate in self._named_allocators:  # Quicker than a comprehension.
