@@ -13,7 +13,7 @@ from sima_kernels.ir import storage
 from sima_kernels.ir.expr import Expr, ordered_after
 from sima_kernels.ir.fold import Store
 from sima_kernels.ir.index import CannotFuse, Index, boxes
-from sima_kernels.ir.nest import Effect, Location, Nest, Procedure, Statement
+from sima_kernels.ir.nest import Effect, Formula, Joined, Location, Nest, Procedure, Statement
 from sima_kernels.planner.box import Box, make_box
 from sima_kernels.planner.estimates import estimate
 from sima_kernels.planner.fusion import cuts
@@ -97,7 +97,7 @@ class Drafter(NamedTuple):
             # Most plans waste too little to repay a store and a load, and draft no other loops.
             trip = 2 * cut.elements * cut.type.itemsize / self.machine.bytes_per_nanosecond
             floor = total - wasted + max(trip, BRIEF_NANOSECONDS)
-            if jobs is not None and floor > min(least, to_beat):
+            if jobs is not None and floor > min(least, to_beat) and not _selects(cut, jobs):
                 continue
             apart = self._storing(cut)
             time = time_of(apart.draft([cut]))
@@ -168,6 +168,12 @@ class Drafter(NamedTuple):
 
     def _scheduled(self, found: list[Box]) -> list[Job]:
         return [Job(box, chosen, self.machine) for box, chosen in schedule_all(found, self.machine)]
+
+
+def _selects(nest: Nest, jobs: Iterable[Job]) -> bool:
+    """Whether an index may read every part of a concatenation, which storing it would save."""
+    is_joined = isinstance(nest, Formula) and isinstance(nest.pattern, Joined)
+    return is_joined and any(job.box.is_indexed for job in jobs)
 
 
 def require_few_kernels(jobs: Iterable[Job], expected: int) -> None:

@@ -29,6 +29,9 @@ COLUMN_RUN_COST = 10
 # A resize's windows take up to this many rounds. Each further one reads other cache lines.
 DENSE_ROUNDS = 8
 SPARSE_ROUND_COST = 12
+# A window as wide as a cache line lies in two, and waits this many times its own instructions.
+# Arithmetic runs in that time.
+WIDE_WINDOW_WAIT = 2
 # Halving a YUYV frame needs this many, so only further ones count as waste.
 NEEDED_ROUNDS = 2
 # A longer fold is taken to go along rows, as a product does, and not over a filter's taps.
@@ -41,6 +44,8 @@ LONG_WAITING_SHARE = 2.4
 WAITING_FLOATS = 1 / 3
 # Independent scalar instructions, as a gather has, run this many times as fast as vector ones.
 SCALAR_SPEED = 2
+# They overlap less where one gather's index is itself gathered.
+NESTED_SPEED = 1.5
 # A bilinear resize of floats costs no more than this, with a few more steps for each value.
 PIXEL_COST = 40
 # Touching a run of memory costs at least as much as this many bytes, with the lines fetched ahead.
@@ -68,9 +73,11 @@ class _Instructions(NamedTuple):
 def estimate(jobs: Iterable[Job]) -> Estimate:
     total = ideal = 0.0
     for job in jobs:
-        parts = [_arithmetic(job), _windows(job), _picks(job)]
-        parts += [_moves(job, k) for k in _in_memory(job)]
+        arithmetic, windows = _arithmetic(job), _windows(job)
+        parts = [arithmetic, windows, _picks(job), *(_moves(job, k) for k in _in_memory(job))]
         actual, full = sum(part.actual for part in parts), sum(part.ideal for part in parts)
+        if job.machine.shuffle_bytes(1) == CACHE_LINE:
+            actual += max(WIDE_WINDOW_WAIT * windows.actual - arithmetic.actual, 0)
         if job.schedule.by_pixel and job.box.cost <= PIXEL_COST:
             # Each pixel is one short vector, whose empty lanes cost nothing while it waits.
             waits = any(is_far_image(each, job.machine) for each in job.buffers)
@@ -87,9 +94,14 @@ def _time(job: Job, instructions_per_step: float) -> float:
     steps = 0 if job.schedule.style is Style.COPY else box.points * box.steps * box.band_count
     computing = steps * instructions_per_step / machine.instructions_per_nanosecond
     if job.lanes == 1 and not box.folds:
-        computing /= SCALAR_SPEED
+        computing /= NESTED_SPEED if _has_nested_index(box) else SCALAR_SPEED
     moving = box.bytes_moved / machine.bytes_per_nanosecond
     return max(computing, moving) + CALL_NANOSECONDS * box.band_count
+
+
+def _has_nested_index(box: Box) -> bool:
+    under_indices = (k for node in box.operands for k in box.operands_under(node.args))
+    return any(box.operands[k].args for k in under_indices)
 
 
 def _unused_bytes(box: Box) -> float:

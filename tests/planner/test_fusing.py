@@ -6,7 +6,8 @@ import pytest
 import sima_kernels as sk
 from sima_kernels.ir.primitives import Op
 from sima_kernels.planner import costs
-from sima_kernels.planner.machine import AVX2, AVX512_VBMI
+from sima_kernels.planner.estimates import estimate
+from sima_kernels.planner.machine import AVX2, AVX512_VBMI, NEON
 from tests.functions.samples import sample
 from tests.harness import spec
 from tests.planner.plans import traced
@@ -269,3 +270,44 @@ def test_taken_columns_are_folded_side_by_side_and_not_one_by_one():
     columns = np.random.default_rng(0).integers(0, 256, 512)
     *_, largest = jobs_of(lambda x: sk.take(x, columns, 1).max(0), (685, 256))
     assert largest.schedule.lanes
+
+
+def test_a_gather_by_a_gathered_index_is_split_where_the_first_can_pick():
+    columns = np.random.default_rng(0).integers(0, 64, (23, 150, 64), np.int32)
+
+    def twice(x, rows):
+        return sk.gather(sk.gather(x, columns, axis=2), rows, axis=1)
+
+    first, *_ = jobs_of(twice, spec((23, 150, 64), "uint8"), spec((23, 38, 64), "int32"))
+    assert any(each.op is Op.PICK for each in first.code.instructions)
+
+
+def test_a_concatenation_is_stored_where_a_resize_would_read_all_its_parts():
+    def enlarged(x, y):
+        return sk.resize(sk.concat([x, y], 0), (21707, 120), method="nearest")
+
+    *_, resize = jobs_of(enlarged, spec((14470, 80), "uint8"), spec((1, 80), "uint8"))
+    assert len(resize.tables.windows) == 1
+
+
+def test_wide_windows_are_not_shuffled_across_a_transpose():
+    def turned(x):
+        return sk.resize(x, (42, 409), method="nearest", axes=(0, 1)).transpose(1, 0, 2)
+
+    assert not jobs_of(turned, spec((56, 545, 8), "uint8"))[-1].tables.windows
+
+
+def test_the_operands_of_a_folds_short_segment_count_for_its_steps_alone():
+    def time_at(depth):
+        factors = spec((4, depth), "int8"), spec((2000, depth), "int8")
+        return estimate(traced(lambda a, b: sk.dot(a, b.T), *factors).program_for(NEON).jobs).total
+
+    assert time_at(1023) < 1.3 * time_at(1024)
+
+
+def test_a_fold_keeps_the_outputs_order_where_an_outer_loop_repeats_its_source():
+    (job,) = jobs_of(
+        lambda x, y: (x * y[:, None, None, None]).sum(-1).transpose(0, 2, 1), (90, 70, 64), (3,)
+    )
+    steps = [loop.strides[0] for loop in job.schedule.loops]
+    assert steps == sorted(steps)

@@ -10,6 +10,10 @@ from tests.planner.plans import traced
 from tests.reference import assert_same_bits
 
 
+def gap_over_sum(x, y):
+    return abs(x - y) / (abs(x) + abs(y) + 1)
+
+
 def schedule_of(rows, steps, columns, machine=AVX512_VBMI):
     (job,) = traced(sk.dot, (rows, steps), (steps, columns)).program_for(machine).jobs
     return job.schedule
@@ -50,8 +54,9 @@ def test_the_steps_are_added_in_order(steps, columns, dtype):
         (lambda a, b: sk.dot(a, b).T, 40),
         (lambda a, b: sk.dot(a, b, ring=sk.ops.dot.Ring(0, np.logaddexp, np.add)).T, 10),
         (lambda a, b: sk.dot(a[a[:, 0] > 0], b), 10),
+        (lambda a, b: sk.dot(a, b, ring=sk.ops.dot.Ring(0, np.add, gap_over_sum)).T, 10),
     ],
-    ids=["many columns", "a long step", "few rows may pass"],
+    ids=["many columns", "a long step", "few rows may pass", "not plain"],
 )
 def test_no_tile_of_steps_is_unrolled_where_it_would_be_too_much_code(function, columns):
     jobs = traced(function, (3000, 64), (64, columns)).program_for(AVX512_VBMI).jobs
