@@ -7,6 +7,7 @@ Indices that are known only at run time are left to `picks`, or are loaded lane 
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from functools import partial
 from math import inf, prod
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from sima_kernels.ir.expr import Expr, Immediate, ordered_after, walk
 from sima_kernels.ir.primitives import COMPOSITES, Op
 from sima_kernels.planner.box import Box
 from sima_kernels.planner.code import Replacement, Tables
-from sima_kernels.planner.costs import is_far_image
+from sima_kernels.planner.costs import CACHE_LINE, is_far_image
 from sima_kernels.planner.kernel import Windows
 from sima_kernels.planner.lanes import MIN_LANES
 from sima_kernels.planner.machine import Machine
@@ -33,6 +34,8 @@ MAX_TABLE_BYTES = 1 << 19
 _LANE_EFFORT = 1.5
 # Loading this many bytes from an odd address takes as long as a shuffle.
 _LOADED_PER_SHUFFLE = 32
+# A float goes from memory to its lane in one instruction, which beats this many windows.
+_FLOAT_ROUNDS = 6
 # This many windows are allowed for any piece, even one of two lanes.
 _FEW_ROUNDS = 2
 # An offset that stands for a byte that is 0.
@@ -146,8 +149,9 @@ class _Planner:
         origin = self.affine(source, np.zeros((1, len(self.steps)), np.int64), along)
         offsets = [self.offsets(value) for value in values]
         bounds = self.bounds(offsets, along, [*shared])
-        covers = [self.cheapest_cover([each], *bounds) for each in offsets]
-        joint = self.cheapest_cover(offsets, *bounds) if len(values) > 1 else None
+        cheapest = partial(self.cheapest_cover, *bounds, first.type.itemsize)
+        covers = [cheapest([each]) for each in offsets]
+        joint = cheapest(offsets) if len(values) > 1 else None
         if joint and joint.effort < sum(each.effort if each else inf for each in covers):
             covers = [joint._replace(picks=[picks]) for picks in joint.picks]
         found = {}
@@ -214,19 +218,24 @@ class _Planner:
             pieces.append(np.concatenate([flat, spare], -1).reshape(*trips, -1, self.piece))
         return np.concatenate(pieces, -2)
 
-    def round_limit(self, lanes: float, size: int) -> float:
+    def round_limit(self, lanes: float, size: int, load_bytes: int) -> float:
         """From this many windows on, a piece's lanes are quicker loaded one by one.
 
-        That is one window for each lane. Wide registers stop sooner, at 32 loaded bytes a lane.
-        Only windows are prefetched, so an image that comes from memory keeps them.
+        That is one window for each lane. Wide registers stop sooner, by the bytes that they load.
+        Only windows are prefetched, so an image that comes from memory keeps them for longer.
         """
         buffers = (node.access.buffer for node in self.box.operands if node.args)
-        if any(each and is_far_image(each, self.machine) for each in buffers):
-            return inf
-        is_wide = min(lanes, self.machine.float_lanes) >= MIN_LANES
-        return max(lanes * _LOADED_PER_SHUFFLE / size if is_wide else lanes, _FEW_ROUNDS + 1)
+        is_far = any(each and is_far_image(each, self.machine) for each in buffers)
+        if min(lanes, self.machine.float_lanes) < MIN_LANES:
+            return inf if is_far else max(lanes, _FEW_ROUNDS + 1)
+        if is_far:
+            return lanes * CACHE_LINE / size
+        limit = max(lanes * _LOADED_PER_SHUFFLE / size, _FEW_ROUNDS + 1)
+        return min(limit, _FLOAT_ROUNDS) if load_bytes >= 4 else limit
 
-    def cheapest_cover(self, values: Sequence[Array], low: Array, end: Array) -> _Cover | None:
+    def cheapest_cover(
+        self, low: Array, end: Array, load_bytes: int, values: Sequence[Array]
+    ) -> _Cover | None:
         """Windows within `low` to `end` that hold these offsets, if they beat loading each lane."""
         offsets, best = np.concatenate(values, -1), None
         lanes = sum(map(len, self.vectors)) / offsets.shape[-2]
@@ -243,7 +252,7 @@ class _Planner:
                 starts.append(start[..., 0])
                 picks.append(np.where(inside, left - start, -1).astype("i1"))
                 left = np.where(inside, _NOWHERE, left)
-            if (left == _NOWHERE).all() and len(starts) < self.round_limit(lanes, size):
+            if (left == _NOWHERE).all() and len(starts) < self.round_limit(lanes, size, load_bytes):
                 least = effort * len(starts)
                 each = np.split(np.stack(picks, -3), len(values), -1)
                 best = _Cover(least, size, np.stack(starts, -2), each)

@@ -859,12 +859,15 @@ def test_the_best_of_fifty_classes_is_found_along_their_row():
 
 @pytest.mark.parametrize("machine", [AVX512_VBMI, AVX2])
 def test_a_steeply_shrunk_plane_loads_lane_by_lane_unless_it_comes_from_memory(machine):
-    def windows(height):
-        plan = traced(lambda x: sk.resize(x, (224, 224)), (height, 1920))
+    def windows(height, width=224):
+        plan = traced(lambda x: sk.resize(x, (224, width)), (height, 1920))
         return plan.program_for(machine).jobs[0].tables.windows
 
     assert not windows(1080)
-    assert windows(2160)
+    assert windows(2160, 300)
+    if machine is AVX512_VBMI:
+        assert not windows(1080, 300)
+        assert windows(2160)[0].rounds < 8  # So many would load a cache line for each lane.
 
 
 def test_rows_of_a_concatenation_are_copied_whole_from_eight_kilobytes_on():
