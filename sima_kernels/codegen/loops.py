@@ -87,9 +87,8 @@ class _Writer:
     def _prefetches_windows(self) -> bool:
         """A check must fail where the work reaches it, so its index is not computed early."""
         kernel = self.kernel
-        checks = any(each.op is Op.CHECKED for each in kernel.code)
         is_map = self.schedule.style is Style.MAP and not kernel.body.state
-        return bool(kernel.windows) and is_map and kernel.machine.takes_hints and not checks
+        return bool(kernel.windows) and is_map and kernel.machine.takes_hints and not kernel.has_checks
 
     def _prefetch_later_row(self, offsets: Offsets, trips: list[Value]) -> None:
         """A resize skips rows, which the CPU cannot foresee. The second loop is usually theirs."""

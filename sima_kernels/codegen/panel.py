@@ -40,6 +40,7 @@ class Panel:
         self.context, self.b, self.kernel = context, context.b, context.kernel
         self.code, self.offsets = context.kernel.code, offsets
         self.lanes, self.unrolled, self.loops = lanes, unrolled, lanes + unrolled
+        self._has_checks = context.kernel.has_checks
         self._values: dict[tuple[int, Vector], Value] = {}
         self._loaders: dict[int, Loader] = {}
         self._shared_loads: dict[int, dict[Key, list[Value]]] = {}
@@ -107,6 +108,9 @@ class Panel:
                 for part in self._parts(self.code[current], at)
             ]
             if missing := [need for need in needs if need not in self._values]:
+                # LLVM lifts a scale's check out of the loop only if no prefetch comes before it.
+                if self._has_checks:
+                    missing.sort(key=lambda need: self._changes[need[0]] != 0)
                 pending += reversed(missing)
             else:
                 args = [self._values[need] for need in needs]

@@ -116,3 +116,7 @@ class Kernel(NamedTuple):
     outer_loops: Rows
     # Whether its output may be the memory of an input.
     in_place: bool
+
+    @property
+    def has_checks(self) -> bool:
+        return any(each.op is Op.CHECKED for each in self.code)

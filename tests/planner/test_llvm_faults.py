@@ -73,3 +73,12 @@ def test_only_a_loop_of_hundreds_of_stores_is_kept_from_llvms_comparisons():
         return b.body().count(" asm ")
 
     assert (assembly_texts(256), assembly_texts(700)) == (0, 1)
+
+
+def test_a_run_time_scale_is_checked_and_prepared_outside_a_loop_that_prefetches():
+    inputs = spec((1 << 20,), "float32"), spec((), "float32"), spec((), "int8")
+    text = assembly(sk.jit(sk.quantize).plan(*inputs), "x86_64-linux-gnu", "icelake-server")
+    (loop,) = (block for block in text.split("\n.LBB") if "prefetcht0" in block)
+    body = loop[: loop.index("\tjne")]
+    assert "vmaxps" in body
+    assert "vbroadcastss" not in body
