@@ -88,7 +88,9 @@ class _Writer:
         """A check must fail where the work reaches it, so its index is not computed early."""
         kernel = self.kernel
         is_map = self.schedule.style is Style.MAP and not kernel.body.state
-        return bool(kernel.windows) and is_map and kernel.machine.takes_hints and not kernel.has_checks
+        return (
+            bool(kernel.windows) and is_map and kernel.machine.takes_hints and not kernel.has_checks
+        )
 
     def _prefetch_later_row(self, offsets: Offsets, trips: list[Value]) -> None:
         """A resize skips rows, which the CPU cannot foresee. The second loop is usually theirs."""

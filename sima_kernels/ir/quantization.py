@@ -78,8 +78,13 @@ def to_code(
         offset = literal(0, INT64) if zero_point_first else cast(zero_point, INT64)
         return _saturated_sum(ROUNDINGS[rounding](scaled.convert(FLOAT64)), offset, type)
     small = zero_point_first or zero_point.type.is_float or zero_point.type.bits <= 16
-    if type.bits > 16 or not small:
+    if type.bits > 16:
         scaled = scaled.convert(FLOAT64)
+    elif not small and scaled.type is FLOAT32:
+        # Each sum is of whole numbers, so it is exact unless it is far outside the codes.
+        high, low = (half.convert(FLOAT32) for half in _halves(zero_point))
+        scaled = ROUNDINGS[rounding](scaled) + high * 65536.0 + low
+        rounding, zero_point_first = "nearest_even", True
     base = scaled.like(anchor(scaled.type))
     # The code is read from the bits of `anchor + value`, which rise with the value only while that
     # sum is positive. The lower bound keeps it so, and turns NaN into the lowest code.
