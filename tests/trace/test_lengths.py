@@ -293,5 +293,5 @@ def test_an_earlier_result_that_was_made_read_only_is_not_written():
 )
 def test_empty_rows_are_refused_where_their_new_length_is_not_known(function):
     x = np.ones((7, 4), "float32")
-    with pytest.raises(sk.KernelError, match="shape"):
+    with pytest.raises(sk.KernelError, match=r"shape|repeat before slicing"):
         sk.jit(lambda x, mask: function(x[mask][:, :0]))(x, np.arange(7) < 3)

@@ -104,6 +104,8 @@ def _repeated(x: Array, axis: int, times: int, new_axis: int) -> Array:
     """The whole axis repeated if `new_axis` is that axis, or each slice if it is the next."""
     if times == 1:
         return x
+    if not is_known(x.shape[axis]) and any(is_known(n) and not n for n in x.shape):
+        raise refusal("rows that hold nothing cannot be counted again; repeat before slicing them")
     copies = np.zeros((times, *[1] * (x.ndim - new_axis)), bool)
     x, _ = np.broadcast_arrays(along(x, new_axis, None), copies)
     return lifted(indexing.merged, x, axis, axis + 2)
