@@ -221,7 +221,8 @@ class _Along(_Across):
                         given[number] = picked if len(picks) > 1 else b.lane(picked, 0)
                 states.append(self._apply(body.merged, given))
             half //= 2
-        return states[0]
+        # Several vectors are left if there are more results than each has accumulators.
+        return [shuffles.join(b, vectors) for vectors in zip(*states)] if states[1:] else states[0]
 
 
 class _Scan(_Across):

@@ -40,18 +40,23 @@ def byte_product(a: Nest, b: Nest, batch: tuple[int, ...]) -> Formula:
         return product
     rows, columns = product.shape[-2:]
 
-    def variant(instruction: ByteDot, vector_bytes: int = 0) -> Formula:
+    def repacked(instruction: ByteDot) -> Formula:
+        if min(rows, columns) < MANY_USES:
+            return _product(a, b, batch)
+        if instruction is ByteDot.PAIRS:
+            return _product(a, b, batch, by_pairs=True)
+        return _for_instruction(a, b, partial(_product, batch=batch), instruction)
+
+    def as_they_lie(instruction: ByteDot, vector_bytes: int) -> Formula:
         multiply = partial(_product, batch=batch, vector_bytes=vector_bytes)
         if min(rows, columns) < MANY_USES:
             return multiply(a, b)
-        if instruction is not ByteDot.PAIRS:
-            return _for_instruction(a, b, multiply, instruction)
-        # Pairs are quicker than words, but not by enough to transpose the larger factor.
-        if vector_bytes and columns > rows:
-            return multiply(a, b)
-        return _product(a, b, batch, by_pairs=True)
+        if instruction is ByteDot.PAIRS:
+            # Pairs are quicker than words, but not by enough to transpose the larger factor.
+            return multiply(a, b) if columns > rows else repacked(instruction)
+        return _for_instruction(a, b, multiply, instruction)
 
-    product.pattern = ByteProduct(variant, as_they_lie=variant)
+    product.pattern = ByteProduct(repacked, as_they_lie)
     return product
 
 
@@ -91,8 +96,10 @@ def _product(
     axes = len(a.shape) - 1, max(len(b.shape) - 2, 0)
     factors, add = grouped((a, b), axes, by_pairs=by_pairs)
     if 0 < vector_bytes < a.shape[-1] and a.shape[-1] % vector_bytes:
-        first, second = map(_in_vectors, (a, b), axes, [vector_bytes] * 2, (True, False))
-        factors = first, second
+        factors = (
+            _in_vectors(a, axes[0], vector_bytes, drops_repeats=True),
+            _in_vectors(b, axes[1], vector_bytes, drops_repeats=False),
+        )
     return matrix_product(*factors, batch, INT32, literal(0, INT32), add, merge)
 
 
@@ -126,7 +133,7 @@ def _in_words(source: Nest, axis: int) -> Nest:
     return words
 
 
-def _in_vectors(source: Nest, axis: int, size: int, drops_repeats: bool) -> Nest:
+def _in_vectors(source: Nest, axis: int, size: int, *, drops_repeats: bool) -> Nest:
     """Words that fill whole vectors of `size` bytes, of which the last overlaps the one before.
 
     In one factor, the bytes that are repeated must be zeros.

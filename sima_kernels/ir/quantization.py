@@ -84,7 +84,10 @@ def to_code(
         # Each sum is of whole numbers, so it is exact unless it is far outside the codes.
         high, low = (half.convert(FLOAT32) for half in _halves(zero_point))
         scaled = ROUNDINGS[rounding](scaled) + high * 65536.0 + low
-        rounding, zero_point_first = "nearest_even", True
+        # What is left to do is to saturate a whole number.
+        return to_code(
+            scaled, scaled.like(-0.0), type, "nearest_even", zero_point_first=True, run=run
+        )
     base = scaled.like(anchor(scaled.type))
     # The code is read from the bits of `anchor + value`, which rise with the value only while that
     # sum is positive. The lower bound keeps it so, and turns NaN into the lowest code.

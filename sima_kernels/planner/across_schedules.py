@@ -5,13 +5,12 @@ from dataclasses import replace
 from itertools import product
 from math import inf, prod
 
-from sima_kernels.ir.expr import walk
 from sima_kernels.ir.nest import ByteDot
-from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.box import Box
 from sima_kernels.planner.folding import (
     CHEAP_STEP,
     RESULTS_TOGETHER,
+    adds_byte_products,
     folded_operands,
     is_narrow_product,
     is_scan,
@@ -167,10 +166,9 @@ def _waits_for_few_lanes(lanes: Loop[int], width: int, machine: Machine) -> bool
 def _is_tiled_freely(box: Box, lanes: Sequence[Loop[int]], machine: Machine) -> bool:
     """Whether it is a plain product of bytes on NEON, whose many short registers fit any shape."""
     is_plain = len(box.body.state) == 1 and box.cost - box.folding_cost <= CHEAP_STEP
-    has_dot = any(node.op is Op.SIGNED_DOT for node in walk(box.body.work()))
     is_wide = [loop.step for loop in lanes] == [MIN_LANES]
     is_neon = machine.byte_dot is ByteDot.SIGNED and machine.register_bytes == 16
-    return is_neon and is_plain and has_dot and is_wide
+    return is_neon and is_plain and is_wide and adds_byte_products(box)
 
 
 def _cheapest_tile(columns: Dim, rows: Dim, machine: Machine) -> tuple[Loop[int], Loop[int]]:

@@ -8,6 +8,7 @@ from sima_kernels.planner.box import Box
 from sima_kernels.planner.folding import (
     CHEAP_STEP,
     RESULTS_TOGETHER,
+    adds_byte_products,
     folded_operands,
     main_operand,
     segment_dims,
@@ -34,7 +35,6 @@ from sima_kernels.planner.schedule import (
     power_below,
     stepping,
 )
-from sima_kernels.spec.dtypes import UINT32
 from sima_kernels.spec.strides import Dim
 
 # With fewer results than this, lanes across them would stay mostly empty.
@@ -187,9 +187,11 @@ def along_panel(
 
 def _rows_against_rows(box: Box, dims: Sequence[Dim], machine: Machine) -> tuple[Loop[int], ...]:
     """For a product of words that lie along the fold: a tile of results, which share loads."""
+    if len(box.body.state) > 1 or box.ways or not adds_byte_products(box):
+        return ()
     factors = [k for k in folded_operands(box) if any(dim.strides[k] for dim in dims)]
     sides = {next((dim for dim in dims if not dim.strides[k]), None) for k in factors}
-    if len(sides) != 2 or None in sides or any(box.access(k).type is not UINT32 for k in factors):
+    if len(sides) != 2 or None in sides:
         return ()
     columns, rows = (dim for dim in dims if dim in sides)
     # Half of the registers are accumulators.

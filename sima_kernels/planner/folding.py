@@ -1,5 +1,6 @@
 """What the schedules of folds ask about a box."""
 
+from sima_kernels.ir.expr import walk
 from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.box import Box
 from sima_kernels.planner.lanes import TILE, heavy_operands
@@ -48,6 +49,12 @@ def is_narrow_product(box: Box, columns: Dim) -> bool:
     is_large = tiles >= REPEATED_TILES and not box.counts
     share_rows = columns.extent <= TILE and not columns.strides[main_operand(box)]
     return is_plain and is_large and share_rows and not is_scan(box)
+
+
+def adds_byte_products(box: Box) -> bool:
+    """Whether its steps multiply words of four bytes, as only a product of bytes does."""
+    steps = walk(value for update in box.body.updates for value in update.state)
+    return any(node.op in (Op.SIGNED_DOT, Op.MIXED_DOT) for node in steps)
 
 
 def is_scan(box: Box) -> bool:

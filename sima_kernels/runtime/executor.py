@@ -89,7 +89,7 @@ class Executor:
         )
         self._program = self._memory.address_of_structs([native_program])
         self._launch: Callable[..., int] = pool.builtin("launch")
-        #  also makes the results. Only those of varying length are worth compiling it for.
+        # `call` also makes the results. Only those of varying length are worth compiling it for.
         has_call = self._varying or entry.has_quick_calls()
         self._call: Any = pool.builtin("call") if has_call else None
         self._tree = self._packaged([None] * len(outputs))

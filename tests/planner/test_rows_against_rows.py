@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import sima_kernels as sk
+from sima_kernels.export import assembly
 from sima_kernels.planner.machine import AVX2, AVX512_VBMI, NEON
 from sima_kernels.planner.schedule import Style, dim_of
 from tests.functions.samples import sample
@@ -46,6 +47,21 @@ def test_a_tile_of_results_reads_the_many_rows_once(rows, depth, machine):
 )
 def test_other_factors_are_repacked(rows, depth, function):
     assert program(rows, 2000, depth, NEON, function).jobs[-1].schedule.style is Style.ACROSS
+
+
+@pytest.mark.parametrize(
+    ("triple", "cpu"), [("x86_64-linux-gnu", "x86-64"), ("aarch64-linux-gnu", "cortex-a53")]
+)
+def test_more_results_than_accumulators_are_merged(triple, cpu):
+    assert assembly(traced(by_rows, spec((4, 128), "int8"), spec((30, 128), "int8")), triple, cpu)
+
+
+@pytest.mark.parametrize("fold", [np.argmax, np.max, lambda x, axis: (x / 3).sum(axis)])
+def test_other_folds_of_words_keep_their_own_accumulators(fold):
+    words = spec((4, 128), "uint32"), spec((30, 128), "uint32")
+    planned = traced(lambda a, b: fold(a[:, None] ^ b, -1), *words)
+    for machine in (AVX512_VBMI, NEON):
+        assert len(planned.program_for(machine).jobs[-1].schedule.lanes) == 1
 
 
 @pytest.mark.parametrize("side", SIDES)
