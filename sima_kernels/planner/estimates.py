@@ -76,8 +76,7 @@ def estimate(jobs: Iterable[Job]) -> Estimate:
         arithmetic, windows = _arithmetic(job), _windows(job)
         parts = [arithmetic, windows, _picks(job), *(_moves(job, k) for k in _in_memory(job))]
         actual, full = sum(part.actual for part in parts), sum(part.ideal for part in parts)
-        if job.machine.shuffle_bytes(1) == CACHE_LINE:
-            actual += max(WIDE_WINDOW_WAIT * windows.actual - arithmetic.actual, 0)
+        actual += max(_window_wait(job) * windows.actual - arithmetic.actual, 0)
         if job.schedule.by_pixel and job.box.cost <= PIXEL_COST:
             # Each pixel is one short vector, whose empty lanes cost nothing while it waits.
             waits = any(is_far_image(each, job.machine) for each in job.buffers)
@@ -281,6 +280,14 @@ def _windows(job: Job) -> _Instructions:
             dense * (RUN_COST + loading) + (each.rounds - dense) * SPARSE_ROUND_COST
         )
     return _Instructions(actual, ideal)
+
+
+def _window_wait(job: Job) -> float:
+    """Values that are picked from the same windows wait for them once."""
+    if job.machine.shuffle_bytes(1) < CACHE_LINE or not job.tables.windows:
+        return 0
+    loaded = {(each.source, each.starts) for each in job.tables.windows}
+    return WIDE_WINDOW_WAIT * len(loaded) / len(job.tables.windows)
 
 
 def _picks(job: Job) -> _Instructions:

@@ -253,6 +253,13 @@ def test_a_fold_before_a_transpose_reads_its_source_in_order():
     assert [loop.strides[1] for loop in job.schedule.loops] == [64 * 4, 200 * 64 * 4]
 
 
+def test_the_channels_of_a_frame_wait_for_their_windows_once():
+    def shrunk(buffer):
+        return sk.resize(sk.to_rgb(buffer, sk.Frame(720, 1280, "yuyv", "bt601")), (234, 416))
+
+    assert len(jobs_of(shrunk, spec((720, 1280, 2), "uint8"))) == 1
+
+
 def test_the_taps_of_a_resize_fill_each_others_gaps():
     def shrunk(buffer):
         return sk.resize(sk.to_rgb(buffer, sk.Frame(1080, 1920, "yuyv", "bt601")), (450, 800))
