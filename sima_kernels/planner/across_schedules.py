@@ -122,13 +122,20 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
         return schedule
     if len(lanes) == 1 and dims[0].extent < width and box.steps > TILE and not is_scan(box):
         schedule = _with_more_rows(box, schedule, dims, width, main)
-    is_long = schedule.lanes[-1].trips > 1 and box.steps >= ROW_FROM_STEPS
+    is_long = _goes_on(schedule.lanes, dims, main) and box.steps >= ROW_FROM_STEPS
     # A scatter steps as a fold does, but has no accumulators to keep in a row.
     if far and is_long and box.body.state and not _is_cached(box, machine):
         return _in_memory(box, schedule, machine)
     if _waits_for_few_lanes(lanes[0], width, machine):
         return replace(schedule, lanes=(evenly(dims[0], width, MIN_LANES),))
     return schedule
+
+
+def _goes_on(lanes: Sequence[Loop[int]], dims: Sequence[Dim], operand: int) -> bool:
+    """Whether the next panel reads what lies beside this one's, as flipped rows do too."""
+    last, later = lanes[-1], dims[len(lanes) : len(lanes) + 1]
+    row = last.step * last.strides[operand]
+    return last.trips > 1 or any(dim.strides[operand] == -row for dim in later)
 
 
 def _with_more_rows(

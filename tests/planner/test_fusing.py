@@ -8,6 +8,7 @@ from sima_kernels.ir.primitives import Op
 from sima_kernels.planner import costs
 from sima_kernels.planner.estimates import estimate
 from sima_kernels.planner.machine import AVX2, AVX512_VBMI, NEON
+from sima_kernels.planner.schedule import Style
 from tests.functions.samples import sample
 from tests.harness import spec
 from tests.planner.plans import traced
@@ -318,3 +319,10 @@ def test_a_fold_keeps_the_outputs_order_where_an_outer_loop_repeats_its_source()
     )
     steps = [loop.strides[0] for loop in job.schedule.loops]
     assert steps == sorted(steps)
+
+
+def test_a_sum_whose_rows_are_then_flipped_keeps_a_row_of_accumulators():
+    x = sample((176, 205, 32), "int32")
+    (job,) = jobs_of(lambda x: x.sum(0)[::-1], spec(x.shape, "int32"))
+    assert job.schedule.style is Style.ROW
+    assert_same_bits(sk.jit(lambda x: x.sum(0)[::-1])(x), x.sum(0)[::-1])
