@@ -201,7 +201,13 @@ def mlx(recipe, arrays=(), variant=""):
 
         mx.clear_cache()
         inputs = [load(x) for x in (*job.inputs, *arrays)]
-        function = partial(_on_views, job, recipe, mx)
+        on_views = partial(_on_views, job, recipe, mx)
+
+        def densely(*arguments):
+            # Left alone, MLX gives a result its input's strides, and so never transposes.
+            return [*map(mx.contiguous, on_views(*arguments))]
+
+        function = on_views if all(source.dense for source in job.sources) else densely
         if compiled:
             function = mx.compile(function)
 
