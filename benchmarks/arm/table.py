@@ -66,6 +66,8 @@ def summary(core, rows):
         ("slower than plain C", behind_c, 1),
         (f"over {RIVAL_MARGIN}x a rival's cycles", behind_rival, RIVAL_MARGIN),
     ):
-        misses = [f"{name} {ratio:.2f}x" for ratio, name in sorted(ratios)[::-1] if ratio > limit]
+        # A ratio that prints as the limit is a tie.
+        shown = sorted(((round(ratio, 2), name) for ratio, name in ratios), reverse=True)
+        misses = [f"{name} {ratio:.2f}x" for ratio, name in shown if ratio > limit]
         lines.append(f"  {len(misses)} {title}" + (": " + ", ".join(misses) if misses else ""))
     return "\n".join(lines)
