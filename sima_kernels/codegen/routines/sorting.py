@@ -1,6 +1,7 @@
 """Sorting integer keys with their positions, largest first. Equal keys keep their order."""
 
 from collections.abc import Callable, Mapping
+from math import isqrt
 from operator import gt, lt
 from typing import NamedTuple
 
@@ -8,9 +9,9 @@ from sima_kernels.codegen.routines.language import Array, Code, Number, select
 from sima_kernels.ir.ordering import BUCKETS
 from sima_kernels.spec.dtypes import BOOL, INT32, INT64
 
-# Up to this many registers of keys, comparing all pairs is quicker than radix passes.
-_FEW_REGISTERS = 6
-# The same for the longest run that a radix pass leaves.
+# While it takes up to this many registers of pairs, comparing all is quicker than radix passes.
+_FEW_PAIRS = 576
+# Up to this many registers of keys, it is for the longest run that a radix pass leaves.
 _RUN_REGISTERS = 10
 
 _OfKey = Callable[[Number], Number]
@@ -60,7 +61,7 @@ class Sorter:
 
     def sort(self, count: Number) -> None:
         """Sort the first `count` entries."""
-        code, keys, few = self.code, self.entries.keys, count <= _FEW_REGISTERS * self._lanes
+        code, keys, few = self.code, self.entries.keys, count <= isqrt(_FEW_PAIRS * self._lanes)
         with code.when(few):
             self._by_counting(count, lambda key: count.like(0), lambda key: count)
         with code.when(~few), code.when(~is_ordered(code, keys, count, lt)):

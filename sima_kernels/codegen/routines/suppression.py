@@ -83,7 +83,7 @@ class _Boxes:
     def __init__(self, code: Code, arrays: Mapping[str, Array], selector: Selector) -> None:
         self.code, self._sorter = code, selector.sorter
         self._corners, self._classes = arrays["boxes"], arrays.get("classes")
-        self._threshold = arrays["iou"][0]
+        self._threshold, self._lanes = arrays["iou"][0], min(code.lanes(FLOAT32), BLOCK)
         self._position_of_rank, self._slot_of_rank = arrays["positions"], arrays["slots"]
         # An int32 for each slot, which is 0 once its box has fallen.
         self._standing = arrays["standing"]
@@ -191,9 +191,9 @@ class _Boxes:
                     self._strike(box, LEVELS - 1, block)
                 with (
                     code.when(~self._are_many(count)),
-                    code.range(rank // BLOCK, _blocks(count)) as block,
+                    code.range((rank + 1) & -self._lanes, count, self._lanes) as first,
                 ):
-                    self._strike(box, 0, block)
+                    self._strike_register(box, first)
             rank.set(rank + 1)
         return kept
 
@@ -204,12 +204,14 @@ class _Boxes:
             with self.code.true_lanes(self._levels[level].get(first, BLOCK).touches(box)) as lane:
                 self._strike(box, level - 1, first + lane)
             return
-        # A register at a time, or NEON would pack each comparison's masks and unpack them again.
-        lanes = min(self.code.lanes(FLOAT32), BLOCK)
-        for at in (first + offset for offset in range(0, BLOCK, lanes)):
-            others = self._levels[0].get(at, lanes)
-            falls = others.touches(box) & (others.iou(box) > self._threshold)
-            self._standing[at] = select(~falls, self._standing.vector(at, lanes), 0)
+        for offset in range(0, BLOCK, self._lanes):
+            self._strike_register(box, first + offset)
+
+    def _strike_register(self, box: Bounds, first: Number) -> None:
+        """With more at a time, NEON would pack each comparison's masks and unpack them again."""
+        others = self._levels[0].get(first, self._lanes)
+        falls = others.touches(box) & (others.iou(box) > self._threshold)
+        self._standing[first] = select(~falls, self._standing.vector(first, self._lanes), 0)
 
 
 def _blocks(count: Number) -> Number:
