@@ -7,6 +7,7 @@ from sima_kernels.caching import cached_property
 from sima_kernels.codegen import shuffles
 from sima_kernels.codegen.builder import Value, constant
 from sima_kernels.codegen.footprints import Footprint, Key, Row, Vector, is_run, moved, prefetch
+from sima_kernels.codegen.shortcuts import opaque
 from sima_kernels.codegen.shuffles import BLOCK_BYTES, Pick
 from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.costs import CACHE_LINE
@@ -68,7 +69,12 @@ class Loader(Footprint):
                 return shuffles.join(b, taken)
         if axis is None and len(self.planes) > 1 and vector.width * self.granule == BLOCK_BYTES:
             keys = self.keys(vector)
-            return self._joined([self._fetch([moved(k, at) for k in keys]) for at in self.planes])
+            planes = [self._fetch([moved(k, at) for k in keys]) for at in self.planes]
+            if len(planes) == 2 and self.machine.shuffles_by_block:
+                # LLVM would spread each plane over a register first, which takes twice as long.
+                halves = [opaque(b, half) for half in shuffles.interleave(b, planes, 1)]
+                return b.bitcast(shuffles.join(b, halves), element)
+            return self._joined(planes)
         if axis is None:
             return b.bitcast(self._fetch(self.granule_keys(vector)), element, vector.width)
         members, place = self._tile(vector, axis)
@@ -95,6 +101,31 @@ class Loader(Footprint):
             window = self._window(row, start, count * step)
             pieces.append(shuffles.widened(self.b, window, first - start, step))
         return shuffles.join(self.b, pieces)
+
+    def load_channel_widened(self, vector: Vector, *, is_signed: bool) -> Value | None:
+        """Every third byte as an int32, where a shuffle stays within blocks of 16 bytes.
+
+        Each block gets a window with four pixels, which the three channels share.
+        """
+        b, keys, lanes = self.b, self.keys(vector), self.machine.float_lanes
+        suits = self.machine.shuffles_by_block and len(keys) >= lanes and len(self.planes) == 1
+        if self.operand.packed or not suits or not is_run(keys, 3):
+            return None
+        pieces = []
+        for row, first in keys[::lanes]:
+            if (start := self._first_channel(first, 3, lanes)) is None:
+                return None
+            starts = [min(3 * k, 3 * lanes - BLOCK_BYTES) for k in range(0, lanes, 4)]
+            windows = shuffles.join(b, [self._window(row, start + k, BLOCK_BYTES) for k in starts])
+            picks = [windows.lanes] * windows.lanes
+            # A signed byte goes to the top of its lane, from where a shift extends its sign.
+            picks[3 * is_signed :: 4] = (
+                k // 4 * BLOCK_BYTES + first - start + 3 * k - starts[k // 4] for k in range(lanes)
+            )
+            zeros = constant("i8", 0, windows.lanes)
+            pieces.append(b.bitcast(opaque(b, b.shuffle(opaque(b, windows), zeros, picks)), "i32"))
+        every = shuffles.join(b, pieces)
+        return b.binary("ashr", every, 24) if is_signed else every
 
     def _joined(self, planes: Sequence[Value]) -> Value:
         """Elements from a vector for each of their planes."""

@@ -20,7 +20,7 @@ from sima_kernels.ir.fold import Store
 from sima_kernels.ir.primitives import COMPOSITES, Op
 from sima_kernels.planner.kernel import Beside, Instruction, Kernel
 from sima_kernels.planner.schedule import Point, power_above, vectors
-from sima_kernels.spec.dtypes import BOOL, FLOAT32, INT32, UINT8
+from sima_kernels.spec.dtypes import BOOL, FLOAT32, INT8, INT32, UINT8
 
 _Footprint = TypeVar("_Footprint", bound=Footprint)
 _EVERY_LOOP = -1
@@ -198,7 +198,8 @@ class Panel:
                 return widened
             case Op.HIGH_HALF if len(args) == 2:
                 even, odd = (b.splat(arg, vector.width // 2) for arg in args)
-                return shuffles.high_halves(b, even, odd, self.kernel.machine)
+                blends = self.kernel.machine.shuffle_bytes(2) < self.kernel.machine.register_bytes
+                return shuffles.high_halves(b, even, odd, blends=blends)
         args = [b.splat(arg, vector.width) for arg in args]
         if shortcut := self._shortcut(instruction, vector):
             return cast(Value, shortcut.emit(b, *args))
@@ -333,11 +334,16 @@ class Panel:
         return loader.load(vector)
 
     def _widened_load(self, conversion: Instruction, vector: Vector) -> Value | None:
-        """A conversion of loaded bytes to int32, where that is cheaper without the bytes."""
-        op, _, indices, operand = self.code[conversion.args[0]]
-        if op is Op.LOAD and not indices and self._widens_byte(conversion):
-            return self._loaders[operand].load_widened(vector)
-        return None
+        """A conversion of loaded bytes to 32 bits, where that is cheaper without the bytes."""
+        byte = self.code[conversion.args[0]]
+        op, _, indices, operand = self.code[byte.args[0]] if byte.op is Op.BITCAST else byte
+        is_byte = op is Op.LOAD and not indices and byte.type in (INT8, UINT8)
+        if not is_byte or conversion.type not in (INT32, FLOAT32):
+            return None
+        if wide := self._loaders[operand].load_channel_widened(vector, is_signed=byte.type.signed):
+            return arithmetic.compute(self.b, Op.CONVERT, [wide], INT32, conversion.type)
+        is_plain = byte.op is Op.LOAD and self._widens_byte(conversion)
+        return self._loaders[operand].load_widened(vector) if is_plain else None
 
     def _siblings(self, operand: int, indices: tuple[int, ...] = ()) -> Siblings:
         """The loads at these run-time indices that share the operand's address."""

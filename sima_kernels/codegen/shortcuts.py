@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sima_kernels.codegen import shuffles
 from sima_kernels.codegen.builder import Builder, Value, bits_of, constant
 from sima_kernels.ir.byte_products import SIGN_BITS
+from sima_kernels.ir.casts import TOP_SHIFT
 from sima_kernels.ir.primitives import Op
 
 # Brings a value between two bounds. NaN gives the lower.
@@ -24,7 +26,7 @@ def _anything(scalar: str, lanes: int) -> bool:
 class Shortcut(NamedTuple):
     """A row of `x86.SHORTCUTS` or `arm.SHORTCUTS`. The first row that fits is taken.
 
-    `emit(builder, *operands)` writes it, if the CPU has `feature` (by LLVM's name) and
+    `emit(builder, *operands)` writes it, if the CPU has `feature` (LLVM's names, joined by "+") and
     `accepts(scalar, lanes)` holds for the last operand. A composite's definition is no operand.
     """
 
@@ -32,6 +34,9 @@ class Shortcut(NamedTuple):
     feature: str
     emit: Callable[..., Any]
     accepts: Callable[[str, int], bool] = _anything
+
+    def suits(self, features: set[str]) -> bool:
+        return features.issuperset(self.feature.split("+"))
 
 
 def is_float(scalar: str, lanes: int) -> bool:
@@ -81,6 +86,13 @@ def word(b: Builder, *four: Value) -> Value:
     return zipped(zipped(*four[:2]), zipped(*four[2:]))
 
 
+def pair_of_tops(b: Builder, low: Value, high: Value, *, blends: bool) -> Value:
+    """Both are shifted and clamped at once, as the halves of the lanes that they came in."""
+    tops = b.binary("ashr", shuffles.high_halves(b, low, high, blends=blends), TOP_SHIFT - 16)
+    least, most = (constant("i16", bound, tops.lanes) for bound in (0, 255))
+    return b.bitcast(b.intrinsic("smin", b.intrinsic("smax", tops, least), most), "i32")
+
+
 def flipped_dot(
     dot: Callable[..., Value], b: Builder, total: Value, excess: Value, first: Value, second: Value
 ) -> tuple[Value, Value]:
@@ -118,6 +130,11 @@ def corrected_quotient(b: Builder, value: Value, divisor: Value) -> Value:
     rough = b.binary("fmul", value, reciprocal)
     rest = b.intrinsic("fma", rough, b.emit("float", value.lanes, f"fneg {divisor}"), value)
     return b.intrinsic("fma", rest, reciprocal, rough)
+
+
+def clamped_by_selects(b: Builder, value: Value, low: Value, high: Value) -> Value:
+    raised = b.select(b.binary("fcmp ogt", value, low), value, low)
+    return b.select(b.binary("fcmp olt", raised, high), raised, high)
 
 
 def _low_bits(b: Builder, clamped: Value, zero_point: Value) -> Value:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from math import gcd
 
 from sima_kernels.codegen.builder import Builder, Value, constant
-from sima_kernels.planner.machine import Machine
 from sima_kernels.planner.schedule import padded
 
 # x86 and NEON both interleave cheaply within blocks of this size.
@@ -85,10 +84,11 @@ def widened(b: Builder, vector: Value, first: int, step: int) -> Value:
     return b.bitcast(b.shuffle(vector, constant("i8", 0, vector.lanes), picks), "i32")
 
 
-def high_halves(b: Builder, even: Value, odd: Value, machine: Machine) -> Value:
-    """The upper 16 bits of each int32 of two vectors, which take turns."""
-    # A shift and a blend beat the shuffle on a CPU that cannot permute 16-bit lanes freely.
-    blends = machine.shuffle_bytes(2) < machine.register_bytes
+def high_halves(b: Builder, even: Value, odd: Value, *, blends: bool) -> Value:
+    """The upper 16 bits of each int32 of two vectors, which take turns.
+
+    `blends` takes a shift and a blend, for a CPU that cannot permute 16-bit lanes freely.
+    """
     count, moved = 2 * even.lanes, 0 if blends else 1
     even = b.binary("lshr", even, 16) if blends else even
     picks = [k + count if k % 2 else k + moved for k in range(count)]

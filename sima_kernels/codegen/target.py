@@ -25,8 +25,10 @@ class Target:
     def llvm_machine(self) -> llvm.TargetMachine:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
+        unwanted = x86.UNWANTED if self.triple.startswith("x86_64") else ""
+        features = ",".join(filter(None, [self.features, unwanted]))
         return llvm.Target.from_triple(self.triple).create_target_machine(
-            cpu=self.cpu, features=self.features, opt=2, reloc="pic", codemodel="small"
+            cpu=self.cpu, features=features, opt=2, reloc="pic", codemodel="small"
         )
 
     @property
@@ -59,7 +61,7 @@ class Target:
     def _shortcuts(self) -> dict[Op, list[Shortcut]]:
         # In a mix of cores the big ones do most of the work, so little ones change no choice here.
         features = self._features | ({arm.IN_ORDER} if self.machine.in_order else set())
-        rows = [row for row in (*x86.SHORTCUTS, *arm.SHORTCUTS) if row.feature in features]
+        rows = [row for row in (*x86.SHORTCUTS, *arm.SHORTCUTS) if row.suits(features)]
         return {op: [row for row in rows if row.op is op] for op in Op}
 
     def shortcut(self, op: Op, scalar: str, lanes: int) -> Shortcut | None:

@@ -2,10 +2,11 @@
 
 from functools import partial
 
-from sima_kernels.codegen import shuffles, x86_shuffles
+from sima_kernels.codegen import shuffles, x86_packs, x86_shuffles
 from sima_kernels.codegen.builder import Builder, Value, constant
 from sima_kernels.codegen.shortcuts import (
     Shortcut,
+    clamped_by_selects,
     entries,
     fills,
     from_end,
@@ -14,6 +15,7 @@ from sima_kernels.codegen.shortcuts import (
     is_float,
     is_scalar,
     opaque,
+    pair_of_tops,
     quotient_code,
     to_half,
     whole_quotient,
@@ -24,6 +26,8 @@ from sima_kernels.ir.primitives import Op
 
 # Without realigning the stack, a spilled register may cross a page, which can triple a loop's time.
 TUNING = '"min-legal-vector-width"="512" "prefer-vector-width"="512" "stackrealign"'
+# LLVM would shuffle with AMD's `insertq`, which makes a loop of AVX code ten times as slow.
+UNWANTED = "-sse4a"
 _CURRENT_ROUNDING = constant("i32", 4)
 _ONE = 0x3FF0_0000_0000_0000
 _QUIET_NAN = {"float": 0x7FC0_0000, "double": 0x7FF8_0000_0000_0000}
@@ -146,38 +150,9 @@ def _sum_by_fma(b: Builder, total: Value, value: Value) -> Value:
     return b.intrinsic("fma", value, opaque(b, constant("double", _ONE, value.lanes)), total)
 
 
-def _clamped(b: Builder, value: Value, low: Value, high: Value) -> Value:
-    raised = b.select(b.binary("fcmp ogt", value, low), value, low)
-    return b.select(b.binary("fcmp olt", raised, high), raised, high)
-
-
 def _to_half_in_registers(b: Builder, value: Value) -> Value:
     """Two results share a store. Converting straight into memory takes a Zen twice as long."""
     return shuffles.by_register(b, 64, lambda both: opaque(b, to_half(b, both)), value)
-
-
-def _saturate(kind: str, b: Builder, value: Value) -> Value:
-    """64 lanes by three packs and a shuffle, where LLVM would take fifteen instructions."""
-    registers = [shuffles.part(b, value, first, 16) for first in range(0, 64, 16)]
-    words = [
-        b.call("llvm.x86.avx512.packssdw.512", *pair, like=constant("i16", 0, 32))
-        for pair in (registers[:2], registers[2:])
-    ]
-    packed = b.call(f"llvm.x86.avx512.pack{kind}swb.512", *words, like=constant("i8", 0, 64))
-    # Packs work within 16 bytes, so each of those has four lanes of each register.
-    in_order = b.shuffle(b.bitcast(packed, "i32"), None, [k % 4 * 4 + k // 4 for k in range(16)])
-    return b.bitcast(in_order, "i8")
-
-
-def _short_to_uint8(b: Builder, value: Value) -> Value:
-    """64 lanes by a pack and a shuffle, where LLVM would take five instructions."""
-
-    def two_registers(both: Value) -> Value:
-        low, high = (shuffles.part(b, both, first, 32) for first in (0, 32))
-        packed = b.call("llvm.x86.avx512.packuswb.512", low, high, like=constant("i8", 0, 64))
-        return b.shuffle(packed, None, [k // 8 % 4 * 16 + k // 32 * 8 + k % 8 for k in range(64)])
-
-    return shuffles.by_register(b, 128, two_registers, value)
 
 
 def _select(b: Builder, condition: Value, *options: Value) -> Value:
@@ -235,9 +210,11 @@ SHORTCUTS = (
     Shortcut(Op.SCALE, "avx512bw", _scale, fills(64)),
     Shortcut(Op.MAXIMUM, "avx512bw", partial(_extreme, 0b0101), _float_vectors),
     Shortcut(Op.MINIMUM, "avx512bw", partial(_extreme, 0b0100), _float_vectors),
-    Shortcut(Op.TO_INT8, "avx512bw", partial(_saturate, "s"), fills(256)),
-    Shortcut(Op.TO_UINT8, "avx512bw", partial(_saturate, "u"), fills(256)),
-    Shortcut(Op.SHORT_TO_UINT8, "avx512bw", _short_to_uint8, fills(128)),
+    Shortcut(Op.TO_INT8, "avx512bw", partial(x86_packs.saturate, "s", 64), fills(256)),
+    Shortcut(Op.TO_INT8, "avx2", partial(x86_packs.saturate, "s", 32), fills(128)),
+    Shortcut(Op.TO_UINT8, "avx512bw", partial(x86_packs.saturate, "u", 64), fills(256)),
+    Shortcut(Op.TO_UINT8, "avx2", partial(x86_packs.saturate, "u", 32), fills(128)),
+    Shortcut(Op.SHORT_TO_UINT8, "avx512bw", x86_packs.short_to_uint8, fills(128)),
     Shortcut(Op.INTERLEAVE, "avx2", x86_shuffles.interleave, _wide_bytes),
     Shortcut(Op.JOINED_LOADS, "avx512bw", x86_shuffles.joined_loads, _eight_words),
     Shortcut(Op.HIGH_HALF, "avx512bw", x86_shuffles.high_halves, fills(128)),
@@ -249,6 +226,9 @@ SHORTCUTS = (
             ("ssse3", "ssse3.pmul.hr.sw.128", 16),
         )
     ),
+    Shortcut(Op.SHIFTED_TO_SHORT, "avx512bw", x86_shuffles.shifted_to_short, fills(128)),
+    Shortcut(Op.SHIFTED_TO_SHORT, "sse2", x86_packs.shifted_to_short, fills(16)),
+    Shortcut(Op.PAIR_OF_TOPS, "sse2", partial(pair_of_tops, blends=True), fills(16)),
     Shortcut(Op.PAIR_OF_BYTES, "avx512vbmi", x86_shuffles.pair_of_bytes, fills(32)),
     Shortcut(Op.PICKED_PAIR, "avx512vbmi", x86_shuffles.picked_pair, fills(64)),
     Shortcut(Op.FROM_END, "sse2", from_end, is_scalar),
@@ -301,7 +281,9 @@ SHORTCUTS = (
     Shortcut(Op.SIGNED_DOT, "avx512vnni", with_other_sign(partial(_mixed_dot, 64)), fills(16)),
     Shortcut(Op.SIGNED_DOT, "avxvnni", with_other_sign(partial(_mixed_dot, 32)), fills(16)),
     Shortcut(Op.SIGNED_DOT, "avx2", _dot_by_pairs, fills(32)),
-    Shortcut(Op.QUOTIENT_CODE, "fma", partial(quotient_code, _clamped)),
+    Shortcut(Op.QUOTIENT_CODE, "avx512bw", partial(quotient_code, clamped_by_selects)),
+    Shortcut(Op.QUOTIENT_CODE, "avx2+fma", x86_packs.packed_quotient_code, _wide_bytes),
+    Shortcut(Op.QUOTIENT_CODE, "fma", partial(quotient_code, clamped_by_selects)),
     Shortcut(Op.FROM_FLOAT4, "avx512bw", x86_shuffles.from_float4_widely, fills(16)),
     Shortcut(Op.FROM_FLOAT4, "avx2", x86_shuffles.from_float4, fills(8)),
     Shortcut(Op.PERMUTE, "avx512vbmi", x86_shuffles.permute_widely, fills(64)),

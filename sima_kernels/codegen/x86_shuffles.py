@@ -82,6 +82,12 @@ def high_halves(b: Builder, value: Value) -> Value:
     return shuffles.by_register(b, 128, two_registers, value)
 
 
+def shifted_to_short(b: Builder, value: Value, bits: Value) -> Value:
+    return high_halves(
+        b, b.binary("shl", value, b.binary("sub", constant("i32", 16, bits.lanes), bits))
+    )
+
+
 def look_up_widely(b: Builder, plane: Value, codes: Value) -> Value:
     index = shuffles.part(b, codes, 0, 64)
     rows = [b.read("i8", 64, b.offset(plane, 64 * k)) for k in range(4)]

@@ -20,6 +20,9 @@ from sima_kernels.spec.dtypes import (
     integer,
 )
 
+# The bits after the point in the fixed-point numbers of a colour conversion.
+TOP_SHIFT = 20
+
 
 def machine_type(type: DType) -> DType:
     """The type in which arithmetic on `type` is done."""
@@ -114,6 +117,12 @@ def pair(low: Expr, high: Expr) -> Expr:
     return composite(Op.PAIR_OF_BYTES, both, low, high) if low.type is high.type is UINT8 else both
 
 
+def pair_of_tops(low: Expr, high: Expr) -> Expr:
+    """A `pair` of two int32 without their `TOP_SHIFT` lowest bits, each saturated to a uint8."""
+    definition = pair(*(cast(each >> TOP_SHIFT, UINT8) for each in (low, high)))
+    return composite(Op.PAIR_OF_TOPS, definition, low, high)
+
+
 def alternate_bytes(word: Expr, first: int) -> Expr:
     """The bytes `first` and `first + 2` of a uint32, as a `pair`."""
     return ((word >> 8 * first) & 0x00FF_00FF).bitcast(INT32)
@@ -128,6 +137,12 @@ def pair_dot(a: Expr, b: Expr) -> Expr:
 def high_half(value: Expr) -> Expr:
     """`value >> 16` of an int32, as an int16, of which a register holds twice as many."""
     return composite(Op.HIGH_HALF, (value >> 16).convert(INT16), value)
+
+
+def shifted_to_short(value: Expr, bits: int) -> Expr:
+    """`value >> bits` of an int32, as an int16, which it must fit."""
+    definition = high_half(value << (16 - bits))
+    return composite(Op.SHIFTED_TO_SHORT, definition, value, value.like(bits))
 
 
 def rounded_shift(value: Expr, bits: int) -> Expr:

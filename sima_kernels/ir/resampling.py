@@ -7,7 +7,16 @@ from operator import add
 
 import numpy as np
 
-from sima_kernels.ir.casts import cast, high_half, high_product, machine_type, pair, pair_dot, widen
+from sima_kernels.ir.casts import (
+    cast,
+    high_product,
+    machine_type,
+    pair,
+    pair_dot,
+    rounded_shift,
+    shifted_to_short,
+    widen,
+)
 from sima_kernels.ir.expr import Expr, composite, cost, literal, placeholder, select
 from sima_kernels.ir.fold import State, Update, fold
 from sima_kernels.ir.index import Index, Position, replaced
@@ -161,7 +170,7 @@ def paired(weights: Array) -> Array:
 
 def opencv_column(pixels: Expr, weights: Expr) -> Expr:
     """OpenCV's horizontal step, from a pair of uint8 pixels and one of weights to an int16."""
-    return high_half(pair_dot(pixels, weights) << (16 - _DROPPED_BITS))
+    return shifted_to_short(pair_dot(pixels, weights), _DROPPED_BITS)
 
 
 def opencv_row_term(value: Expr, weight: Expr) -> Expr:
@@ -170,7 +179,7 @@ def opencv_row_term(value: Expr, weight: Expr) -> Expr:
 
 
 def opencv_rounded(quarters: Expr) -> Expr:
-    return ((quarters + 2) >> 2).convert(UINT8)
+    return cast(rounded_shift(quarters, 2), UINT8)
 
 
 def opencv_columns(source: Nest, axis: int, taps: Taps) -> Nest:

@@ -233,8 +233,7 @@ def _columns_from_yuv(image: Converted, boxes: Nest, columns: _Axis) -> Nest:
     def element(at: Index, read: Read, *read_tables: Read) -> Expr:
         box, row, column, channel = at
         weights, *places = (read_table((box, column)) for read_table in read_tables)
-        pairs = [pair(*taps) for taps in zip(*image.neighbours(read, row, *places))]
-        return opencv_column(choose(channel, pairs), weights)
+        return opencv_column(choose(channel, image.neighbours(read, row, *places)), weights)
 
     shape = boxes.shape[0], *replaced(image.shape, 1, columns.target)
     sources = image.buffer, *((table, Use.MANY) for table in tables)

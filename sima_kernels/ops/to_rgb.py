@@ -7,7 +7,7 @@ from math import prod
 from typing import Literal, NamedTuple
 
 from sima_kernels.errors import invalid
-from sima_kernels.ir.casts import argument, cast, high_half, rounded_shift
+from sima_kernels.ir.casts import TOP_SHIFT, argument, cast, high_half, pair_of_tops, rounded_shift
 from sima_kernels.ir.expr import Expr, cost, placeholder
 from sima_kernels.ir.index import Index, Position, choose, dynamic, resolve, to_expr
 from sima_kernels.ir.nest import Formula, Location, Nest, Read, Source, Use
@@ -17,9 +17,6 @@ from sima_kernels.spec.dtypes import INT32, INT64, UINT8, UINT32, UINT64, DType
 from sima_kernels.spec.frames import FORMATS, Color, Frame, Samples
 from sima_kernels.spec.model import Model
 from sima_kernels.spec.tensor import TensorSpec
-
-# Coefficients have this many bits after the point.
-_BITS = 20
 
 
 class _Matrix(NamedTuple):
@@ -39,7 +36,7 @@ def _standard(red: float, blue: float, *, full_range: bool) -> _Matrix:
     luma, chroma = (1, 1) if full_range else (255 / 219, 255 / 224)
     red_v, blue_u = 2 * (1 - red) * chroma, 2 * (1 - blue) * chroma
     real = luma, red_v, -blue_u * blue / green, -red_v * red / green, blue_u
-    return _Matrix(0 if full_range else 16, *(round(each * 2**_BITS) for each in real))
+    return _Matrix(0 if full_range else 16, *(round(each * 2**TOP_SHIFT) for each in real))
 
 
 _MATRICES: dict[Color, _Matrix] = {
@@ -55,14 +52,15 @@ _MATRICES: dict[Color, _Matrix] = {
 class Converted(Formula):
     """A YUV frame as RGB, which a reader at run-time columns can convert for itself.
 
-    `neighbours(read, row, column, *starts)` gives the channels of the pixel at an int32 column,
-    and those of the next one, or the same at a row's end. `read` reads `buffer`. It also takes
-    what each of `starts` makes of the column, which the reader can keep from row to row.
+    `neighbours(read, row, column, *starts)` gives each channel of the pixel at an int32 column,
+    in a `pair` with that of the next one, or with any byte at a row's end. `read` reads `buffer`.
+    It also takes what each of `starts` makes of the column, which the reader can keep from row to
+    row.
     """
 
     buffer: Source
     starts: Sequence[Callable[[Expr], Expr]]
-    neighbours: Callable[..., list[list[Expr]]]
+    neighbours: Callable[..., list[Expr]]
 
 
 class Params(Model):
@@ -148,40 +146,47 @@ def _reordered(buffer: Nest, frame: Frame) -> Nest:
 def _from_yuv(buffer: Nest, frame: Frame, color: Color, *, is_stored: bool) -> Nest:
     (luma, *chroma), shared_by = FORMATS[frame.format]
     assert shared_by
+    matrix = _MATRICES[color]
     by_index = _has_rows(buffer, frame) or (not is_stored and _has_half_rows(buffer, frame))
     # A word must fit in a row, and I420's chroma rows have half as many bytes as it has pixels.
     by_words = (is_stored or not by_index) and frame.width >= 2 * UINT32.itemsize
+    # Planes whose words are alike, as NV12's two are, share the columns where those start.
+    words = [_word(frame, plane) for plane in range(len(frame.planes)) if by_words]
+    kinds = list(dict.fromkeys(words))
 
     def sample(read: Read, samples: Samples, row: Position, column: Position) -> Expr:
         if by_index:
             return read(_index(buffer, frame, samples, row, column))
         return _byte(buffer, read, _offset(frame, samples, row, column))
 
-    def converted(read: Read, row: Position, column: Position) -> list[Expr]:
+    def samples(read: Read, row: Position, column: Position) -> list[Expr]:
         by_blocks = _runs_over_pairs(column)
         shared = [_shared(*each, by_blocks=by_blocks) for each in zip((row, column), shared_by)]
         y, uv = sample(read, luma, row, column), (sample(read, each, *shared) for each in chroma)
         # Luma that a shuffle must pick out is widened by that same shuffle.
-        return _rgb(_MATRICES[color], y if by_blocks else y.convert(INT32), *uv)
+        return [y if by_blocks else y.convert(INT32), *uv]
 
     def element(at: Index, read: Read) -> Expr:
         row, column, channel = at
-        return choose(channel, converted(read, row, column))
+        return choose(channel, _rgb(matrix, *samples(read, row, column)))
 
     def word(read: Read, number: int, row: Position, start: Expr) -> Expr:
         plane, row = frame.planes[number], _shared(row, shared_by[0]) if number else row
         offset = plane.offset + row * plane.pitch + dynamic(start.convert(INT64))
-        return read((0,) * len(buffer.shape), Location(_word(frame, number)[0], offset))
+        return read((0,) * len(buffer.shape), Location(words[number][0], offset))
 
-    def neighbours(read: Read, row: Position, column: Expr, *starts: Expr) -> list[list[Expr]]:
-        columns = column, (column + 1).at_most(argument(frame.width - 1, INT32))
-        if not by_words:
-            return [converted(read, row, dynamic(each.convert(INT64))) for each in columns]
-        words = [word(read, plane, row, start) for plane, start in enumerate(starts)]
-        pixels = (_samples_in_words(frame, words, starts, each) for each in columns)
-        return [_rgb(_MATRICES[color], *yuv) for yuv in pixels]
+    def neighbours(read: Read, row: Position, column: Expr, *starts: Expr) -> list[Expr]:
+        if by_words:
+            starts = tuple(starts[kinds.index(each)] for each in words)
+            loaded = [word(read, plane, row, start) for plane, start in enumerate(starts)]
+            pixels = _neighbours_in_words(frame, loaded, starts, column)
+        else:
+            columns = column, (column + 1).at_most(argument(frame.width - 1, INT32))
+            pixels = [samples(read, row, dynamic(each.convert(INT64))) for each in columns]
+        left, right = (_fixed_point_rgb(matrix, *yuv, bias=1 << TOP_SHIFT - 1) for yuv in pixels)
+        return [*map(pair_of_tops, left, right)]
 
-    pixel = cost(_rgb(_MATRICES[color], *(placeholder(UINT8) for _ in "yuv")))
+    pixel = cost(_rgb(matrix, *(placeholder(UINT8) for _ in "yuv")))
     shape, use = (frame.height, frame.width, 3), Use.MANY if by_index else Use.RAW
     return Converted(
         shape,
@@ -190,7 +195,7 @@ def _from_yuv(buffer: Nest, frame: Frame, color: Color, *, is_stored: bool) -> N
         element,
         cost=pixel // 3,
         buffer=(buffer, Use.RAW if by_words else use),
-        starts=[partial(_word_start, frame, k) for k in range(len(frame.planes)) if by_words],
+        starts=[partial(_word_start, frame, *kind) for kind in kinds],
         neighbours=neighbours,
     )
 
@@ -202,25 +207,34 @@ def _word(frame: Frame, plane: int) -> tuple[DType, int]:
     return UINT32 if 2 * group <= UINT32.itemsize else UINT64, group
 
 
-def _word_start(frame: Frame, plane: int, column: Expr) -> Expr:
+def _word_start(frame: Frame, word: DType, group: int, column: Expr) -> Expr:
     """Where in its row the word with this pixel and the next starts. The last starts early."""
-    word, group = _word(frame, plane)
     last = argument(frame.width // 2 * group - word.itemsize, INT32)
     return ((column >> 1) * group).at_most(last)
 
 
-def _samples_in_words(
+def _neighbours_in_words(
     frame: Frame, words: Sequence[Expr], starts: Sequence[Expr], column: Expr
-) -> list[Expr]:
-    """Y, U and V of a pixel, from a word of each plane."""
+) -> list[list[Expr]]:
+    """Y, U and V of a pixel and of the next, from a word of each plane."""
 
-    def sample(samples: Samples, number: Expr) -> Expr:
-        word, byte = words[samples.plane], number * samples.step + samples.first
-        bits = (byte - starts[samples.plane]) * 8
-        return (word >> bits.convert(word.type)).convert(UINT32) & 0xFF
+    def moved(word: Expr, by_bytes: Expr) -> Expr:
+        return word >> (by_bytes * 8).convert(word.type)
+
+    def from_sample(samples: Samples, number: Expr) -> Expr:
+        return moved(words[samples.plane], number * samples.step - starts[samples.plane])
+
+    def byte(word: Expr, number: int) -> Expr:
+        return (word >> 8 * number).convert(UINT32) & 0xFF
 
     luma, *chroma = FORMATS[frame.format].components
-    return [sample(luma, column), *(sample(each, column >> 1) for each in chroma)]
+    lumas = from_sample(luma, column)
+    left, right = ([byte(lumas, luma.first + k * luma.step)] for k in (0, 1))
+    for each in chroma:
+        word = from_sample(each, column >> 1)
+        left.append(byte(word, each.first))
+        right.append(byte(moved(word, (column & 1) * each.step), each.first))
+    return [left, right]
 
 
 def _runs_over_pairs(position: Position) -> bool:
@@ -244,13 +258,18 @@ def _shared(position: Position, pixels: int, *, by_blocks: bool = False) -> Posi
     return dynamic(to_expr(position) >> (pixels.bit_length() - 1))
 
 
-def _rgb(matrix: _Matrix, y: Expr, *chroma: Expr) -> list[Expr]:
+def _fixed_point_rgb(matrix: _Matrix, y: Expr, *chroma: Expr, bias: int = 0) -> list[Expr]:
     luma = (y.at_least(matrix.black) - matrix.black).convert(INT32) * matrix.luma
+    luma = luma + bias if bias else luma
     u, v = (each.convert(INT32) - 128 for each in chroma)
     colours = v * matrix.red_v, u * matrix.green_u + v * matrix.green_v, u * matrix.blue_u
+    return [luma + colour for colour in colours]
+
+
+def _rgb(matrix: _Matrix, *yuv: Expr) -> list[Expr]:
     # Dropping the lower half first cannot change which way the rest rounds.
-    halves = (high_half(luma + colour) for colour in colours)
-    return [cast(rounded_shift(half, _BITS - 16), UINT8) for half in halves]
+    halves = map(high_half, _fixed_point_rgb(matrix, *yuv))
+    return [cast(rounded_shift(half, TOP_SHIFT - 16), UINT8) for half in halves]
 
 
 def _is_flat(shape: tuple[int, ...]) -> bool:

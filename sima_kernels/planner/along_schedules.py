@@ -210,6 +210,8 @@ def _side_by_side(
     # A loop that reads the same values again comes first, since its results share their loads.
     sharing = [dim for dim in dims if not dim.strides[main_operand(box)]]
     most = RESULTS_TOGETHER
+    if box.ways and held * most > machine.registers:  # As for the 64 ways of a softmax's sum.
+        most = max(machine.registers // 2 // held, 1)
     if box.steps >= LONG_ROW and not sharing:
         # A lone row waits for each step, so the last panel repeats rows rather than leave one.
         # The first loop may be short, as one over a row's chunks is, so any may give the rows.

@@ -20,7 +20,7 @@ from sima_kernels.planner.drafts import (
 from sima_kernels.planner.estimates import estimate
 from sima_kernels.planner.fusion import Stored, stored_sources
 from sima_kernels.planner.job import Job
-from sima_kernels.planner.lookahead import lookahead
+from sima_kernels.planner.lookahead import already_fetched, lookahead
 from sima_kernels.planner.machine import Machine
 from sima_kernels.planner.passes import Group
 from sima_kernels.planner.scheduling import schedule, whole_bytes
@@ -174,8 +174,9 @@ def _groups(root: Stored, producers: list[Stored], drafter: Drafter) -> list[Gro
     for found in in_bands(root, producers, drafter.placed, machine):
         parts = [part for box in found for part in whole_bytes(box)]
         prefetches = lookahead(parts, machine)
+        fetched = already_fetched(prefetches, machine)
         jobs = [
-            Job(part, schedule(part, machine), machine, prefetches.get(k, ()))
+            Job(part, schedule(part, machine), machine, prefetches.get(k, ()), fetched=fetched)
             for k, part in enumerate(parts)
         ]
         groups.append(Group(jobs, in_bands=True))

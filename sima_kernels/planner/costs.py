@@ -27,6 +27,8 @@ STRIP_DISTANCE = 512
 STREAMED_RUN = 4096
 # A strip of a transpose writes at least this many elements of each row.
 SHORTEST_STRIP = 256
+# Beyond the cache its strips are this many times as long, across rows that are shorter than this.
+FAR_STRIPS, SHORT_ROW_BYTES = 4, 1536
 # Threads that split a row take each other's cache lines at its seam. That no longer matters in a
 # row that takes this long to write.
 SHARED_ROW_NANOSECONDS = 150
@@ -159,6 +161,12 @@ def _scan_shares_lines(box: Box, columns: Loop[int], machine: Machine) -> bool:
     return box.is_adjacent(dim, 0) and dim.extent * box.pitch(0) < longest
 
 
+def _transposes_short_rows_from_memory(box: Box, lanes: Loop[int], machine: Machine) -> bool:
+    """Memory is slow to take short runs, and a long strip of short rows fits the second cache."""
+    row = max(abs(lanes.strides[k]) for k in box.in_memory)
+    return 2 * box.bytes_moved > machine.last_cache_bytes and row < SHORT_ROW_BYTES
+
+
 def strip_lengths(
     box: Box,
     schedule: Schedule[int],
@@ -182,6 +190,8 @@ def strip_lengths(
         # A strip of the lanes' loop across the whole of the other, whose lines stay in the cache.
         fitting = machine.l1_bytes // 3 // (first.step * min(dim_of(second).extent, CACHE_LINE))
         shortest = SHORTEST_STRIP // first.step
+        if _transposes_short_rows_from_memory(box, first, machine):
+            fitting, shortest = FAR_STRIPS * fitting, FAR_STRIPS * shortest
         fixed = [min(fitting, max(wanted // second.trips, shortest)), second.trips]
         # But threads that share the output's rows take each other's cache lines.
         across_rows = abs(second.strides[0]) > abs(first.strides[0])

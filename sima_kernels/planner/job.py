@@ -1,6 +1,6 @@
 """A scheduled box as a kernel, and the arguments that make that kernel do this box."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from math import inf, prod
 from typing import NamedTuple, cast
@@ -60,9 +60,10 @@ class Job:
         prefetches: Sequence[Prefetch] = (),
         *,
         in_place: bool = False,
+        fetched: Collection[Buffer] = (),
     ) -> None:
         self.box, self.schedule, self.machine, self.in_place = box, schedule, machine, in_place
-        self.tables = Tables(box)
+        self.tables, self.fetched = Tables(box), fetched
         replaced = lookups(box, self.tables)
         if schedule.style in (Style.MAP, Style.ACROSS, Style.ROW) and box.is_indexed:
             replaced |= picks(box, schedule, machine)
@@ -170,8 +171,9 @@ class _Binder:
 
     def _hint(self, operand: int) -> tuple[Hint, Number]:
         about = self.box, self.job.schedule, self.job.machine, operand
-        if (hint := costs.hint(*about)) is Hint.NONE:
-            return hint, 0
+        hint, is_fetched = costs.hint(*about), self.box.access(operand).buffer in self.job.fetched
+        if hint is Hint.NONE or (hint is Hint.PREFETCH and is_fetched):
+            return Hint.NONE, 0
         # This distance depends on the pitch. It is passed, so that all pitches share a kernel.
         if operand and (distance := costs.later_row_distance(self.box, self.job.schedule, operand)):
             return hint, self.arguments.add(distance)

@@ -70,6 +70,16 @@ def lookahead(phases: Sequence[Box], machine: Machine) -> dict[int, list[Prefetc
     return {number: list(found.values())}
 
 
+def already_fetched(prefetches: dict[int, list[Prefetch]], machine: Machine) -> set[Buffer]:
+    """The buffers that no phase should prefetch again.
+
+    Only a loop that takes a whole line with each load outruns the second cache.
+    """
+    if machine.register_bytes >= CACHE_LINE:
+        return set()
+    return {each.buffer for of_phase in prefetches.values() for each in of_phase}
+
+
 def _instructions(box: Box) -> int:
     return box.points * box.steps * box.cost
 

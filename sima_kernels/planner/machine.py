@@ -58,6 +58,11 @@ class Machine:
         """Whether its registers have only 128 bits."""
         return self.register_bytes == 16
 
+    @property
+    def shuffles_by_block(self) -> bool:
+        """Whether its registers have several blocks of 16 bytes, which a byte cannot leave."""
+        return self.shuffle_bytes(1) < self.register_bytes
+
     def window_for(self, size: int) -> int:
         """The narrowest window that holds `size` bytes, or else the widest."""
         return next((each for each in self.window_sizes if each >= size), self.window_sizes[-1])

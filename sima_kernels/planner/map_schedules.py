@@ -64,7 +64,9 @@ def map_panel(box: Box, dims: Sequence[Dim], machine: Machine, zeros: int) -> Sc
         is_lighter = by_lane or machine.in_order or box.cost < 2 * HEAVY_PIXEL
         width = max(machine.register_bytes // 2, MIN_LANES if is_lighter else 0)
         lanes = _without_ragged_row(fill_lanes(box, dims, width, limit=width))
-        return Schedule(Style.MAP, tuple(lanes), widest=width)
+        # A tap's three channels are finished together, which frees what they share.
+        by_tap = box.is_indexed and not by_lane
+        return Schedule(Style.MAP, tuple(lanes), widest=width, in_step=by_tap)
     if any(map(box.index_changes, dims[:2])):
         return _resampling(box, dims, machine)
     if box.choices and _pixels_fill_registers(box, dims[0], machine):
@@ -76,7 +78,7 @@ def map_panel(box: Box, dims: Sequence[Dim], machine: Machine, zeros: int) -> Sc
         return _transposing(box, dims, machine, *found)
     scattered = any(is_scattered(box, dims[0], k) for k in heavy_operands(box))
     if not scattered and not zeros and _waits_on_itself(box, dims[0], machine):
-        return Schedule(Style.MAP, (stepping(dims[0], 2 * MAX_LANES),), in_step=True)
+        return Schedule(Style.MAP, (stepping(dims[0], 8 * machine.float_lanes),), in_step=True)
     shares = machine.shares_kernels and MIN_LANES < dims[0].extent < MAX_LANES and not zeros
     lanes = fill_lanes(box, dims, MIN_LANES if scattered or shares else MAX_LANES, zeros=zeros)
     if not scattered and not zeros and _is_short_row(box, dims, machine):
@@ -147,7 +149,7 @@ def _waits_on_itself(box: Box, row: Dim, machine: Machine) -> bool:
     """Whether a step is too long for the CPU to overlap the next, and has only four registers."""
     by_lane = set(walk(box.body.work())).difference(walk(box.band_starts))
     fits_32_bits = all(node.type.itemsize <= 4 for node in by_lane)
-    has_few = fits_32_bits and 4 * machine.float_lanes >= MAX_LANES
+    has_few = fits_32_bits and not machine.is_narrow
     return has_few and box.cost in LONG_CHAINS and row.extent >= 8 * MAX_LANES
 
 
@@ -161,6 +163,9 @@ def _resampling(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[int
     float_taps = sum(box.index_changes(dims[0], [k]) for k in floats)
     is_wide_plane = float_taps > 1 and box.has_planned_indices and machine.float_lanes >= MIN_LANES
     if (taps < LONG_FILTER and not is_wide_plane) or not rows:
+        # A register of several windows needs an address for each, and 64 pixels' would spill.
+        if machine.shuffles_by_block and taps > 1 and len(lanes) > 1 and box.has_planned_indices:
+            return Schedule(Style.MAP, tuple(lanes))
         return Schedule(Style.MAP, tuple(fill_lanes(box, dims, MAX_LANES)))
     # A row that fits one panel is a thumbnail's, where sharing saves less than it takes to compile.
     is_short = lanes[-1].trips == 1

@@ -7,7 +7,6 @@ Indices that are known only at run time are left to `picks`, or are loaded lane 
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from functools import partial
 from math import inf, prod
 from typing import NamedTuple
 
@@ -145,17 +144,22 @@ class _Planner:
     def replacements(self, values: Sequence[_Value]) -> dict[Expr, Replacement]:
         """For values of one row, which share their windows if that takes less effort."""
         first, along = values[0].loads[0], values[0].along
-        source, shared = self.box.numbers[first], self.split(first)[0]
-        origin = self.affine(source, np.zeros((1, len(self.steps)), np.int64), along)
-        offsets = [self.offsets(value) for value in values]
-        bounds = self.bounds(offsets, along, [*shared])
-        cheapest = partial(self.cheapest_cover, *bounds, first.type.itemsize)
-        covers = [cheapest([each]) for each in offsets]
-        joint = cheapest(offsets) if len(values) > 1 else None
+        shared, offsets = self.split(first)[0], [self.offsets(value) for value in values]
+
+        def cheapest(wanted: Sequence[Array], within: Sequence[Array]) -> _Cover | None:
+            bounds = self.bounds(within, along, [*shared])
+            return self.cheapest_cover(*bounds, first.type.itemsize, wanted)
+
+        # Within its own bytes and from its own address, the row below gets the same tables.
+        covers = [cheapest([each], [each]) or cheapest([each], offsets) for each in offsets]
+        sources = [self.box.numbers[value.loads[0]] for value in values]
+        joint = cheapest(offsets, offsets) if len(values) > 1 else None
         if joint and joint.effort < sum(each.effort if each else inf for each in covers):
             covers = [joint._replace(picks=[picks]) for picks in joint.picks]
+            sources = sources[:1] * len(values)
         found = {}
-        for value, cover in zip(values, covers):
+        for value, cover, source in zip(values, covers, sources):
+            origin = self.affine(source, np.zeros((1, len(self.steps)), np.int64), along)
             if (
                 cover is None
                 or np.abs(starts := cover.starts - origin[..., None]).max() > INT32.max

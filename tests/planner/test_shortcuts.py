@@ -27,7 +27,8 @@ from tests.reference import assert_same_bits
 COUNT = 4096
 # The least CPU that has each feature.
 CPUS = {"sse2": "x86-64", "ssse3": "x86-64-v2", "avx512bw": "x86-64-v4"}
-CPUS |= dict.fromkeys(["avx2", "f16c", "fma"], "x86-64-v3") | {"avx512vbmi": "icelake-server"}
+CPUS |= dict.fromkeys(["avx2", "f16c", "fma", "avx2+fma"], "x86-64-v3")
+CPUS |= {"avx512vbmi": "icelake-server"}
 CPUS |= {"avx512vnni": "cascadelake", "avxvnni": "alderlake", "dotprod": "cortex-a65"}
 CPUS |= {"neon": "cortex-a76", arm.IN_ORDER: "cortex-a65"}
 ARM_FEATURES = ("neon", "dotprod", arm.IN_ORDER)
@@ -98,6 +99,10 @@ USERS = {
     Op.HIGH_HALF: lambda: primitive(casts.high_half, vectors("int32")),
     Op.ROUNDED_SHIFT: lambda: primitive(lambda x: casts.rounded_shift(x, 4), vectors("int16")),
     Op.PAIR_OF_BYTES: lambda: primitive(casts.pair, vectors("uint8", 2)),
+    Op.PAIR_OF_TOPS: lambda: primitive(casts.pair_of_tops, vectors("int32", 2)),
+    Op.SHIFTED_TO_SHORT: lambda: primitive(
+        lambda x: casts.shifted_to_short(x >> 12, 4), vectors("int32")
+    ),
     Op.SELECT: lambda: traced(
         lambda x, y, z: sk.where(x < y, x | y, x) + sk.cast(sk.where(z > 0, z, 0), "int32"),
         *vectors("int32", 2),
@@ -144,6 +149,14 @@ ROWS = {
     (Op.MINIMUM, "avx512bw"): "mask.range",
     (Op.TO_INT8, "avx512bw"): "packsswb",
     (Op.TO_UINT8, "avx512bw"): "packuswb",
+    (Op.TO_INT8, "avx2"): "avx2.packsswb",
+    (Op.TO_UINT8, "avx2"): "avx2.packuswb",
+    (Op.SHIFTED_TO_SHORT, "avx512bw"): " = sub <",
+    (Op.SHIFTED_TO_SHORT, "sse2"): "llvm.smin",
+    (Op.PAIR_OF_TOPS, "sse2"): "x i16>",
+    (Op.PAIR_OF_TOPS, "neon"): "llvm.smin",
+    (Op.QUOTIENT_CODE, "avx512bw"): "llvm.fma",
+    (Op.QUOTIENT_CODE, "avx2+fma"): "cvt.ps2dq",
     (Op.SHORT_TO_UINT8, "avx512bw"): "packuswb",
     (Op.INTERLEAVE, "avx2"): "store <128 x i8>",
     (Op.MASKED_STORE, "avx512bw"): "masked.store",
@@ -266,7 +279,9 @@ def any_values(dtype, seed):
 
 
 def runs_here(feature):
-    return native().is_arm if feature == "neon" else f"+{feature}" in native().features.split(",")
+    present = native().features.split(",")
+    has_all = all(f"+{name}" in present for name in feature.split("+"))
+    return native().is_arm if feature == "neon" else has_all
 
 
 def row_name(value):
