@@ -82,7 +82,7 @@ def estimate(jobs: Iterable[Job]) -> Estimate:
             waits = any(is_far_image(each, job.machine) for each in job.buffers)
             actual = full if waits else job.box.cost / SCALAR_SPEED / job.lanes
         total += _time(job, actual * _repeats(job.schedule.panel))
-        extra = _unused_bytes(job.box) + _missed_bytes(job) + _scattered_bytes(job)
+        extra = _unused_bytes(job) + _missed_bytes(job) + _scattered_bytes(job)
         total += extra / job.machine.bytes_per_nanosecond
         ideal += _time(job, full)
     return Estimate(total, total - ideal)
@@ -103,13 +103,15 @@ def _has_nested_index(box: Box) -> bool:
     return any(box.operands[k].args for k in under_indices)
 
 
-def _unused_bytes(box: Box) -> float:
+def _unused_bytes(job: Job) -> float:
     """What a band brings into the cache and leaves to other bands, as one of a few columns does."""
+    box = job.box
     if box.band_count == 1:
         return 0
     dims, total = box.inner_dims, 0.0
     for k in box.in_memory:
-        if box.in_scratch(k) or box.operands[k].args or box.access(k).packed:
+        is_unknown = box.operands[k].args and not _reads_strip_of_rows(job, k)
+        if box.in_scratch(k) or is_unknown or box.access(k).packed:
             continue
         run = box.pitch(k)
         # A gap that is left to the next band ends a run, however short it is.
@@ -120,6 +122,16 @@ def _unused_bytes(box: Box) -> float:
         if run < min(box.bytes_of(k), FETCHED_BYTES) and any(d.strides[k] for d in box.bands):
             total += box.bytes_of(k) * (FETCHED_BYTES / run - 1)
     return total * box.band_count
+
+
+def _reads_strip_of_rows(job: Job, k: int) -> bool:
+    """Whether an index picks rows beyond the cache, and each band reads their next few columns."""
+    box, buffer = job.box, job.box.access(k).buffer
+    if not (box.dims and buffer and buffer.size > job.machine.l2_bytes):
+        return False
+    if any(box.index_changes(dim, [k]) for dim in (box.dims[0], *box.bands)):
+        return False
+    return any(band.strides[k] == box.dims[0].extent * box.pitch(k) for band in box.bands)
 
 
 def _scattered_bytes(job: Job) -> float:

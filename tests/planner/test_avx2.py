@@ -31,12 +31,6 @@ def test_three_channels_are_widened_by_the_shuffle_that_parts_them(dtype, width)
     check(plan)
 
 
-def test_no_instruction_of_sse4a_is_used():
-    tiles = spec((7, 255, 20, 6), "uint8", cblocks((1, 20, 6)))
-    plan = dequant_plan(tiles, "float64", scale=0.5)
-    assert "insertq" not in assembly(plan, "x86_64", "znver3")
-
-
 def test_the_byte_planes_of_bfloat16_are_joined_in_half_registers():
     tiles = spec((1, 16, 16, 64), "bfloat16", cblocks((16, 16, 64)))
     plan = cast.Plan(input=tiles, output=spec(tiles.shape, "float32"))
@@ -121,3 +115,13 @@ def test_a_transpose_beyond_the_cache_takes_longer_strips():
         return job.call(1, 1, lambda check: 0).tasks / count
 
     assert tasks_for_each_image(8) < tasks_for_each_image(2) / 3
+
+
+def test_indexed_rows_are_not_read_a_line_at_a_time_for_a_transpose():
+    def function(x):
+        rows, weight = np.arange(771) * 2 // 3, np.linspace(0, 1, 771, dtype="f4")[:, None]
+        near, far = (sk.take(x, each.astype("i4"), 1) for each in (rows, np.minimum(rows + 1, 513)))
+        return (near * (1 - weight) + far * weight).transpose(2, 0, 1)
+
+    first, _ = traced(function, (32, 514, 80)).program_for(AVX2).jobs
+    assert first.box.dims[0].extent == 80

@@ -10,7 +10,7 @@ from sima_kernels.codegen.standalone import program_source
 from sima_kernels.export import assembly
 from sima_kernels.ops import quant
 from tests.functions.samples import sample
-from tests.harness import check, hwc_tiles, spec
+from tests.harness import cblocks, check, dequant_plan, hwc_tiles, spec
 from tests.planner.running import run_source
 from tests.reference import assert_same_bits
 from tests.trace.support import pipeline_of
@@ -82,3 +82,9 @@ def test_a_run_time_scale_is_checked_and_prepared_outside_a_loop_that_prefetches
     body = loop[: loop.index("\tjne")]
     assert "vmaxps" in body
     assert "vbroadcastss" not in body
+
+
+def test_no_instruction_of_sse4a_is_used():
+    tiles = spec((7, 255, 20, 6), "uint8", cblocks((1, 20, 6)))
+    plan = dequant_plan(tiles, "float64", scale=0.5)
+    assert "insertq" not in assembly(plan, "x86_64", "znver3")
