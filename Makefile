@@ -4,13 +4,17 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
 
-.PHONY: demo test test-cpu bench bench-arm sweep lint schemas snapshots
+.PHONY: demo test test-slow test-cpu bench bench-arm sweep lint schemas snapshots
 
 demo: $(VENV)/has-base
 	$(BIN)/python -m examples.demo
 
 test: $(VENV)/has-test $(VENV)/has-oracles
-	$(BIN)/python -m pytest -n auto $(ARGS)
+	$(BIN)/python -m pytest -n auto -m "not slow" $(ARGS)
+
+# The few that would take `make test` past five minutes on two cores.
+test-slow: $(VENV)/has-test $(VENV)/has-oracles
+	$(BIN)/python -m pytest -n auto -m slow $(ARGS)
 
 # The tests that reach most of the generator, and a short fuzz, as code for a lesser CPU.
 CPU ?= x86-64-v3

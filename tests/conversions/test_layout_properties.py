@@ -37,6 +37,7 @@ def check_drawn(data, shape, conversion, source_kind=None, output_kind=None):
     check(build(source, output, **params), threads=(1, 3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("output_kind", KINDS)
 @pytest.mark.parametrize("source_kind", KINDS)
 @settings(max_examples=4)

@@ -39,6 +39,7 @@ def plans():
 
 
 # One test a target, so that parallel test workers do not each build the same program.
+@pytest.mark.slow
 @pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 def test_objects_need_only_libc_and_give_the_hosts_bytes(target, tmp_path):
     command = link(plans(), target, tmp_path)

@@ -253,6 +253,7 @@ def test_vmap_and_unrelated_lengths_are_refused():
         sk.jit(lambda boxes, scores: sk.nms(boxes, scores[scores > 0], iou=0.5))(boxes, scores)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 CPU")
 @pytest.mark.parametrize("cpu", ["x86-64-v2", "x86-64-v3"])
 def test_narrower_vectors(cpu):

@@ -90,6 +90,7 @@ def test_any_input_layout_and_padding_never_wins(op, layout):
         assert_same_bits(result, case.expected(x, *case.others))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
 @pytest.mark.parametrize(("op", "axis"), [("sum", 2), ("sum", None), ("argmax", 2), ("softmax", 2)])
 def test_floats_give_the_same_bits_in_every_layout(op, axis, layout):

@@ -297,6 +297,7 @@ def test_refusals():
         sk.jit(lambda x: np.sort(x, order="score"))(x)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 CPU")
 @pytest.mark.parametrize("cpu", ["x86-64-v2", "x86-64-v3"])
 def test_narrower_vectors(cpu):

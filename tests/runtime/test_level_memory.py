@@ -10,6 +10,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 FRAMES = 3 * (memory.LIMIT + 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interface", memory.INTERFACES.values())
 def test_frames_leave_memory_level(interface):
     (growth,) = memory.growth(memory.frame_runner(memory.made_up_pack(), interface), FRAMES)
