@@ -69,8 +69,12 @@ def order(draw, x):
     def at_argmax(x):
         return np.take_along_axis(x, np.argmax(x, axis, keepdims=True) - x.shape[axis], axis)
 
+    def nanmax(x):
+        # At a signalling NaN, NumPy's own can forget the values that came before it.
+        return np.nanmax(x * 1, axis)
+
     calls = [(end_of_argsort,)] * 3 + [(places, "left"), (places, "right"), (at_argmax,)]
-    calls += [(np.isin, table), (np.any, axis), (np.count_nonzero, axis), (np.nanmax, axis)]
+    calls += [(np.isin, table), (np.any, axis), (np.count_nonzero, axis), (nanmax,)]
     return one_of(draw, calls)
 
 
