@@ -336,13 +336,15 @@ class Panel:
     def _widened_load(self, conversion: Instruction, vector: Vector) -> Value | None:
         """A conversion of loaded bytes to 32 bits, where that is cheaper without the bytes."""
         byte = self.code[conversion.args[0]]
-        op, _, indices, operand = self.code[byte.args[0]] if byte.op is Op.BITCAST else byte
+        # Loads are unsigned, so an int8 is a load's bitcast.
+        load = self.code[byte.args[0]] if byte.op is Op.BITCAST else byte
+        op, _, indices, operand = load
         is_byte = op is Op.LOAD and not indices and byte.type in (INT8, UINT8)
         if not is_byte or conversion.type not in (INT32, FLOAT32):
             return None
         if wide := self._loaders[operand].load_channel_widened(vector, is_signed=byte.type.signed):
             return arithmetic.compute(self.b, Op.CONVERT, [wide], INT32, conversion.type)
-        is_plain = byte.op is Op.LOAD and self._widens_byte(conversion)
+        is_plain = byte is load and self._widens_byte(conversion)
         return self._loaders[operand].load_widened(vector) if is_plain else None
 
     def _siblings(self, operand: int, indices: tuple[int, ...] = ()) -> Siblings:

@@ -226,7 +226,7 @@ SHORTCUTS = (
             ("ssse3", "ssse3.pmul.hr.sw.128", 16),
         )
     ),
-    Shortcut(Op.SHIFTED_TO_SHORT, "avx512bw", x86_shuffles.shifted_to_short, fills(128)),
+    Shortcut(Op.SHIFTED_TO_SHORT, "avx512bw", x86_shuffles.shifted_to_high_halves, fills(128)),
     Shortcut(Op.SHIFTED_TO_SHORT, "sse2", x86_packs.shifted_to_short, fills(16)),
     Shortcut(Op.PAIR_OF_TOPS, "sse2", partial(pair_of_tops, blends=True), fills(16)),
     Shortcut(Op.PAIR_OF_BYTES, "avx512vbmi", x86_shuffles.pair_of_bytes, fills(32)),

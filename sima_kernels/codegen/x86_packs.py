@@ -60,7 +60,11 @@ def shifted_to_short(b: Builder, value: Value, bits: Value) -> Value:
 
 
 def packed_quotient_code(b: Builder, *operands: Value) -> Value:
-    """The packs apply the lower bound. A NaN or an overflow converts to the least int32."""
+    """QUOTIENT_CODE with no clamp from below. A NaN or an overflow converts to the least int32.
+
+    The last pack raises what is negative to 0, so codes pass through it counted from the lowest.
+    With a zero point so far off that an int16 cannot hold those, both bounds are clamped after all.
+    """
 
     def four_registers(x: Value, divisor: Value, low: Value, high: Value, zero: Value) -> Value:
         most = b.binary("fmul", high, divisor)

@@ -82,7 +82,8 @@ def high_halves(b: Builder, value: Value) -> Value:
     return shuffles.by_register(b, 128, two_registers, value)
 
 
-def shifted_to_short(b: Builder, value: Value, bits: Value) -> Value:
+def shifted_to_high_halves(b: Builder, value: Value, bits: Value) -> Value:
+    """SHIFTED_TO_SHORT, by moving the wanted bits to the top of each lane."""
     return high_halves(
         b, b.binary("shl", value, b.binary("sub", constant("i32", 16, bits.lanes), bits))
     )

@@ -140,7 +140,7 @@ def high_half(value: Expr) -> Expr:
 
 
 def shifted_to_short(value: Expr, bits: int) -> Expr:
-    """`value >> bits` of an int32, as an int16, which it must fit."""
+    """`value >> bits` of an int32, as an int16, which it must fit. `bits` is at most 16."""
     definition = high_half(value << (16 - bits))
     return composite(Op.SHIFTED_TO_SHORT, definition, value, value.like(bits))
 

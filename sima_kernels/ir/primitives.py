@@ -102,8 +102,8 @@ class Op(Enum):
         "word that follows it; no two neighbouring products may overflow an int16 together",
         0,
     )
-    PAIR_OF_TOPS = "PAIR_OF_BYTES of a >> 20 and b >> 20, each saturated to a uint8", 0
-    SHIFTED_TO_SHORT = "the int32 a >> b as an int16, which it must fit", 0
+    PAIR_OF_TOPS = "PAIR_OF_BYTES of a >> TOP_SHIFT and b >> TOP_SHIFT, saturated to uint8", 0
+    SHIFTED_TO_SHORT = "the int32 a >> b as an int16, which it must fit, for b up to 16", 0
     PICKED_PAIR = "two bytes of the uint64 a as the halves of an int32; b's halves say which", 0
     NEIGHBOUR_SUM = "a + b of two uint8 as a uint16, where their lanes were loaded in turns", 0
     SHORT_TO_UINT8 = "an int16 saturated to a uint8", 0

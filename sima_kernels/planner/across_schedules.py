@@ -122,7 +122,7 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
         return schedule
     if len(lanes) == 1 and dims[0].extent < width and box.steps > TILE and not is_scan(box):
         schedule = _with_more_rows(box, schedule, dims, width, main)
-    is_long = _goes_on(schedule.lanes, dims, main) and box.steps >= ROW_FROM_STEPS
+    is_long = _next_panel_is_beside(schedule.lanes, dims, main) and box.steps >= ROW_FROM_STEPS
     # A scatter steps as a fold does, but has no accumulators to keep in a row.
     if far and is_long and box.body.state and not _is_cached(box, machine):
         return _in_memory(box, schedule, machine)
@@ -131,7 +131,7 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
     return schedule
 
 
-def _goes_on(lanes: Sequence[Loop[int]], dims: Sequence[Dim], operand: int) -> bool:
+def _next_panel_is_beside(lanes: Sequence[Loop[int]], dims: Sequence[Dim], operand: int) -> bool:
     """Whether the next panel reads what lies beside this one's, as flipped rows do too."""
     last, later = lanes[-1], dims[len(lanes) : len(lanes) + 1]
     row = last.step * last.strides[operand]

@@ -9,9 +9,9 @@ from sima_kernels.codegen.routines.language import Array, Code, Number, select
 from sima_kernels.ir.ordering import BUCKETS
 from sima_kernels.spec.dtypes import BOOL, INT32, INT64
 
-# While it takes up to this many registers of pairs, comparing all is quicker than radix passes.
+# Comparing all pairs of keys is quicker than radix passes, up to this many vector comparisons.
 _FEW_PAIRS = 576
-# Up to this many registers of keys, it is for the longest run that a radix pass leaves.
+# After one radix pass it also finishes the runs, if none has more registers of keys than this.
 _RUN_REGISTERS = 10
 
 _OfKey = Callable[[Number], Number]
