@@ -182,8 +182,12 @@ def jax(recipe, arrays=(), variant=""):
     return Peer("jax", start, variant)
 
 
-def mlx(recipe, arrays=(), variant=""):
-    """Two peers: the recipe as it is and under `mx.compile`, which needs a C++ compiler."""
+def mlx(recipe, arrays=(), variant="", *, is_staged=False):
+    """Two peers: the recipe as it is and under `mx.compile`, which needs a C++ compiler.
+
+    MLX gives a result its input's strides. So either the result is made dense, or if `is_staged`
+    the input first.
+    """
 
     def start(job, compiled=False):
         import mlx.core as mx
@@ -196,18 +200,20 @@ def mlx(recipe, arrays=(), variant=""):
 
         def fetch(result, target):
             if is_native(target.dtype):
+                assert np.array(result, copy=False).flags.c_contiguous, "its result is not dense"
                 return np.array(result)
             return np.array(result.view(mx.uint8)).view(target.dtype)
 
         mx.clear_cache()
         inputs = [load(x) for x in (*job.inputs, *arrays)]
-        on_views = partial(_on_views, job, recipe, mx)
 
-        def densely(*arguments):
-            # Left alone, MLX gives a result its input's strides, and so never transposes.
-            return [*map(mx.contiguous, on_views(*arguments))]
+        def densely(mx, x, *rest):
+            if is_staged:
+                return recipe(mx, mx.contiguous(x), *rest)
+            return [*map(mx.contiguous, as_list(recipe(mx, x, *rest)))]
 
-        function = on_views if all(source.dense for source in job.sources) else densely
+        are_dense = all(source.dense for source in job.sources)
+        function = partial(_on_views, job, recipe if are_dense else densely, mx)
         if compiled:
             function = mx.compile(function)
 

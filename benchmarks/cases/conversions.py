@@ -165,6 +165,8 @@ def _peers(op, work, params):
     # Between equal types MLX returns a view and writes nothing.
     if source.strided and target.dense and "float8_e5m2" not in names and len(names) > 1:
         found += peers.mlx(work.mlx, work.arrays)
+        if not source.dense:
+            found += peers.mlx(work.mlx, work.arrays, "staged", is_staged=True)
     if op == "dequant" and target.dense and target.name == "float32":
         found += _mlx_blocks(source, params)
 
