@@ -166,6 +166,8 @@ SHORTCUTS = (
     # LLVM aborts on a lone half that is put together from two bytes.
     Shortcut(Op.FROM_HALF, "neon", from_half, fills(4)),
     Shortcut(Op.TO_HALF, "neon", to_half),
+    Shortcut(Op.NEAREST_WHOLE, "neon", intrinsic("roundeven")),
+    Shortcut(Op.FLOOR, "neon", intrinsic("floor")),
     Shortcut(Op.MULTIPLY_ADD, "neon", intrinsic("fma")),
     Shortcut(Op.PRODUCT_ERROR, "neon", intrinsic("fma")),
     Shortcut(Op.WHOLE_QUOTIENT, "neon", whole_quotient),

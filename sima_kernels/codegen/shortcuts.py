@@ -140,7 +140,7 @@ def clamped_by_selects(b: Builder, value: Value, low: Value, high: Value) -> Val
 def _low_bits(b: Builder, clamped: Value, zero_point: Value) -> Value:
     anchored = b.binary("fadd", clamped, constant("float", ANCHOR, clamped.lanes))
     whole = b.convert("trunc", b.bitcast(anchored, "i32"), zero_point.scalar)
-    return b.binary("add", whole, zero_point)
+    return b.binary("add", whole, b.binary("sub", zero_point, ANCHOR % (1 << zero_point.bits)))
 
 
 def nearest_code(clamp: Clamp, b: Builder, value: Value, *rest: Value) -> Value:

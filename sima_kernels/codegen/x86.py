@@ -205,6 +205,8 @@ SHORTCUTS = (
     Shortcut(Op.TO_HALF, "f16c", to_half),
     Shortcut(Op.MULTIPLY_ADD, "fma", intrinsic("fma")),
     Shortcut(Op.PRODUCT_ERROR, "fma", intrinsic("fma")),
+    Shortcut(Op.NEAREST_WHOLE, "avx2", intrinsic("roundeven")),
+    Shortcut(Op.FLOOR, "avx2", intrinsic("floor")),
     Shortcut(Op.WHOLE_QUOTIENT, "fma", whole_quotient),
     Shortcut(Op.SUM_BY_FMA, "fma", _sum_by_fma, fills(32)),
     Shortcut(Op.SCALE, "avx512bw", _scale, fills(64)),

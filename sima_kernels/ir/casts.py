@@ -22,6 +22,7 @@ from sima_kernels.spec.dtypes import (
 
 # The bits after the point in the fixed-point numbers of a colour conversion.
 TOP_SHIFT = 20
+_CODES = (Op.NEAREST_CODE, Op.QUOTIENT_CODE, Op.BLOCK_QUOTIENT_CODE)
 
 
 def machine_type(type: DType) -> DType:
@@ -51,7 +52,7 @@ def cast(value: Expr, to: DType, *, wrap: bool = False, saturate: bool = False) 
     source = value.type
     if source is to and not saturate:
         return value
-    value = widen(value)
+    value = _unnarrowed(value) if to.bits >= 32 else widen(value)
     if to is BOOL:
         return value.differs(0)
     if source is BOOL:
@@ -72,6 +73,16 @@ def cast(value: Expr, to: DType, *, wrap: bool = False, saturate: bool = False) 
     if source is INT16 and to is UINT8:
         return composite(Op.SHORT_TO_UINT8, result, value)
     return result
+
+
+def _unnarrowed(value: Expr) -> Expr:
+    """`widen`, but a code stays the int32 that it came from. Narrowing it takes shuffles."""
+    if value.op in (Op.TO_INT8, Op.TO_UINT8):
+        return value.args[1].at_least(value.type.min).at_most(value.type.max)
+    if value.op not in _CODES or value.type is INT32:
+        return widen(value)
+    definition, *operands, zero_point = value.args
+    return composite(value.op, cast(definition, INT32), *operands, *zero_point.args)
 
 
 def _roundable_float32(value: Expr) -> Expr:

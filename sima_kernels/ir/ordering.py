@@ -6,6 +6,7 @@ rows of keys that carry their positions.
 
 from collections.abc import Callable
 from functools import partial
+from math import prod
 
 import numpy as np
 
@@ -183,6 +184,16 @@ def _sorted_short_rows(keys: Nest) -> Nest:
         return choose(at[-1], row)
 
     return Formula(keys.shape, keys.type, ((keys, Use.FEW),), element, cost=extent)
+
+
+def position_of_extreme(source: Nest, axes: range, *, largest: bool) -> Nest:
+    """`arg_extreme`. Positions are wider than bytes, so long rows of those go block by block."""
+    kept, extent = source.shape[: axes.start], prod(source.shape[axes.start :])
+    are_rows = axes.stop == len(source.shape) and not length_of(source.shape)
+    if not (are_rows and source.type in (INT8, UINT8) and extent >= _LEAST_BLOCKS * _BLOCK_BYTES):
+        return arg_extreme(source, axes, largest)
+    key = rising_key if largest else falling_key
+    return reshaped(_first_largest(reshaped(source, (*kept, extent)), key), kept)
 
 
 def _first_largest(source: Nest, key: Callable[[Expr], Expr]) -> Nest:

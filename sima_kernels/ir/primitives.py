@@ -96,6 +96,8 @@ class Op(Enum):
 
     # Composites that few CPUs gain from. They cost 0, and the planner weighs their definitions.
     TO_BFLOAT16 = "a float32 rounded to a bfloat16", 0
+    NEAREST_WHOLE = "a float rounded to a whole number, with halves to even; NaN gives any NaN", 0
+    FLOOR = "a float rounded down to a whole number; NaN gives any NaN", 0
     HIGH_PRODUCT = "the upper 16 bits of the product of two int16, not both the lowest", 0
     TOP_DOT = (
         "2**16 times the int32 sum of the bytes of some uint32 words, each times an int8 of the "
@@ -135,6 +137,8 @@ COMPOSITES = frozenset(
         Op.PRODUCT_ERROR,
         Op.WHOLE_QUOTIENT,
         Op.TO_BFLOAT16,
+        Op.NEAREST_WHOLE,
+        Op.FLOOR,
         Op.HIGH_PRODUCT,
         Op.SHORT_TO_UINT8,
         Op.SUM_BY_FMA,

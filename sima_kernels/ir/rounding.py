@@ -62,12 +62,13 @@ def anchored_quotient(value: Expr, divisor: Expr) -> Expr:
 
 def rint(value: Expr) -> Expr:
     whole = 2.0**value.type.mantissa
-    return select(abs(value) < whole, copysign((abs(value) + whole) - whole, value), value)
+    near = select(abs(value) < whole, copysign((abs(value) + whole) - whole, value), value)
+    return composite(Op.NEAREST_WHOLE, near, value)
 
 
 def floor(value: Expr) -> Expr:
     near = rint(value)
-    return select(near > value, near - 1, near)
+    return composite(Op.FLOOR, select(near > value, near - 1, near), value)
 
 
 def ceil(value: Expr) -> Expr:

@@ -218,8 +218,15 @@ class _Binder:
         is_shared = self.job.machine.shares_kernels and row > MIN_LANES
         return abs(stride) <= NEAR_BYTES and not spare and not is_shared
 
+    def _is_innermost(self, loop: Loop[int]) -> bool:
+        schedule = self.job.schedule
+        runs = [run.loop for segment in schedule.segments for run in segment.runs]
+        return loop in (runs or schedule.loops[:1])
+
     def _strides(self, loop: Loop[int], *, in_panel: bool) -> tuple[Number, ...]:
         apart = self.job.schedule.rows_apart and loop in self.job.schedule.unrolled[-1:]
+        # LLVM can then work out a row's address, or a scale's reciprocal, once before the loop.
+        shows_zeros = self.box.blocks or self._is_innermost(loop)
 
         def is_fixed(k: int, stride: int) -> bool:
             if k >= len(self.box.operands):  # Most tables never move.
@@ -227,7 +234,7 @@ class _Binder:
                 return not moves or (in_panel and stride == 0)
             if apart:
                 return stride == 0
-            if self.box.blocks and stride == 0:  # A row's address is then worked out only once.
+            if shows_zeros and stride == 0:
                 return True
             return k in self.settled or (in_panel and self._is_compiled_in(k, stride))
 

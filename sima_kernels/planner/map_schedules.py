@@ -67,7 +67,8 @@ def map_panel(box: Box, dims: Sequence[Dim], machine: Machine, zeros: int) -> Sc
         # A tap's three channels are finished together, which frees what they share.
         by_tap = box.is_indexed and not by_lane
         return Schedule(Style.MAP, tuple(lanes), widest=width, in_step=by_tap)
-    if any(map(box.index_changes, dims[:2])):
+    waits = not zeros and _waits_on_itself(box, dims[0], machine)
+    if box.index_changes(dims[0]) or (any(map(box.index_changes, dims[1:2])) and not waits):
         return _resampling(box, dims, machine)
     if box.choices and _pixels_fill_registers(box, dims[0], machine):
         return Schedule(Style.MAP, (stepping(dims[0], MIN_LANES // 2),))
@@ -77,7 +78,7 @@ def map_panel(box: Box, dims: Sequence[Dim], machine: Machine, zeros: int) -> Sc
     if found := crossing(box, dims, dims[0]):
         return _transposing(box, dims, machine, *found)
     scattered = any(is_scattered(box, dims[0], k) for k in heavy_operands(box))
-    if not scattered and not zeros and _waits_on_itself(box, dims[0], machine):
+    if waits and not scattered:
         return Schedule(Style.MAP, (stepping(dims[0], 8 * machine.float_lanes),), in_step=True)
     shares = machine.shares_kernels and MIN_LANES < dims[0].extent < MAX_LANES and not zeros
     lanes = fill_lanes(box, dims, MIN_LANES if scattered or shares else MAX_LANES, zeros=zeros)
@@ -147,7 +148,8 @@ def _has_mixed_channels(box: Box, dims: Sequence[Dim]) -> bool:
 
 def _waits_on_itself(box: Box, row: Dim, machine: Machine) -> bool:
     """Whether a step is too long for the CPU to overlap the next, and has only four registers."""
-    by_lane = set(walk(box.body.work())).difference(walk(box.band_starts))
+    indices = [index for operand in box.operands for index in operand.args]
+    by_lane = set(walk(box.body.work())).difference(walk(indices))
     fits_32_bits = all(node.type.itemsize <= 4 for node in by_lane)
     has_few = fits_32_bits and not machine.is_narrow
     return has_few and box.cost in LONG_CHAINS and row.extent >= 8 * MAX_LANES

@@ -326,3 +326,48 @@ def test_a_sum_whose_rows_are_then_flipped_keeps_a_row_of_accumulators():
     (job,) = jobs_of(lambda x: x.sum(0)[::-1], spec(x.shape, "int32"))
     assert job.schedule.style is Style.ROW
     assert_same_bits(sk.jit(lambda x: x.sum(0)[::-1])(x), x.sum(0)[::-1])
+
+
+def quantized_rows(x, scales):
+    return sk.quantize(x, scales, 3, axis=0)
+
+
+@pytest.mark.parametrize("machine", [AVX512_VBMI, AVX2, NEON], ids=lambda machine: machine.name)
+@pytest.mark.parametrize("row", [1, 64, 512])
+def test_a_code_that_is_widened_at_once_is_never_narrowed(row, machine):
+    def function(x):
+        return sk.dequantize(quantized_rows(x, np.linspace(1, 2, 300, dtype="f4")), 0.5, 7)
+
+    (job,) = traced(function, (300, row)).program_for(machine).jobs
+    codes = Op.TO_INT8, Op.BLOCK_QUOTIENT_CODE, Op.QUOTIENT_CODE
+    assert all(each.type.bits == 32 for each in job.code.instructions if each.op in codes)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "zero_point"), [("int4", 3), ("int8", 31_000), ("uint8", -77), ("uint16", 900_001)]
+)
+@pytest.mark.parametrize("factor", [{"scale": 0.02}, {"multiplier": 50}, {"scale": [0.02] * 512}])
+def test_a_widened_code_is_the_code(dtype, zero_point, factor):
+    def codes(x):
+        return sk.quantize(x, **factor, zero_point=zero_point, dtype=dtype, axis=1)
+
+    def widened(code):
+        return sk.cast(code, "float32") + sk.cast(code, "uint32").astype("float32")
+
+    x = sample((4, 512), "float32")
+    x[1:] = np.linspace(-4, 4, 512) * [[1], [200], [1]] - zero_point * 0.02
+    assert_same_bits(sk.jit(lambda x: widened(codes(x)))(x), widened(codes(x)))
+
+
+def test_a_scale_that_stays_the_same_along_a_fold_is_known_to():
+    plan = traced(lambda x, scales: quantized_rows(x, scales).max(1), (10, 100, 80), (10,))
+    job = plan.program_for(AVX2).jobs[-1]
+    (run,) = job.kernel.schedule.segments[0].runs
+    assert [job.box.reduced[0][0].strides[k] == 0 for k in job.box.in_memory] == [
+        run.loop.strides[k] == 0 for k in job.box.in_memory
+    ]
+
+
+def test_a_long_chain_on_indexed_rows_goes_in_step():
+    plan = traced(lambda x, i: sk.sigmoid(sk.take(x, i, 0)), (20, 4096), spec((30,), "int32"))
+    assert plan.program_for(AVX2).jobs[-1].schedule.in_step

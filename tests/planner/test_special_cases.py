@@ -1,4 +1,4 @@
-"""Optimisations for tiled outputs, asked schedules and threads, which no traced plan shows."""
+"""Optimisations for tiled outputs, asked schedules, threads and other special cases."""
 
 from dataclasses import replace
 
@@ -11,6 +11,7 @@ from sima_kernels.ops import pack, resize
 from sima_kernels.planner import narrow_tiles
 from sima_kernels.planner.machine import AVX512_VBMI
 from sima_kernels.planner.program import SCRATCH_GAP
+from sima_kernels.runtime.executor import HOLDS_GIL_NANOSECONDS
 from tests.harness import hwc_tiles, spec
 from tests.planner.plans import program, schedule_text, traced
 
@@ -89,3 +90,22 @@ def test_long_rows_of_floats_hide_the_wait_for_their_minimum(dtype, accumulators
     plan = traced(lambda x: x.min(1), spec((40, 3000), dtype))
     (job,) = plan.program_for(AVX512_VBMI).jobs
     assert job.schedule.accumulators == accumulators
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("function", [np.argmax, np.argmin])
+def test_a_long_row_of_bytes_has_only_its_best_block_searched(function, dtype):
+    jitted, x = sk.jit(lambda x: function(x, 1)), np.full((4, 20_011), 50, dtype)
+    jobs = jitted.plan(sk.TensorSpec.of(x)).program_for(AVX512_VBMI).jobs
+    assert len(max(jobs, key=lambda job: job.box.points * job.box.steps).box.body.state) == 1
+    for row, places in enumerate([[2047, 2048], [9000, 20_010], [20_009, 20_010]]):
+        x[row, places] = 51 if function is np.argmax else 49
+    assert jitted(x).tolist() == [2047, 9000, 20_009, 0]
+
+
+def test_a_long_scatter_is_known_to_take_long_enough_to_release_the_gil():
+    def counts(index):
+        return np.bincount(index, minlength=256)
+
+    planned = traced(counts, spec((1_000_000,), "uint8")).program_for(AVX512_VBMI)
+    assert sum(each.nanoseconds for each in planned.shared_among(1)) > HOLDS_GIL_NANOSECONDS
