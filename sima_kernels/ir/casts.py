@@ -58,7 +58,7 @@ def cast(value: Expr, to: DType, *, wrap: bool = False, saturate: bool = False) 
     if source is BOOL:
         value = value.convert(UINT8)
     if to.is_narrow_float:
-        return floats.encode(_roundable_float32(value), to, saturate=saturate)
+        return floats.encode(_roundable_float32(value, to), to, saturate=saturate)
     if to.is_float:
         return value.convert(to)
     if source.is_float:
@@ -85,14 +85,24 @@ def _unnarrowed(value: Expr) -> Expr:
     return composite(value.op, cast(definition, INT32), *operands, *zero_point.args)
 
 
-def _roundable_float32(value: Expr) -> Expr:
-    """A float32 near enough that narrowing it rounds `value` just once."""
+def _roundable_float32(value: Expr, to: DType) -> Expr:
+    """A float32 near enough that narrowing it to `to` rounds `value` just once."""
     if value.type is FLOAT32 or value.type.bits <= 16:
         return value.convert(FLOAT32)
     if value.type.is_integer and value.type.bits == 64:
-        sticky = (value | ((value & 0x7FF) + 0x7FF)) & ~0x7FF
-        value = select(abs(value).bits() < 1 << 53, value, sticky)
-    return floats.round_to_odd(value.convert(FLOAT64))
+        value = select(abs(value).bits() < 1 << 53, value, _cut_to_odd(value, 11))
+    wide = value.convert(FLOAT64)
+    # Subnormal float32s have fewer bits, which matters only to a type that reaches as low.
+    if value.type.is_float and to.bias == FLOAT32.bias:
+        return floats.round_to_odd(wide)
+    spare = FLOAT64.mantissa - FLOAT32.mantissa
+    return _cut_to_odd(wide.bits(signed=True), spare).bitcast(FLOAT64).convert(FLOAT32)
+
+
+def _cut_to_odd(bits: Expr, count: int) -> Expr:
+    """Clears the lowest `count` bits, and sets the next one if any of them was set."""
+    low = (1 << count) - 1
+    return (bits | ((bits & low) + low)) & ~low
 
 
 def _truncate(value: Expr, to: DType) -> Expr:
