@@ -27,6 +27,7 @@ from sima_kernels.ir.index import Index, to_expr
 from sima_kernels.ir.lengths import length_of
 from sima_kernels.ir.monoids import CumMax, CumMin, Monoid
 from sima_kernels.ir.nest import Nest, mapped
+from sima_kernels.ir.views import reshaped
 from sima_kernels.spec.arrays import Array
 from sima_kernels.spec.dtypes import (
     BFLOAT16,
@@ -119,22 +120,35 @@ def _keys(
     return [(each, (key,)) for each, key in zip(loops, keys)], back
 
 
-def extreme(source: Nest, axes: Sequence[int], monoid: Monoid) -> Nest:
-    """The maximum or minimum."""
-
+def _extreme_of(type: DType, monoid: Monoid, extents: Sequence[int], value: Value) -> Expr:
     def combine(a: State, b: State) -> State:
         return (monoid.combine(a[0], b[0]),)
 
-    def folder(extents: Sequence[int], value: Value) -> Expr:
-        terms, back = _keys(extents, value, source.type, monoid)
-        (result,) = fold_terms(terms, (monoid.start(terms[0][1][0].type),), combine, combine)
-        if result.type.is_float:
-            result = either(
-                result, _beside_its_position(terms, monoid), _beside_its_opposite(terms, monoid)
-            )
-        return back(result)
+    terms, back = _keys(extents, value, type, monoid)
+    (result,) = fold_terms(terms, (monoid.start(terms[0][1][0].type),), combine, combine)
+    if result.type.is_float:
+        result = either(
+            result, _beside_its_position(terms, monoid), _beside_its_opposite(terms, monoid)
+        )
+    return back(result)
 
+
+def extreme(source: Nest, axes: Sequence[int], monoid: Monoid) -> Nest:
+    """The maximum or minimum."""
+    folder = partial(_extreme_of, source.type, monoid)
     return in_levels(source, axes, lambda level: (level.type, folder), may_repeat=True)
+
+
+def block_extremes(source: Nest, axis: int, size: int, monoid: Monoid) -> Nest:
+    """The extreme of every `size` values along all axes from `axis` on, and of the rest."""
+    blocks = Chunks(prod(source.shape[axis:]), size, lanes=1, may_repeat=True)
+    (results,) = blocks.partial_results(
+        [source],
+        range(axis, len(source.shape)),
+        [source.type],
+        lambda _, *values: (_extreme_of(source.type, monoid, *values),),
+    )
+    return reshaped(results, results.shape[:-1])
 
 
 def largest_number(source: Nest, axes: Sequence[int], whole_rows: int) -> Nest:

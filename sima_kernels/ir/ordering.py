@@ -4,7 +4,7 @@ Where no positions are wanted, quicker routines sort the values themselves. They
 rows of keys that carry their positions.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
 
@@ -12,11 +12,11 @@ import numpy as np
 
 from sima_kernels.ir.casts import argument, cast, widen
 from sima_kernels.ir.expr import Expr, select
-from sima_kernels.ir.extremes import arg_extreme, extreme
+from sima_kernels.ir.extremes import arg_extreme, block_extremes, extreme
 from sima_kernels.ir.floats import in_float_order
-from sima_kernels.ir.index import Index, below, choose, dynamic, replaced, to_expr
+from sima_kernels.ir.index import Index, choose, dynamic, replaced, to_expr
 from sima_kernels.ir.lengths import Length, length_of, varying_axis
-from sima_kernels.ir.monoids import CumMax, CumMin
+from sima_kernels.ir.monoids import CumMax, CumMin, Monoid
 from sima_kernels.ir.nest import Formula, Nest, Read, Routine, Scratch, Use, constant, mapped
 from sima_kernels.ir.varying import sliced
 from sima_kernels.ir.views import reshaped, transposed
@@ -106,7 +106,9 @@ def top_positions(source: Nest, key: Callable[[Expr], Expr], k: int | None, axis
     """
     extent = source.shape[axis]
     if not isinstance(extent, Length) and min(extent, extent if k is None else k) == 1:
-        return _along_axis(partial(_first_largest, key=key), source, axis)
+        return _along_axis(
+            partial(_first_largest, axis=len(source.shape) - 1, key=key), source, axis
+        )
     taken = extent if k is None else min(k, extent)
     can_pack = not isinstance(extent, Length) and source.type.bits <= 32
     if can_pack and (_packs(extent, taken) or _takes_passes(source, extent, taken)):
@@ -188,47 +190,59 @@ def _sorted_short_rows(keys: Nest) -> Nest:
 
 def position_of_extreme(source: Nest, axes: range, *, largest: bool) -> Nest:
     """`arg_extreme`. Positions are wider than bytes, so long rows of those go block by block."""
-    kept, extent = source.shape[: axes.start], prod(source.shape[axes.start :])
-    are_rows = axes.stop == len(source.shape) and not length_of(source.shape)
-    if not (are_rows and source.type in (INT8, UINT8) and extent >= _LEAST_BLOCKS * _BLOCK_BYTES):
+    if not _are_long_byte_rows(source, axes):
         return arg_extreme(source, axes, largest)
     key = rising_key if largest else falling_key
-    return reshaped(_first_largest(reshaped(source, (*kept, extent)), key), kept)
+    return reshaped(_first_largest(source, axes.start, key), source.shape[: axes.start])
 
 
-def _first_largest(source: Nest, key: Callable[[Expr], Expr]) -> Nest:
-    """A maximum is much quicker to find than its position, so a long row has only its best block
-    searched, and what follows its last whole block."""
-    *rows, extent = source.shape
-    axis, keys, size = len(rows), mapped(key, source), _BLOCK_BYTES // source.type.itemsize
+def value_of_extreme(source: Nest, axes: Sequence[int], monoid: Monoid) -> Nest:
+    """`extreme`, by the blocks that `position_of_extreme` takes, so that the two share a pass."""
+    # Blocks that run over several axes would make a cropped image slow to address.
+    if len(axes) == 1 and _are_long_byte_rows(source, axes):
+        source = block_extremes(source, axes[0], _BLOCK_BYTES, monoid)
+    return extreme(source, axes, monoid)
+
+
+def _are_long_byte_rows(source: Nest, axes: Sequence[int]) -> bool:
+    first = len(source.shape) - len(axes)
+    are_rows = all(axis >= first for axis in axes) and not length_of(source.shape)
+    is_long = prod(source.shape[first:]) >= _LEAST_BLOCKS * _BLOCK_BYTES
+    return are_rows and is_long and source.type in (INT8, UINT8)
+
+
+def _first_largest(source: Nest, axis: int, key: Callable[[Expr], Expr]) -> Nest:
+    """The position of the largest key along all axes from `axis` on, with an axis of 1 for those.
+
+    A maximum is much quicker to find than its position, so a long row has only its best block
+    searched.
+    """
+    rows, extent = source.shape[:axis], prod(source.shape[axis:])
+    keys, size = mapped(key, source), _BLOCK_BYTES // source.type.itemsize
 
     def search(nest: Nest) -> Nest:
-        return reshaped(arg_extreme(nest, range(axis, axis + 1), largest=True), (*rows, 1))
+        return reshaped(arg_extreme(nest, range(axis, len(nest.shape)), largest=True), (*rows, 1))
 
-    def block_maxima(nest: Nest) -> Nest:
-        def element(at: Index, read: Read) -> Expr:
-            return read((*at[:axis], at[axis] * size + at[axis + 1]))
-
-        blocks = Formula((*rows, count, size), nest.type, ((nest, Use.ONCE),), element)
-        return extreme(blocks, [axis + 1], CumMax)
-
-    count, rest = divmod(extent, size)
-    if count < _LEAST_BLOCKS:
+    if extent < _LEAST_BLOCKS * size:
         return search(keys)
-    best = search(mapped(key, block_maxima(source)) if key is rising_key else block_maxima(keys))
-    starts = mapped(lambda block: block * argument(size, INT64), best)
+    # NumPy sorts NaN last, where `min` would choose it.
+    if key is falling_key and source.type.is_float:
+        blocks = block_extremes(keys, axis, size, CumMax)
+    else:
+        monoid = CumMax if key is rising_key else CumMin
+        blocks = mapped(key, block_extremes(source, axis, size, monoid))
+
+    def start(block: Expr) -> Expr:
+        # A short last block overlaps the one before, whose keys are all lower if it is the best.
+        return (block * argument(size, INT64)).at_most(argument(extent - size, INT64))
 
     def candidate(at: Index, read: Read, read_start: Read) -> Expr:
-        is_in_block = below(at[axis], size)
-        first = dynamic(read_start((*at[:axis], 0))) if is_in_block else (count - 1) * size
-        return key(read((*at[:axis], first + at[axis])))
+        return key(read((*at[:axis], dynamic(read_start((*at[:axis], 0))) + at[axis])))
 
-    def position(found: Expr, start: Expr) -> Expr:
-        return found + select(found < size, start, argument((count - 1) * size, INT64))
-
-    sources = (source, Use.FEW), (starts, Use.MANY)
-    candidates = Formula((*rows, size + rest), keys.type, sources, candidate, cost=keys.cost)
-    return mapped(position, search(candidates), starts)
+    starts = mapped(start, search(blocks))
+    sources = (reshaped(source, (*rows, extent)), Use.FEW), (starts, Use.MANY)
+    candidates = Formula((*rows, size), keys.type, sources, candidate, cost=keys.cost)
+    return mapped(lambda found, first: found + first, search(candidates), starts)
 
 
 def sorted_values(source: Nest, k: int | None, axis: int) -> Nest:

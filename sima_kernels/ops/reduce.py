@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator
 
 from sima_kernels.errors import invalid
-from sima_kernels.ir import extremes, ordering, sums, varying
+from sima_kernels.ir import ordering, sums, varying
 from sima_kernels.ir.casts import cast, machine_type
 from sima_kernels.ir.expr import Check, after_checking, checked, literal
 from sima_kernels.ir.lengths import length_of
@@ -78,7 +78,7 @@ def reduced(op: str, source: Nest, axes: Sequence[int]) -> Nest:
         span = range(axes[0], axes[-1] + 1) if axes else range(0)
         return ordering.position_of_extreme(source, span, largest=op == "argmax")
     if op in ("max", "min"):
-        return extremes.extreme(source, axes, CumMax if op == "max" else CumMin)
+        return ordering.value_of_extreme(source, axes, CumMax if op == "max" else CumMin)
     monoid = CumSum if op == "sum" else CumProd
     if not source.type.is_float:
         wide = sums.integer_total(source, axes, monoid)

@@ -103,6 +103,19 @@ def test_a_long_row_of_bytes_has_only_its_best_block_searched(function, dtype):
     assert jitted(x).tolist() == [2047, 9000, 20_009, 0]
 
 
+@pytest.mark.parametrize("extent", [16_384, 20_011])
+def test_the_extremes_of_a_long_row_of_bytes_and_their_positions_share_a_pass(extent):
+    def extremes(x):
+        return x.max(1), x.min(1), x.argmax(1), x.argmin(1)
+
+    x = np.full((3, extent), 50, "uint8")
+    x[0, [-1, 5]], x[1, [-9, -2]] = (200, 3), (3, 200)
+    jitted = sk.jit(extremes)
+    jobs = jitted.plan(sk.TensorSpec.of(x)).program_for(AVX512_VBMI).jobs
+    assert sum(job.box.points * job.box.steps for job in jobs) < 1.3 * x.size
+    np.testing.assert_array_equal(jitted(x), extremes(x))
+
+
 def test_a_long_scatter_is_known_to_take_long_enough_to_release_the_gil():
     def counts(index):
         return np.bincount(index, minlength=256)
