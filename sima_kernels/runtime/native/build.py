@@ -35,7 +35,6 @@ sys.modules["scipy"] = None
 from sima_kernels.runtime.native import compiler
 for part in parts.split():
     print(json.dumps(compiler.modules(part, int(share), int(shares))), flush=True)
-    os.nice(5)  # The first call waits for the core to be linked, and not for the next part.
 os._exit(0)
 """
 
