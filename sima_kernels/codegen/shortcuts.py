@@ -140,6 +140,7 @@ def clamped_by_selects(b: Builder, value: Value, low: Value, high: Value) -> Val
 def _low_bits(b: Builder, clamped: Value, zero_point: Value) -> Value:
     anchored = b.binary("fadd", clamped, constant("float", ANCHOR, clamped.lanes))
     whole = b.convert("trunc", b.bitcast(anchored, "i32"), zero_point.scalar)
+    # Truncating to 8 or 16 bits drops the anchor. An int32 code has to have it subtracted.
     return b.binary("add", whole, b.binary("sub", zero_point, ANCHOR % (1 << zero_point.bits)))
 
 

@@ -52,6 +52,7 @@ def cast(value: Expr, to: DType, *, wrap: bool = False, saturate: bool = False) 
     source = value.type
     if source is to and not saturate:
         return value
+    # From here on `value` may be wider than `source`, though it stays in the range of that type.
     value = _unnarrowed(value) if to.bits >= 32 else widen(value)
     if to is BOOL:
         return value.differs(0)
@@ -82,7 +83,8 @@ def _unnarrowed(value: Expr) -> Expr:
     if value.op not in _CODES or value.type is INT32:
         return widen(value)
     definition, *operands, zero_point = value.args
-    return composite(value.op, cast(definition, INT32), *operands, *zero_point.args)
+    (wide_zero_point,) = zero_point.args  # `to_code` narrows it from an int32.
+    return composite(value.op, cast(definition, INT32), *operands, wide_zero_point)
 
 
 def _roundable_float32(value: Expr, to: DType) -> Expr:

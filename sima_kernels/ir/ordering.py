@@ -188,8 +188,8 @@ def _sorted_short_rows(keys: Nest) -> Nest:
     return Formula(keys.shape, keys.type, ((keys, Use.FEW),), element, cost=extent)
 
 
-def position_of_extreme(source: Nest, axes: range, *, largest: bool) -> Nest:
-    """`arg_extreme`. Positions are wider than bytes, so long rows of those go block by block."""
+def position_of_extreme(source: Nest, axes: range, largest: bool) -> Nest:
+    """`arg_extreme`, but long rows of bytes go block by block, since positions are wider."""
     if not _are_long_byte_rows(source, axes):
         return arg_extreme(source, axes, largest)
     key = rising_key if largest else falling_key

@@ -1,4 +1,4 @@
-"""Rounding to whole numbers with additions alone, which every CPU vectorises."""
+"""Rounding to whole numbers. The definitions only add, which every CPU vectorises."""
 
 from typing import Literal, get_args
 

@@ -225,7 +225,7 @@ class _Binder:
 
     def _strides(self, loop: Loop[int], *, in_panel: bool) -> tuple[Number, ...]:
         apart = self.job.schedule.rows_apart and loop in self.job.schedule.unrolled[-1:]
-        # LLVM can then work out a row's address, or a scale's reciprocal, once before the loop.
+        # If LLVM sees a stride of 0, it finds a row's address or a scale's reciprocal just once.
         shows_zeros = self.box.blocks or self._is_innermost(loop)
 
         def is_fixed(k: int, stride: int) -> bool:

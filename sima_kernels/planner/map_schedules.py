@@ -68,6 +68,7 @@ def map_panel(box: Box, dims: Sequence[Dim], machine: Machine, zeros: int) -> Sc
         by_tap = box.is_indexed and not by_lane
         return Schedule(Style.MAP, tuple(lanes), widest=width, in_step=by_tap)
     waits = not zeros and _waits_on_itself(box, dims[0], machine)
+    # Where an index only picks the row, a long chain of arithmetic matters more than the picking.
     if box.index_changes(dims[0]) or (any(map(box.index_changes, dims[1:2])) and not waits):
         return _resampling(box, dims, machine)
     if box.choices and _pixels_fill_registers(box, dims[0], machine):

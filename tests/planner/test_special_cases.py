@@ -116,6 +116,12 @@ def test_the_extremes_of_a_long_row_of_bytes_and_their_positions_share_a_pass(ex
     np.testing.assert_array_equal(jitted(x), extremes(x))
 
 
+def test_a_transposed_row_of_bytes_is_searched_in_one_kernel():
+    x = np.zeros((16_384, 100), "int8").T
+    plan = sk.jit(lambda x: x.argmax(1)).plan(sk.TensorSpec.of(x))
+    assert len(plan.program_for(AVX512_VBMI).jobs) == 1
+
+
 def test_a_long_scatter_is_known_to_take_long_enough_to_release_the_gil():
     def counts(index):
         return np.bincount(index, minlength=256)
