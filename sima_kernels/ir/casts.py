@@ -52,8 +52,7 @@ def cast(value: Expr, to: DType, *, wrap: bool = False, saturate: bool = False) 
     source = value.type
     if source is to and not saturate:
         return value
-    # From here on `value` may be wider than `source`, though it stays in the range of that type.
-    value = _unnarrowed(value) if to.bits >= 32 else widen(value)
+    value = widen(value)
     if to is BOOL:
         return value.differs(0)
     if source is BOOL:
@@ -76,15 +75,21 @@ def cast(value: Expr, to: DType, *, wrap: bool = False, saturate: bool = False) 
     return result
 
 
-def _unnarrowed(value: Expr) -> Expr:
-    """`widen`, but a code stays the int32 that it came from. Narrowing it takes shuffles."""
-    if value.op in (Op.TO_INT8, Op.TO_UINT8):
-        return value.args[1].at_least(value.type.min).at_most(value.type.max)
-    if value.op not in _CODES or value.type is INT32:
-        return widen(value)
-    definition, *operands, zero_point = value.args
+def without_narrowing(node: Expr) -> Expr:
+    """The same value. If it widens a code, it starts from the int32 that the code came from."""
+    if node.op is not Op.CONVERT or node.type.bits < 32:
+        return node
+    (code,) = node.args
+    if code.op is Op.BITCAST and code.type is machine_type(code.args[0].type):
+        (code,) = code.args
+    if code.op in (Op.TO_INT8, Op.TO_UINT8):
+        return code.args[1].at_least(code.type.min).at_most(code.type.max).convert(node.type)
+    if code.op not in _CODES or code.type is INT32:
+        return node
+    definition, *operands, zero_point = code.args
     (wide_zero_point,) = zero_point.args  # `to_code` narrows it from an int32.
-    return composite(value.op, cast(definition, INT32), *operands, wide_zero_point)
+    wide = without_narrowing(cast(definition, INT32))
+    return composite(code.op, wide, *operands, wide_zero_point).convert(node.type)
 
 
 def _roundable_float32(value: Expr, to: DType) -> Expr:

@@ -9,6 +9,7 @@ from math import prod
 from typing import NamedTuple
 
 from sima_kernels.ir.access import Addressed, Var
+from sima_kernels.ir.casts import without_narrowing
 from sima_kernels.ir.evaluate import PURE, is_known
 from sima_kernels.ir.expr import Expr, rewritten, walk
 from sima_kernels.ir.primitives import Op
@@ -51,7 +52,9 @@ def with_cheaper_chains(
             names += [form.name for form in forms.values()]
         if not any(chain.loops for chain in chains):
             break
-    return body, tuple(dict.fromkeys(names))
+    # Narrowing takes shuffles. It is dropped last, because a chain needs its byte.
+    wide = {n: value for n in walk(body.work()) if (value := without_narrowing(n)) is not n}
+    return _with_values(body, wide) if wide else body, tuple(dict.fromkeys(names))
 
 
 def _writes_mask(body: Body[Expr]) -> bool:

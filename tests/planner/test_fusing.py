@@ -359,6 +359,11 @@ def test_a_widened_code_is_the_code(dtype, zero_point, factor):
     assert_same_bits(sk.jit(lambda x: widened(codes(x)))(x), widened(codes(x)))
 
 
+def test_a_costly_function_of_a_fresh_code_is_still_a_table():
+    plan = traced(lambda x: np.log(sk.dequantize(sk.quantize(x, 0.1), 0.1, -200)), (300, 512))
+    assert "a 256-entry table" in plan.explain()
+
+
 def test_a_scale_that_stays_the_same_along_a_fold_is_known_to():
     plan = traced(lambda x, scales: quantized_rows(x, scales).max(1), (10, 100, 80), (10,))
     job = plan.program_for(AVX2).jobs[-1]
