@@ -15,6 +15,7 @@ from sima_kernels.ir.primitives import Op
 from sima_kernels.planner import picks
 from sima_kernels.planner.box import Box, most_trips
 from sima_kernels.planner.costs import CACHE_LINE, SHUFFLE_ROUNDS, is_far_image
+from sima_kernels.planner.folding import state_bytes
 from sima_kernels.planner.job import Job
 from sima_kernels.planner.lanes import NEAR_ROW_BYTES, SCATTERED_PITCHES
 from sima_kernels.planner.map_schedules import LONG_CHAINS
@@ -52,6 +53,8 @@ PIXEL_COST = 40
 FETCHED_BYTES = 256
 # Beyond the cache, each new run waits as long as moving this many more bytes takes.
 RESTART_BYTES = 192
+# A fold's step needs about this many registers besides its accumulators.
+WORKING_REGISTERS = 3
 # Starting a kernel for one more band.
 CALL_NANOSECONDS = 10
 
@@ -77,6 +80,9 @@ def estimate(jobs: Iterable[Job]) -> Estimate:
         parts = [arithmetic, windows, _picks(job), *(_moves(job, k) for k in _in_memory(job))]
         actual, full = sum(part.actual for part in parts), sum(part.ideal for part in parts)
         actual += max(_window_wait(job) * windows.actual - arithmetic.actual, 0)
+        if _loads_beside_arithmetic(job):
+            actual = max(arithmetic.actual, actual - arithmetic.actual)
+        actual += _spills(job)
         if job.schedule.by_pixel and job.box.cost <= PIXEL_COST:
             # Each pixel is one short vector, whose empty lanes cost nothing while it waits.
             waits = any(is_far_image(each, job.machine) for each in job.buffers)
@@ -96,6 +102,21 @@ def _time(job: Job, instructions_per_step: float) -> float:
         computing /= NESTED_SPEED if _has_nested_index(box) else SCALAR_SPEED
     moving = box.bytes_moved / machine.bytes_per_nanosecond
     return max(computing, moving) + CALL_NANOSECONDS * box.band_count
+
+
+def _loads_beside_arithmetic(job: Job) -> bool:
+    """Whether it is a tile of a product, whose plain loads use units that arithmetic does not."""
+    is_tile = job.box.folds and job.schedule.unrolled and not job.schedule.transposes
+    return bool(is_tile) and not (job.box.is_indexed or job.machine.in_order)
+
+
+def _spills(job: Job) -> float:
+    """Accumulators that do not fit the registers are loaded and stored at every step."""
+    if not job.box.folds or job.schedule.style is not Style.ACROSS:
+        return 0
+    results = prod(loop.step for loop in job.schedule.panel)
+    held = results * state_bytes(job.box) / job.machine.register_bytes
+    return max(held - (job.machine.registers - WORKING_REGISTERS), 0) * 2 * RUN_COST / results
 
 
 def _has_nested_index(box: Box) -> bool:

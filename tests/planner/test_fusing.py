@@ -364,6 +364,11 @@ def test_a_costly_function_of_a_fresh_code_is_still_a_table():
     assert "a 256-entry table" in plan.explain()
 
 
+def test_a_product_is_stored_before_a_transpose_that_would_spill_its_accumulators():
+    plan = traced(lambda x, w: sk.dot(x, w).transpose(2, 1, 0), (333, 36, 19), (19, 16))
+    assert [job.box.folds for job in plan.program_for(AVX2).jobs] == [True, False]
+
+
 def test_a_scale_that_stays_the_same_along_a_fold_is_known_to():
     plan = traced(lambda x, scales: quantized_rows(x, scales).max(1), (10, 100, 80), (10,))
     job = plan.program_for(AVX2).jobs[-1]
