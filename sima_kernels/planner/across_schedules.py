@@ -11,8 +11,8 @@ from sima_kernels.planner.folding import (
     CHEAP_STEP,
     RESULTS_TOGETHER,
     adds_byte_products,
-    folded_operands,
     is_narrow_product,
+    is_product,
     is_scan,
     main_operand,
     segment_dims,
@@ -99,7 +99,7 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
     # Pixels of three channels end on a vector's edge after three vectors.
     lanes = fill_lanes(box, dims, width, limit=width if transposes else 3 * width)
     schedule = Schedule(Style.ACROSS, tuple(lanes), transposes=transposes)
-    shared = [dim for dim in dims[len(lanes) :] if _is_product(box, dims[0], dim)]
+    shared = [dim for dim in dims[len(lanes) :] if is_product(box, dims[0], dim)]
     if shared and len(box.in_memory) <= MAX_SHARED_OPERANDS:
         rows = stepping(shared[0], min(RESULTS_TOGETHER, shared[0].extent))
         if transposes and is_narrow_product(box, shared[0]):
@@ -262,11 +262,3 @@ def _filtering(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[int]
         return None
     unrolled = (stepping(rows[0], count),) if count > 1 else ()
     return Schedule(Style.ACROSS, tuple(lanes), unrolled, widest=machine.float_lanes)
-
-
-def _is_product(box: Box, along: Dim, other: Dim) -> bool:
-    """Whether two operands each ignore a loop, as in a matrix product, so that rows share loads."""
-    folded = folded_operands(box)
-    moving = [k for k in folded if along.strides[k] or box.index_changes(along, [k])]
-    still = not any(other.strides[k] or box.index_changes(other, [k]) for k in moving)
-    return bool(moving) and len(moving) < len(folded) and still

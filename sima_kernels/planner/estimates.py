@@ -15,9 +15,9 @@ from sima_kernels.ir.primitives import Op
 from sima_kernels.planner import picks
 from sima_kernels.planner.box import Box, most_trips
 from sima_kernels.planner.costs import CACHE_LINE, SHUFFLE_ROUNDS, is_far_image
-from sima_kernels.planner.folding import state_bytes
+from sima_kernels.planner.folding import is_product, state_bytes
 from sima_kernels.planner.job import Job
-from sima_kernels.planner.lanes import NEAR_ROW_BYTES, SCATTERED_PITCHES
+from sima_kernels.planner.lanes import NEAR_ROW_BYTES, SCATTERED_PITCHES, TILE
 from sima_kernels.planner.map_schedules import LONG_CHAINS
 from sima_kernels.planner.schedule import Loop, Style, dim_of, vectors
 
@@ -106,8 +106,10 @@ def _time(job: Job, instructions_per_step: float) -> float:
 
 def _loads_beside_arithmetic(job: Job) -> bool:
     """Whether it is a tile of a product, whose plain loads use units that arithmetic does not."""
-    is_tile = job.box.folds and job.schedule.unrolled and not job.schedule.transposes
-    return bool(is_tile) and not (job.box.is_indexed or job.machine.in_order)
+    box, dims = job.box, [dim_of(loop) for loop in job.schedule.panel]
+    is_tile = box.steps >= TILE and len(dims) == 2 and is_product(box, *dims)
+    shuffles = job.schedule.transposes or len(_lanes(job)) > 1
+    return is_tile and not (shuffles or box.is_indexed or job.machine.in_order)
 
 
 def _spills(job: Job) -> float:

@@ -33,6 +33,14 @@ def folded_operands(box: Box) -> list[int]:
     return [k for k in box.in_memory if any(dim.strides[k] for dim in reduced)]
 
 
+def is_product(box: Box, along: Dim, other: Dim) -> bool:
+    """Whether two operands each ignore a loop, as in a matrix product, so that rows share loads."""
+    folded = folded_operands(box)
+    moving = [k for k in folded if along.strides[k] or box.index_changes(along, [k])]
+    still = not any(other.strides[k] or box.index_changes(other, [k]) for k in moving)
+    return bool(moving) and len(moving) < len(folded) and still
+
+
 def widest_state(box: Box) -> int:
     return max((state.type.itemsize for state in box.body.state), default=1)
 

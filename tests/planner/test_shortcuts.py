@@ -158,7 +158,7 @@ ROWS = {
     (Op.SHIFTED_TO_SHORT, "avx512bw"): " = sub <",
     (Op.SHIFTED_TO_SHORT, "sse2"): "llvm.smin",
     (Op.PAIR_OF_TOPS, "sse2"): "x i16>",
-    (Op.PAIR_OF_TOPS, "neon"): "llvm.smin",
+    (Op.PAIR_OF_TOPS, "neon"): "x i16>",
     (Op.QUOTIENT_CODE, "avx512bw"): "llvm.fma",
     (Op.QUOTIENT_CODE, "avx2+fma"): "cvt.ps2dq",
     (Op.SHORT_TO_UINT8, "avx512bw"): "packuswb",
