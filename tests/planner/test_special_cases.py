@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import sima_kernels as sk
+from sima_kernels.ir.expr import walk
 from sima_kernels.ir.primitives import Op
 from sima_kernels.ops import pack, resize
 from sima_kernels.planner import narrow_tiles
@@ -120,6 +121,14 @@ def test_a_transposed_row_of_bytes_is_searched_in_one_kernel():
     x = np.zeros((16_384, 100), "int8").T
     plan = sk.jit(lambda x: x.argmax(1)).plan(sk.TensorSpec.of(x))
     assert len(plan.program_for(AVX512_VBMI).jobs) == 1
+
+
+@pytest.mark.parametrize(("source", "target"), [("float64", "float16"), ("int32", "bfloat16")])
+def test_narrowing_by_way_of_float32_compares_nothing(source, target):
+    plan = traced(lambda x: sk.cast(x, target), spec((1000,), source))
+    (job,) = plan.program_for(AVX512_VBMI).jobs
+    wide = [node for node in walk(job.box.body.work()) if node.type.name == "float64"]
+    assert len(wide) == 2
 
 
 def test_a_long_scatter_is_known_to_take_long_enough_to_release_the_gil():
