@@ -4,22 +4,21 @@ Fusion decides before there are any loops, so it cannot see that a fused transpo
 loading lane by lane. Lowering compares these estimates to undo such a choice.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from math import ceil, inf, prod
+from math import ceil, prod
 from typing import NamedTuple
 
-from sima_kernels.ir.access import Buffer
 from sima_kernels.ir.expr import Expr, ordered_after, shortcut_operands
 from sima_kernels.ir.primitives import Op
 from sima_kernels.planner import picks
 from sima_kernels.planner.box import Box, most_trips
 from sima_kernels.planner.costs import CACHE_LINE, SHUFFLE_ROUNDS, is_far_image
-from sima_kernels.planner.folding import is_product, state_bytes
+from sima_kernels.planner.folding import is_product, state_bytes, tracks_positions
 from sima_kernels.planner.job import Job
 from sima_kernels.planner.lanes import NEAR_ROW_BYTES, SCATTERED_PITCHES, TILE
 from sima_kernels.planner.map_schedules import LONG_CHAINS
 from sima_kernels.planner.schedule import Loop, Style, dim_of, vectors
+from sima_kernels.planner.traffic import extra_bytes
 
 # The instructions that move one register, or one lane, between memory and its place in a vector.
 RUN_COST = 2
@@ -47,12 +46,10 @@ WAITING_FLOATS = 1 / 3
 SCALAR_SPEED = 2
 # They overlap less where one gather's index is itself gathered.
 NESTED_SPEED = 1.5
+# Vectors at such an index wait for two loads in turn, and take this many times as long.
+NESTED_WAIT = 1.6
 # A bilinear resize of floats costs no more than this, with a few more steps for each value.
 PIXEL_COST = 40
-# Touching a run of memory costs at least as much as this many bytes, with the lines fetched ahead.
-FETCHED_BYTES = 256
-# Beyond the cache, each new run waits as long as moving this many more bytes takes.
-RESTART_BYTES = 192
 # A fold's step needs about this many registers besides its accumulators.
 WORKING_REGISTERS = 3
 # Starting a kernel for one more band.
@@ -88,8 +85,7 @@ def estimate(jobs: Iterable[Job]) -> Estimate:
             waits = any(is_far_image(each, job.machine) for each in job.buffers)
             actual = full if waits else job.box.cost / SCALAR_SPEED / job.lanes
         total += _time(job, actual * _repeats(job.schedule.panel))
-        extra = _unused_bytes(job) + _missed_bytes(job) + _scattered_bytes(job)
-        total += extra / job.machine.bytes_per_nanosecond
+        total += extra_bytes(job) / job.machine.bytes_per_nanosecond
         ideal += _time(job, full)
     return Estimate(total, total - ideal)
 
@@ -100,6 +96,8 @@ def _time(job: Job, instructions_per_step: float) -> float:
     computing = steps * instructions_per_step / machine.instructions_per_nanosecond
     if job.lanes == 1 and not box.folds:
         computing /= NESTED_SPEED if _has_nested_index(box) else SCALAR_SPEED
+    elif _has_nested_index(box):
+        computing *= NESTED_WAIT
     moving = box.bytes_moved / machine.bytes_per_nanosecond
     return max(computing, moving) + CALL_NANOSECONDS * box.band_count
 
@@ -122,107 +120,9 @@ def _spills(job: Job) -> float:
 
 
 def _has_nested_index(box: Box) -> bool:
-    under_indices = (k for node in box.operands for k in box.operands_under(node.args))
-    return any(box.operands[k].args for k in under_indices)
-
-
-def _unused_bytes(job: Job) -> float:
-    """What a band brings into the cache and leaves to other bands, as one of a few columns does."""
-    box = job.box
-    if box.band_count == 1:
-        return 0
-    dims, total = box.inner_dims, 0.0
-    for k in box.in_memory:
-        is_unknown = box.operands[k].args and not _reads_strip_of_rows(job, k)
-        if box.in_scratch(k) or is_unknown or box.access(k).packed:
-            continue
-        run = box.pitch(k)
-        # A gap that is left to the next band ends a run, however short it is.
-        next_band = min((abs(d.strides[k]) for d in box.bands if d.strides[k]), default=inf)
-        for dim in sorted(dims, key=lambda dim: abs(dim.strides[k])):
-            if abs(dim.strides[k]) <= max(run, min(FETCHED_BYTES, next_band)):
-                run += abs(dim.strides[k]) * (dim.extent - 1)
-        if run < min(box.bytes_of(k), FETCHED_BYTES) and any(d.strides[k] for d in box.bands):
-            total += box.bytes_of(k) * (FETCHED_BYTES / run - 1)
-    return total * box.band_count
-
-
-def _reads_strip_of_rows(job: Job, k: int) -> bool:
-    """Whether an index picks rows beyond the cache, and each band reads their next few columns."""
-    box, buffer = job.box, job.box.access(k).buffer
-    if not (box.dims and buffer and buffer.size > job.machine.l2_bytes):
-        return False
-    if any(box.index_changes(dim, [k]) for dim in (box.dims[0], *box.bands)):
-        return False
-    return any(band.strides[k] == box.dims[0].extent * box.pitch(k) for band in box.bands)
-
-
-def _scattered_bytes(job: Job) -> float:
-    """What it adds to read a source beyond the cache with gaps, or in short runs.
-
-    A strip of columns is read in short runs, and one channel of every pixel with gaps.
-    """
-    box = job.box
-    # A transpose takes strips that keep their lines in the cache, and its shuffles are counted.
-    in_strips = job.schedule.transposes and not box.folds
-    if in_strips or box.packed or (box.is_indexed and not box.has_planned_indices):
-        return 0
-    loads: dict[Buffer, list[int]] = defaultdict(list)
-    for k, node in enumerate(box.operands):
-        buffer = node.access.buffer
-        if node.op is Op.LOAD and buffer and buffer.size > job.machine.l2_bytes:
-            loads[buffer].append(k)
-
-    def fetched(k: int) -> float:
-        used = span = float(box.pitch(k))
-        for distance, extent in sorted(_read_together(job, k)):
-            if distance <= span + CACHE_LINE:
-                used, span = used * extent, span + distance * (extent - 1)
-        return box.bytes_of(k) * (span + RESTART_BYTES) / used
-
-    # The loads of one buffer, such as a filter's taps, fill each other's gaps.
-    extras = (max(map(fetched, each)) - sum(map(box.bytes_of, each)) for each in loads.values())
-    return sum(max(extra, 0) for extra in extras) * box.band_count
-
-
-def _read_together(job: Job, k: int) -> list[tuple[float, int]]:
-    """The distance and extent of the inner loops in which an operand fills the first cache."""
-    box, schedule = job.box, job.schedule
-    around = [dim_of(loop) for loop in schedule.loops]
-    reduced = [dim for dims in box.reduced or () for dim in dims]
-    within_fold = 1 if schedule.style is Style.ROW else 0
-    extents = {dim_of(loop): loop.step for loop in schedule.panel}
-    # Indices in no order may end near where they begin, but each step moves by a whole slice.
-    least = min(map(abs, box.access(k).scales), default=0)
-    distances = {
-        dim: max(box.distance(dim, k), least * box.index_changes(dim, [k]))
-        for dim in (*extents, *reduced, *around)
-    }
-    for dim in (*around[:within_fold], *reduced, *around[within_fold:]):
-        elements = prod(extent for each, extent in extents.items() if distances[each])
-        if elements * box.pitch(k) < job.machine.l1_bytes:
-            extents[dim] = dim.extent
-    return [(distances[dim], extent) for dim, extent in extents.items() if distances[dim]]
-
-
-def _missed_bytes(job: Job) -> float:
-    """A line for each element that has its own index into rows which the cache cannot hold."""
-    box = job.box
-    if box.has_planned_indices or not box.dims:
-        return 0
-
-    def jumps(index: Expr, scale: int) -> bool:
-        by_lane = any(box.dims[0].strides[k] for k in box.operands_under([index]))
-        return by_lane and abs(scale) >= CACHE_LINE
-
-    scattered = [
-        node
-        for node in box.operands
-        if (buffer := node.access.buffer)
-        and buffer.size > job.machine.l2_bytes
-        and any(map(jumps, node.args, node.access.scales))
-    ]
-    return len(scattered) * CACHE_LINE * box.points * box.steps * box.band_count
+    """Whether an index is itself gathered, and not only read from where its band starts."""
+    under_indices = {k for node in box.operands for k in box.operands_under(node.args)}
+    return any(box.index_changes(dim, under_indices) for dim in box.inner_dims)
 
 
 def _repeats(loops: Iterable[Loop[int]]) -> float:
@@ -339,7 +239,7 @@ def _folds_rows(job: Job) -> bool:
     """Whether its lanes are rows, each in other cache lines, and not the near taps of a filter."""
     if not job.box.folds:
         return False
-    return job.schedule.transposes or job.box.steps > MAX_FILTER_TAPS
+    return job.schedule.transposes or job.box.steps > MAX_FILTER_TAPS or tracks_positions(job.box)
 
 
 def _in_memory(job: Job) -> set[int]:
@@ -390,7 +290,11 @@ def _per_element(job: Job, k: int, lanes: Sequence[Loop[int]], panel: Sequence[L
     crosses = span > pitch and any(stride > near for stride in across)
     filled = min(register, pitch * prod(loop.step for loop in lanes))
     shuffles = RUN_COST * SHUFFLE_ROUNDS * span / filled if crosses else 0
-    return runs * (each * ceil(span / register) + shuffles) / prod(loop.step for loop in panel)
+    pieces = ceil(span / register)
+    if skips_gaps and runs > 1 and span < register:
+        # Twelve bytes are stored as eight and four, with a shuffle in between.
+        pieces = 2 * int(span).bit_count() - 1
+    return runs * (each * pieces + shuffles) / prod(loop.step for loop in panel)
 
 
 def _indexed_run_cost(job: Job, k: int) -> float:

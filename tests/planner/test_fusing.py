@@ -369,6 +369,28 @@ def test_a_product_is_stored_before_a_transpose_that_would_spill_its_accumulator
     assert [job.box.folds for job in plan.program_for(AVX2).jobs] == [True, False]
 
 
+def blended_rows(x, count, axis):
+    low = np.linspace(0, x.shape[axis] - 2, count).astype("int32")
+    weight = np.linspace(0, 1, count, dtype="float32")[:, None]
+    return sk.take(x, low, axis) * (1 - weight) + sk.take(x, low + 1, axis) * weight
+
+
+SHUFFLED = np.random.default_rng(0).permutation(40_000).astype("int32")
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (lambda x: blended_rows(x, 290, 1).argmax(2), [(36, 193, 19)]),
+        (lambda x: sk.take(blended_rows(x, 40_000, 0), SHUFFLED, 0), [(27_000, 19)]),
+        (lambda x, y, z: sk.concat([x, y], 1)[:, None] + z, [(150_000, 3), (150_000, 3), (3, 1)]),
+    ],
+    ids=["windows in an argmax", "an index at an index", "stores of twelve bytes"],
+)
+def test_a_half_is_stored_where_fusing_would_bring(function, shapes):
+    assert any(each.intermediates for each in traced(function, *shapes).program_for(AVX2).passes)
+
+
 def test_a_scale_that_stays_the_same_along_a_fold_is_known_to():
     plan = traced(lambda x, scales: quantized_rows(x, scales).max(1), (10, 100, 80), (10,))
     job = plan.program_for(AVX2).jobs[-1]
