@@ -225,8 +225,7 @@ class _Binder:
 
     def _strides(self, loop: Loop[int], *, in_panel: bool) -> tuple[Number, ...]:
         apart = self.job.schedule.rows_apart and loop in self.job.schedule.unrolled[-1:]
-        # If LLVM sees a stride of 0, it finds a row's address or a scale's reciprocal just once.
-        shows_zeros = self.box.blocks or self._is_innermost(loop)
+        is_innermost = self._is_innermost(loop)
 
         def is_fixed(k: int, stride: int) -> bool:
             if k >= len(self.box.operands):  # Most tables never move.
@@ -234,7 +233,11 @@ class _Binder:
                 return not moves or (in_panel and stride == 0)
             if apart:
                 return stride == 0
-            if shows_zeros and stride == 0:
+            # If LLVM sees a stride of 0, it finds a row's address or a scale's reciprocal once.
+            # An indexed operand gains nothing by it, and one row would need a kernel of its own.
+            if stride == 0 and (
+                self.box.blocks or (is_innermost and not self.box.operands[k].args)
+            ):
                 return True
             return k in self.settled or (in_panel and self._is_compiled_in(k, stride))
 
