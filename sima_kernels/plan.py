@@ -212,6 +212,6 @@ def _padded_to_max_rank(strides: tuple[int, ...] | None) -> tuple[int, ...] | No
 def resolve_axis(axis: int, rank: int, field: str = "params.axis") -> int:
     """An axis counted from 0, given one that may count from the end."""
     if not -rank <= axis < rank:
-        rule = f"it must be from {-rank} to {rank - 1}" if rank else "which has no axes"
+        rule = f"it must be from {-rank} to {rank - 1}" if rank else "a scalar has no axes"
         raise invalid(field, f"{axis} is out of range for a tensor of rank {rank}; {rule}")
     return axis % rank

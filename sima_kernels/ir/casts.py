@@ -86,10 +86,11 @@ def without_narrowing(node: Expr) -> Expr:
         return code.args[1].at_least(code.type.min).at_most(code.type.max).convert(node.type)
     if code.op not in _CODES or code.type is INT32:
         return node
-    definition, *operands, zero_point = code.args
-    (wide_zero_point,) = zero_point.args  # `to_code` narrows it from an int32.
+    definition, *operands, low, high, _ = code.args
+    # The code's own zero point has only the low bits, but the lower bound gives all of them.
+    zero_point = (code.type.min - low).convert(INT32)
     wide = without_narrowing(cast(definition, INT32))
-    return composite(code.op, wide, *operands, wide_zero_point).convert(node.type)
+    return composite(code.op, wide, *operands, low, high, zero_point).convert(node.type)
 
 
 def _roundable_float32(value: Expr, to: DType) -> Expr:

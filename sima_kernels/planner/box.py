@@ -14,7 +14,7 @@ from sima_kernels.ir.lengths import Blocks
 from sima_kernels.ir.nest import Effect
 from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.body import Body, make_body
-from sima_kernels.planner.chains import with_cheaper_chains
+from sima_kernels.planner.chains import with_cheaper_chains, with_wide_codes
 from sima_kernels.planner.machine import Machine
 from sima_kernels.spec.arrays import Array
 from sima_kernels.spec.strides import Dim, merged, reach
@@ -227,6 +227,7 @@ def make_box(
     steps = sum(prod(loop.extent for loop in s.loops) for s in fold.segments) if fold else 1
     elements = steps * prod(loop.extent for loop in (*loops, *bands))
     body, forms = with_cheaper_chains(body, elements, machine)
+    body = with_wide_codes(body)
     nodes = [store.destination for store in body.all_stores()] + walk(body.work())
     operands = list(dict.fromkeys(node for node in nodes if isinstance(node, Addressed)))
     strides = [dict(node.access.strides) for node in operands]

@@ -52,9 +52,16 @@ def with_cheaper_chains(
             names += [form.name for form in forms.values()]
         if not any(chain.loops for chain in chains):
             break
-    # Narrowing takes shuffles. It is dropped last, because a chain needs its byte.
+    return body, tuple(dict.fromkeys(names))
+
+
+def with_wide_codes(body: Body[Expr]) -> Body[Expr]:
+    """A body that does not narrow a code only to widen it again, which takes shuffles.
+
+    Look for chains first, because they need the byte that this removes.
+    """
     wide = {n: value for n in walk(body.work()) if (value := without_narrowing(n)) is not n}
-    return _with_values(body, wide) if wide else body, tuple(dict.fromkeys(names))
+    return _with_values(body, wide) if wide else body
 
 
 def _writes_mask(body: Body[Expr]) -> bool:

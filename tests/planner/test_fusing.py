@@ -359,6 +359,30 @@ def test_a_widened_code_is_the_code(dtype, zero_point, factor):
     assert_same_bits(sk.jit(lambda x: widened(codes(x)))(x), widened(codes(x)))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "given"), [("int8", "int8"), ("uint8", "uint8"), ("int4", "int8")]
+)
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_widened_code_keeps_a_zero_point_that_is_a_chain_on_a_byte(dtype, given, sign):
+    def widened(x, bytes):
+        code = sk.quantize(x, 0.1, bytes.astype("int16") * sign, dtype=dtype, axis=0)
+        return sk.cast(code, "int32")
+
+    x = np.tile(np.linspace(-30, 30, 512, dtype="float32"), (256, 1))
+    bytes = np.arange(256).astype(given)
+    codes = np.rint(x / np.float32(0.1)) + bytes.astype("int32")[:, None] * sign
+    ends = {"int8": (-128, 127), "uint8": (0, 255), "int4": (-8, 7)}[dtype]
+    assert_same_bits(sk.jit(widened)(x, bytes), codes.clip(*ends).astype("int32"))
+
+
+def test_fake_quantization_takes_a_byte_as_its_zero_point():
+    def faked(x, zero_point):
+        return sk.dequantize(sk.quantize(x, 0.1, zero_point, dtype="uint8"), 0.1, zero_point)
+
+    x = sample((64, 2000), "float32")
+    assert_same_bits(sk.jit(faked)(x, np.uint8(128)), faked(x, np.uint8(128)))
+
+
 def test_a_costly_function_of_a_fresh_code_is_still_a_table():
     plan = traced(lambda x: np.log(sk.dequantize(sk.quantize(x, 0.1), 0.1, -200)), (300, 512))
     assert "a 256-entry table" in plan.explain()
@@ -387,7 +411,7 @@ SHUFFLED = np.random.default_rng(0).permutation(40_000).astype("int32")
     ],
     ids=["windows in an argmax", "an index at an index", "stores of twelve bytes"],
 )
-def test_a_half_is_stored_where_fusing_would_bring(function, shapes):
+def test_a_half_is_stored_where_fusing_would_slow_its_moves(function, shapes):
     assert any(each.intermediates for each in traced(function, *shapes).program_for(AVX2).passes)
 
 
