@@ -98,6 +98,23 @@ def narrow_product(draw, x):
     return function("dot", {"dtype": dtype}, oracle, others=[other])
 
 
+def widened_codes(draw, x):
+    """Enough values that the planner looks for chains on the zero point's byte."""
+    if x.dtype.name != "float32" or not 0 < x.size < 40_000 or x.ndim > 3:
+        return None
+    copies = np.ones((-(-5000 // x.size), *[1] * x.ndim), np.float32)
+    params = {"dtype": draw.choice([*BYTES, "int16"])}
+    sign, wide = draw.choice([1, -1]), draw.choice(["int32", "float32"])
+
+    def widened(quantize, x, byte):
+        zero_point = byte.astype("int16") * sign
+        return quantize(x * copies, scale=0.25, zero_point=zero_point, **params).astype(wide)
+
+    calls = (partial(widened, each) for each in (sk.quantize, arithmetic.quant))
+    byte = draw.values((), draw.choice(BYTES))
+    return Operation("widened", params | {"sign": sign, "wide": wide}, *calls, [byte])
+
+
 def run_time_quantize(draw, x):
     """With scales of any size and sign, which arrive as tensors."""
     if x.dtype.name != "float32" or not x.size:
@@ -118,7 +135,7 @@ def run_time_quantize(draw, x):
 
 PIXEL_STEPS = [some_channels, mixed_channels, more_channels] * 3 + [run_time_quantize] * 2
 PIXEL_STEPS += [operations.conversion, operations.transpose, operations.resize, operations.flip]
-PIXEL_STEPS += [operations.elementwise, operations.reduction, operations.scan]
+PIXEL_STEPS += [operations.elementwise, operations.reduction, operations.scan, widened_codes]
 PRODUCT_STEPS = [byte_product] * 4 + [rows_against_rows] * 2
 PRODUCT_STEPS += [operations.transpose, operations.flip, operations.indexing]
 PRODUCT_STEPS += [operations.crop, operations.pad, operations.concat, operations.conversion]

@@ -19,7 +19,7 @@ from typing_extensions import Self
 from sima_kernels import ops
 from sima_kernels.errors import invalid, translated, unknown
 from sima_kernels.ir.lengths import length_of
-from sima_kernels.ir.nest import Nest, name_origin
+from sima_kernels.ir.nest import Nest, input_nest, name_origin
 from sima_kernels.limits import MAX_OPERANDS, MAX_STEPS, require_within
 from sima_kernels.locks import importing
 from sima_kernels.ops.view import reinterpreted
@@ -166,7 +166,7 @@ def _add_step(step: Step, specs: dict[str, TensorSpec]) -> None:
     for k, (name, declared) in enumerate(zip(step.reads, step.plan.input_specs)):
         actual = _spec_of(name, specs, f"reads[{k}]")
         with translated("input" if hasattr(step.plan, "input") and not k else f"inputs[{k}]"):
-            _as_declared(Nest(actual.shape, actual.type), actual, declared, name)
+            _as_declared(input_nest(actual), actual, declared, name)
     for name, spec in zip(step.written, step.plan.output_specs):
         if name in specs:
             raise invalid("writes", f"{name!r} is already written; each name is written once")
@@ -238,7 +238,7 @@ class Pipeline(Runnable):
         self._fill_in("outputs", _Specs(outputs))
         self._fill_in("_specs", _Specs(specs))
         if any(step.plan.varying_outputs for step in self.steps):
-            self._note_varying(self.lower(*(Nest(s.shape, s.type) for s in self.input_specs)))
+            self._note_varying(self.lower(*map(input_nest, self.input_specs)))
 
     @property
     def specs(self) -> Mapping[str, TensorSpec]:

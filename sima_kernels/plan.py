@@ -9,7 +9,7 @@ from numpy import ndarray
 from sima_kernels.caching import cached_property
 from sima_kernels.errors import invalid, translated
 from sima_kernels.ir.lengths import Length, capacities, length_of
-from sima_kernels.ir.nest import Nest
+from sima_kernels.ir.nest import Nest, input_nest
 from sima_kernels.limits import MAX_OPERANDS, MAX_RANK
 from sima_kernels.locks import importing
 from sima_kernels.runnable import Runnable
@@ -41,7 +41,7 @@ class Plan(Runnable):
         if type(self).lower is Runnable.lower:
             raise invalid("op", "Plan is the base of all plans; use ops.NAME.Plan, or sk.loads")
         self.check()
-        results = self.lower(*(Nest(spec.shape, spec.type) for spec in self.input_specs))
+        results = self.lower(*map(input_nest, self.input_specs))
         with translated("output"):
             implied = [TensorSpec(shape=capacities(n.shape), dtype=n.type.name) for n in results]
         if self.output is None:

@@ -8,7 +8,7 @@ from sima_kernels.caching import cached_property
 from sima_kernels.errors import invalid
 from sima_kernels.float_mode import in_default_mode
 from sima_kernels.ir.lengths import length_of, varying_axis
-from sima_kernels.ir.nest import Nest
+from sima_kernels.ir.nest import Nest, input_nest
 from sima_kernels.ir.varying import row_counts
 from sima_kernels.limits import MAX_TENSOR_BYTES, require_within
 from sima_kernels.planner import explain
@@ -73,7 +73,7 @@ class Runnable(Model):
 
     @in_default_mode
     def program_for(self, machine: Machine, *, in_place: bool = False) -> Program:
-        sources = [Nest(spec.shape, spec.type) for spec in self.input_specs]
+        sources = [input_nest(spec) for spec in self.input_specs]
         results = self.lower(*sources)
         outputs = list(zip(results, self.output_specs))
         if self.varying_outputs:  # One more output then says how many rows each has.

@@ -72,6 +72,8 @@ class Nest:
     grid: Hashable = None
     # For indices that need no check: an extent that every element is known to lie in.
     bound: int | None = None
+    # Those of the memory that it is read from, in bytes, where they may not be row-major.
+    strides: tuple[int, ...] | None = None
     # The name of the pipeline's step that made it, for `explain`.
     origin: str | None = None
 
@@ -192,6 +194,10 @@ class Known(Nest):
     values: Array
 
 
+def input_nest(spec: TensorSpec) -> Nest:
+    return Nest(spec.shape, spec.type, strides=spec.strides)
+
+
 def constant(values: Array, type: DType | None = None) -> Known:
     return Known(values.shape, type or lookup(values.dtype), values=values)
 
@@ -205,6 +211,7 @@ def mapped(function: Callable[..., Expr], *sources: Nest) -> Formula:
         tuple((source, Use.SAME) for source in sources),
         lambda at, *reads: function(*(read(at) for read in reads)),
         cost=cost([sample]),
+        strides=sources[0].strides,
     )
 
 

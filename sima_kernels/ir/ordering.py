@@ -62,6 +62,8 @@ _MAX_PASSES, _MAX_KEY_READS = 5, 400
 _MANY_ROWS = 64
 # The largest key of a row that has at least so many blocks is found block by block.
 _BLOCK_BYTES, _LEAST_BLOCKS = 2048, 8
+# Bytes that lie no further apart than this are still quick to gather from a block.
+_NEAR_BYTES = 16
 
 
 def rising_key(value: Expr) -> Expr:
@@ -207,8 +209,16 @@ def value_of_extreme(source: Nest, axes: Sequence[int], monoid: Monoid) -> Nest:
 def _are_long_byte_rows(source: Nest, axes: Sequence[int]) -> bool:
     first = len(source.shape) - len(axes)
     are_rows = all(axis >= first for axis in axes) and not length_of(source.shape)
-    is_long = prod(source.shape[first:]) >= _LEAST_BLOCKS * _BLOCK_BYTES
-    return are_rows and is_long and source.type in (INT8, UINT8)
+    return are_rows and source.type in (INT8, UINT8) and _goes_by_blocks(source, first)
+
+
+def _goes_by_blocks(source: Nest, axis: int) -> bool:
+    """Whether the rows of all axes from `axis` on are searched a block at a time."""
+    size = source.type.itemsize
+    # Transposed rows of bytes are searched many at once, but their best blocks one by one.
+    if size == 1 and source.strides and abs(source.strides[-1]) > _NEAR_BYTES:
+        return False
+    return prod(source.shape[axis:]) * size >= _LEAST_BLOCKS * _BLOCK_BYTES
 
 
 def _first_largest(source: Nest, axis: int, key: Callable[[Expr], Expr]) -> Nest:
@@ -223,7 +233,7 @@ def _first_largest(source: Nest, axis: int, key: Callable[[Expr], Expr]) -> Nest
     def search(nest: Nest) -> Nest:
         return reshaped(arg_extreme(nest, range(axis, len(nest.shape)), largest=True), (*rows, 1))
 
-    if extent < _LEAST_BLOCKS * size:
+    if not _goes_by_blocks(source, axis):
         return search(keys)
     # NumPy sorts NaN last, where `min` would choose it.
     if key is falling_key and source.type.is_float:

@@ -52,7 +52,10 @@ def reshaped(source: Nest, shape: tuple[int, ...]) -> Nest:
 
 def transposed(source: Nest, axes: list[int]) -> Nest:
     shape = [source.shape[axis] for axis in axes]
-    return view(source, shape, lambda at: tuple(at[axes.index(axis)] for axis in range(len(axes))))
+    moved = view(source, shape, lambda at: tuple(at[axes.index(axis)] for axis in range(len(axes))))
+    strides = source.strides or row_major(source.shape, source.type.itemsize)
+    moved.strides = tuple(strides[axis] for axis in axes)
+    return moved
 
 
 def stored(source: Nest, use: Use = Use.STORED) -> Nest:

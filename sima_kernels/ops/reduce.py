@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator
 
 from sima_kernels.errors import invalid
-from sima_kernels.ir import extremes, ordering, sums, varying
+from sima_kernels.ir import ordering, sums, varying
 from sima_kernels.ir.casts import cast, machine_type
 from sima_kernels.ir.expr import Check, after_checking, checked, literal
 from sima_kernels.ir.lengths import length_of
@@ -18,9 +18,6 @@ from sima_kernels.plan import UnaryPlan, resolve_axis
 from sima_kernels.spec.dtypes import INT64
 from sima_kernels.spec.fields import Flag, Int, Ints, whole_number
 from sima_kernels.spec.model import Model
-
-# Searching a block of a row whose values lie this far apart reads a cache line for each of them.
-_FAR_STRIDE = 64
 
 
 def _axes(value: Any) -> Any:
@@ -52,9 +49,7 @@ class Plan(UnaryPlan):
             )
         any_order = self.op in ("max", "min") or (self.op == "sum" and not source.type.is_float)
         values = self._as_stored(source) if any_order and len(axes) == rank else source
-        strides = self.input.strides
-        by_blocks = not strides or abs(strides[-1]) < _FAR_STRIDE
-        result = reduced(self.op, values, axes, by_blocks=by_blocks)
+        result = reduced(self.op, values, axes)
         length = length_of(source.shape[axis] for axis in axes)
         if length and self.op not in ("sum", "prod"):
             check = Check("invalid_buffer", "input", f"{self.op} over no rows has no result")
@@ -71,7 +66,7 @@ class Plan(UnaryPlan):
         return transposed(source, sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
 
 
-def reduced(op: str, source: Nest, axes: Sequence[int], *, by_blocks: bool) -> Nest:
+def reduced(op: str, source: Nest, axes: Sequence[int]) -> Nest:
     if op.startswith("arg"):
         varying.require_leading([source.shape[axis] for axis in axes], op)
         extents = [source.shape[axis] for axis in axes]
@@ -80,11 +75,9 @@ def reduced(op: str, source: Nest, axes: Sequence[int], *, by_blocks: bool) -> N
             kept = tuple(n for axis, n in enumerate(source.shape) if axis not in axes)
             return mapped(lambda x: after_checking(x, literal(0, INT64)), reshaped(source, kept))
         span = range(axes[0], axes[-1] + 1) if axes else range(0)
-        position = ordering.position_of_extreme if by_blocks else extremes.arg_extreme
-        return position(source, span, largest=op == "argmax")
+        return ordering.position_of_extreme(source, span, largest=op == "argmax")
     if op in ("max", "min"):
-        value = ordering.value_of_extreme if by_blocks else extremes.extreme
-        return value(source, axes, CumMax if op == "max" else CumMin)
+        return ordering.value_of_extreme(source, axes, CumMax if op == "max" else CumMin)
     monoid = CumSum if op == "sum" else CumProd
     if not source.type.is_float:
         wide = sums.integer_total(source, axes, monoid)

@@ -117,10 +117,14 @@ def test_the_extremes_of_a_long_row_of_bytes_and_their_positions_share_a_pass(ex
     np.testing.assert_array_equal(jitted(x), extremes(x))
 
 
-def test_a_transposed_row_of_bytes_is_searched_in_one_kernel():
-    x = np.zeros((16_384, 100), "int8").T
-    plan = sk.jit(lambda x: x.argmax(1)).plan(sk.TensorSpec.of(x))
-    assert len(plan.program_for(AVX512_VBMI).jobs) == 1
+@pytest.mark.parametrize(
+    "search", [lambda x: x.argmax(1), lambda x: (x ^ 1).argmin(1), lambda x: x.max(1)]
+)
+def test_a_transposed_row_of_bytes_is_searched_in_one_kernel(search):
+    x = np.zeros((16_384, 100), "int8")
+    given = sk.jit(search).plan(sk.TensorSpec.of(x.T))
+    traced = sk.jit(lambda x: search(x.T)).plan(sk.TensorSpec.of(x))
+    assert [len(plan.program_for(AVX512_VBMI).jobs) for plan in (given, traced)] == [1, 1]
 
 
 @pytest.mark.parametrize(("source", "target"), [("float64", "float16"), ("int32", "bfloat16")])
