@@ -27,9 +27,19 @@ def look_up(context: Context, table: Value, size: int, codes: Value) -> Value:
         piece = context.kernel.machine.register_bytes
         pieces = [shuffles.assemble(b, picks[k : k + piece]) for k in range(0, len(picks), piece)]
         return b.bitcast(shuffles.join(b, pieces), f"i{8 * size}")
-    indices = [b.convert("zext", b.lane(codes, k), "i64") for k in range(codes.lanes or 1)]
+    indices = [b.convert("zext", code, "i64") for code in _one_by_one(b, codes)]
     found = [b.read(f"i{8 * size}", 0, b.offset(table, b.binary("mul", i, size))) for i in indices]
     return b.vector(found) if codes.lanes else found[0]
+
+
+def _one_by_one(b: Builder, codes: Value) -> list[Value]:
+    """Leaving a vector is slow, so bytes leave in fours. The idle integer units split them."""
+    if not codes.lanes or codes.lanes % 8:
+        return [b.lane(codes, k) for k in range(codes.lanes or 1)]
+    fours = b.bitcast(codes, "i32")
+    # LLVM would otherwise go back to taking each byte from the vector.
+    words = [in_own_register(b, b.lane(fours, k)) for k in range(fours.lanes)]
+    return [b.convert("trunc", b.binary("lshr", w, 8 * k), "i8") for w in words for k in range(4)]
 
 
 def permute(

@@ -115,7 +115,7 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
             lanes = [evenly(dims[0], width, machine.float_lanes)]
         schedule = replace(schedule, lanes=tuple(lanes))
         return replace(schedule, unrolled=(rows,), in_step=box.cost - box.folding_cost > CHEAP_STEP)
-    far = all(not dims or dims[0].strides[main] > FAR_ROW_BYTES for dims in box.reduced or ())
+    far = all(not dims or _steps_far(box, dims[0], main) for dims in box.reduced or ())
     # A filter's rows are in the cache already, from the results before.
     far = far and not box.has_planned_indices
     if not by_columns or transposes:
@@ -129,6 +129,12 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
     if _waits_for_few_lanes(lanes[0], width, machine):
         return replace(schedule, lanes=(evenly(dims[0], width, MIN_LANES),))
     return schedule
+
+
+def _steps_far(box: Box, rows: Dim, operand: int) -> bool:
+    """Whether the rows lie far apart, by their stride or by the index that picks them."""
+    scales = box.access(operand).scales if box.index_changes(rows, [operand]) else ()
+    return max((rows.strides[operand], *scales)) > FAR_ROW_BYTES
 
 
 def _next_panel_is_beside(lanes: Sequence[Loop[int]], dims: Sequence[Dim], operand: int) -> bool:

@@ -40,6 +40,8 @@ MAX_FILTER_TAPS = 32
 WAITING_SHARE = 0.4
 # The same where the chain is too long for the CPU to overlap the next, as that of a `log` is.
 LONG_WAITING_SHARE = 2.4
+# And along a fold, whose accumulators take turns. A shorter chain does not wait there.
+FOLD_WAITING_SHARE = 0.6
 # Only a chain with this share of floats waits so long. Integers, as in colours, are ready at once.
 WAITING_FLOATS = 1 / 3
 # Independent scalar instructions, as a gather has, run this many times as fast as vector ones.
@@ -193,11 +195,12 @@ def _computing(job: Job, roots: Sequence[Expr], lanes: Sequence[Loop[int]]) -> _
     rows, share = prod(loop.step for loop in schedule.unrolled), WAITING_SHARE
     length = sum(node.op.cost for node in changes)
     in_floats = sum(node.op.cost for node in changes if node.type.is_float)
-    if length >= LONG_CHAINS.start and in_floats >= WAITING_FLOATS * length:
+    is_long = length >= LONG_CHAINS.start and in_floats >= WAITING_FLOATS * length
+    if is_long:
         # Unless rows go in step, the CPU sees no further than into the next.
         rows, share = rows if schedule.in_step else min(rows, 2), LONG_WAITING_SHARE
     registers = rows * count / machine.float_lanes
-    waiting = 0 if along_fold else share / ceil(registers)
+    waiting = is_long * FOLD_WAITING_SHARE if along_fold else share / ceil(registers)
     return _Instructions(actual * (1 + waiting), ideal)
 
 

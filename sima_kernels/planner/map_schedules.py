@@ -229,6 +229,9 @@ def _transposing(
     box: Box, dims: Sequence[Dim], machine: Machine, operand: int, across: Dim
 ) -> Schedule[int]:
     along = dims[0]
+    if _narrows_pixels(box, along, across, machine):
+        pixels = stepping(along, MAX_LANES)
+        return Schedule(Style.MAP, (stepping(across, across.extent), pixels))
     # Shuffle the narrower type, and keep the lanes for the longer loop.
     wider = box.pitch(operand) > box.pitch(0) and across.extent >= MIN_LANES
     short = along.extent < min(MIN_LANES, across.extent)
@@ -251,6 +254,21 @@ def _transposing(
     # Two registers of a plane go out by one paired store.
     widest = 2 * MIN_LANES if machine.interleaves and across.extent <= FEW_CHANNELS else None
     return Schedule(Style.MAP, tuple(lanes), (unrolled,), transposes=True, widest=widest)
+
+
+def _narrows_pixels(box: Box, pixels: Dim, channels: Dim, machine: Machine) -> bool:
+    """Whether dense pixels become planes of a narrower type, which is the cheaper one to split."""
+
+    def is_wide_and_dense(k: int) -> bool:
+        pitch = box.pitch(k)
+        is_dense = (channels.strides[k], pixels.strides[k]) == (pitch, channels.extent * pitch)
+        return is_dense and pitch > box.pitch(0)
+
+    # Arm splits pixels as it loads them, and older x86 has no quick shuffle of bytes.
+    gains = channels.extent in (3, 4) and not machine.is_narrow
+    is_plane = box.is_adjacent(pixels, 0) and pixels.extent >= MAX_LANES
+    sources = (k for k in heavy_operands(box) if k and pixels.strides[k])
+    return gains and is_plane and all(map(is_wide_and_dense, sources))
 
 
 def _rows_evict_each_other(box: Box, rows: Dim, machine: Machine) -> bool:

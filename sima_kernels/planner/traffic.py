@@ -56,20 +56,25 @@ def _reads_strip_of_rows(job: Job, k: int) -> bool:
 
 
 def _scattered_bytes(job: Job) -> float:
-    """What it adds to read a source beyond the cache with gaps, or in short runs.
+    """What it adds to move a tensor beyond the cache with gaps, or in short runs.
 
-    A strip of columns is read in short runs, and one channel of every pixel with gaps.
+    A strip of columns moves in short runs, and one channel of every pixel with gaps.
     """
     box = job.box
     # A transpose takes strips that keep their lines in the cache, and its shuffles are counted.
     in_strips = job.schedule.transposes and not box.folds
-    if in_strips or box.packed or (box.is_indexed and not box.has_planned_indices):
+    by_lane = box.dims and box.index_changes(box.dims[0]) and not box.has_planned_indices
+    if in_strips or box.packed or by_lane:
         return 0
-    loads: dict[Buffer, list[int]] = defaultdict(list)
+    moves: dict[Buffer, list[int]] = defaultdict(list)
     for k, node in enumerate(box.operands):
         buffer = node.access.buffer
-        if node.op is Op.LOAD and buffer and buffer.size > job.machine.l2_bytes:
-            loads[buffer].append(k)
+        if not buffer or buffer.is_scratch:
+            continue
+        # Only bands are known to cut what is stored into short runs.
+        stored = box.bytes_of(k) * box.band_count if box.band_count > 1 else 0
+        if (buffer.size if node.op is Op.LOAD else stored) > job.machine.l2_bytes:
+            moves[buffer].append(k)
 
     def fetched(k: int) -> float:
         used = span = float(box.pitch(k))
@@ -79,7 +84,7 @@ def _scattered_bytes(job: Job) -> float:
         return box.bytes_of(k) * (span + RESTART_BYTES) / used
 
     # The loads of one buffer, such as a filter's taps, fill each other's gaps.
-    extras = (max(map(fetched, each)) - sum(map(box.bytes_of, each)) for each in loads.values())
+    extras = (max(map(fetched, each)) - sum(map(box.bytes_of, each)) for each in moves.values())
     return sum(max(extra, 0) for extra in extras) * box.band_count
 
 

@@ -408,11 +408,24 @@ SHUFFLED = np.random.default_rng(0).permutation(40_000).astype("int32")
         (lambda x: blended_rows(x, 290, 1).argmax(2), [(36, 193, 19)]),
         (lambda x: sk.take(blended_rows(x, 40_000, 0), SHUFFLED, 0), [(27_000, 19)]),
         (lambda x, y, z: sk.concat([x, y], 1)[:, None] + z, [(150_000, 3), (150_000, 3), (3, 1)]),
+        (lambda x: np.tanh(x).sum(1), [(32_000, 19)]),
+        (lambda x, columns: sk.take(x, columns, 1).T, [(34_000, 19), spec((38,), "int32")]),
     ],
-    ids=["windows in an argmax", "an index at an index", "stores of twelve bytes"],
+    ids=[
+        "windows in an argmax",
+        "an index at an index",
+        "stores of twelve bytes",
+        "a long chain in a fold",
+        "columns of a large source",
+    ],
 )
-def test_a_half_is_stored_where_fusing_would_slow_its_moves(function, shapes):
+def test_a_half_is_stored_where_fusing_would_slow_it(function, shapes):
     assert any(each.intermediates for each in traced(function, *shapes).program_for(AVX2).passes)
+
+
+def test_bands_do_not_cut_a_large_output_into_strips_of_columns():
+    plan = traced(lambda x: sk.take(sk.clip(x, 1, 9), SHUFFLED[:832] % 416, 0), (416, 876, 4))
+    assert all(job.box.band_count == 1 for job in plan.program_for(AVX2).jobs)
 
 
 def test_a_scale_that_stays_the_same_along_a_fold_is_known_to():

@@ -12,6 +12,7 @@ from sima_kernels.ops import pack, resize
 from sima_kernels.planner import narrow_tiles
 from sima_kernels.planner.machine import AVX512_VBMI
 from sima_kernels.planner.program import SCRATCH_GAP
+from sima_kernels.planner.schedule import Style
 from sima_kernels.runtime.executor import HOLDS_GIL_NANOSECONDS
 from tests.harness import hwc_tiles, spec
 from tests.planner.plans import program, schedule_text, traced
@@ -141,3 +142,26 @@ def test_a_long_scatter_is_known_to_take_long_enough_to_release_the_gil():
 
     planned = traced(counts, spec((1_000_000,), "uint8")).program_for(AVX512_VBMI)
     assert sum(each.nanoseconds for each in planned.shared_among(1)) > HOLDS_GIL_NANOSECONDS
+
+
+@pytest.mark.parametrize("channels", [3, 4])
+@pytest.mark.parametrize("dtype", ["uint8", "float16"])
+def test_pixels_are_narrowed_before_they_are_split_into_planes(channels, dtype):
+    def planes(x):
+        return x.astype(dtype).transpose(2, 0, 1)
+
+    x = np.random.default_rng(0).uniform(0, 255, (9, 21, channels)).astype("float32")
+    (job,) = sk.jit(planes).plan(sk.TensorSpec.of(x)).program_for(AVX512_VBMI).jobs
+    assert [loop.step for loop in job.schedule.lanes] == [channels, 64]
+    np.testing.assert_array_equal(sk.jit(planes)(x), planes(x))
+
+
+def test_far_rows_that_an_index_picks_are_folded_into_a_row_of_accumulators():
+    def largest(x, rows):
+        return sk.take(x, rows, 0).max(0)
+
+    rng = np.random.default_rng(0)
+    x, rows = rng.random((72, 10_240), "float32"), rng.integers(0, 72, 60)
+    plan = sk.jit(largest).plan(sk.TensorSpec.of(x), sk.TensorSpec.of(rows))
+    assert plan.program_for(AVX512_VBMI).jobs[-1].schedule.style is Style.ROW
+    np.testing.assert_array_equal(sk.jit(largest)(x, rows), x[rows].max(0))
