@@ -27,14 +27,18 @@ def look_up(context: Context, table: Value, size: int, codes: Value) -> Value:
         piece = context.kernel.machine.register_bytes
         pieces = [shuffles.assemble(b, picks[k : k + piece]) for k in range(0, len(picks), piece)]
         return b.bitcast(shuffles.join(b, pieces), f"i{8 * size}")
-    indices = [b.convert("zext", code, "i64") for code in _one_by_one(b, codes)]
+    indices = [b.convert("zext", code, "i64") for code in _one_by_one(context, codes)]
     found = [b.read(f"i{8 * size}", 0, b.offset(table, b.binary("mul", i, size))) for i in indices]
     return b.vector(found) if codes.lanes else found[0]
 
 
-def _one_by_one(b: Builder, codes: Value) -> list[Value]:
-    """Leaving a vector is slow, so bytes leave in fours. The idle integer units split them."""
-    if not codes.lanes or codes.lanes % 8:
+def _one_by_one(context: Context, codes: Value) -> list[Value]:
+    """Bytes leave a vector in fours, which the idle integer units split.
+
+    An out-of-order Arm core moves each byte out sooner than it splits it.
+    """
+    b, gains = context.b, context.kernel.machine.in_order or not context.target.is_arm
+    if not (gains and codes.lanes and codes.lanes % 8 == 0):
         return [b.lane(codes, k) for k in range(codes.lanes or 1)]
     fours = b.bitcast(codes, "i32")
     # LLVM would otherwise go back to taking each byte from the vector.
