@@ -16,7 +16,7 @@ from sima_kernels.ir.index import CannotFuse, Index, boxes
 from sima_kernels.ir.nest import Effect, Formula, Joined, Location, Nest, Procedure, Statement
 from sima_kernels.planner.box import Box, make_box
 from sima_kernels.planner.estimates import estimate
-from sima_kernels.planner.fusion import cuts
+from sima_kernels.planner.fusion import SPARE_COST, cuts
 from sima_kernels.planner.job import Job
 from sima_kernels.planner.machine import Machine
 from sima_kernels.planner.padding import schedule_all
@@ -97,7 +97,8 @@ class Drafter(NamedTuple):
             # Most plans waste too little to repay a store and a load, and draft no other loops.
             trip = 2 * cut.elements * cut.type.itemsize / self.machine.bytes_per_nanosecond
             floor = total - wasted + max(trip, BRIEF_NANOSECONDS)
-            if jobs is not None and floor > min(least, to_beat) and not _selects(cut, jobs):
+            is_futile = jobs is not None and floor > min(least, to_beat)
+            if is_futile and not _saves_more(cut, self.fused([cut]), jobs or ()):
                 continue
             apart = self._storing(cut)
             time = time_of(apart.draft([cut]))
@@ -170,10 +171,19 @@ class Drafter(NamedTuple):
         return [Job(box, chosen, self.machine) for box, chosen in schedule_all(found, self.machine)]
 
 
-def _selects(nest: Nest, jobs: Iterable[Job]) -> bool:
-    """Whether an index may read every part of a concatenation, which storing it would save."""
+def _saves_more(nest: Nest, fused: Sequence[Nest], jobs: Iterable[Job]) -> bool:
+    """Whether storing it may save more than the instructions that estimates count as wasted.
+
+    Bytes are cheaper to shuffle than the floats that they come from, or than the windows of an
+    index. An index may also repeat long arithmetic, or read every part of a concatenation.
+    """
     is_joined = isinstance(nest, Formula) and isinstance(nest.pattern, Joined)
-    return is_joined and any(job.box.is_indexed for job in jobs)
+    is_long = sum(each.cost for each in (nest, *fused)) > SPARE_COST
+    from_floats = any(source.type.is_float for source, _ in nest.sources)
+    # Estimates make too much of the long integer arithmetic that converts colours.
+    if nest.type.itemsize == 1 and (from_floats or not is_long):
+        return True
+    return (is_joined or (is_long and from_floats)) and any(job.box.is_indexed for job in jobs)
 
 
 def require_few_kernels(jobs: Iterable[Job], expected: int) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from math import ceil, prod
 from typing import NamedTuple
 
-from sima_kernels.ir.expr import Expr, ordered_after, shortcut_operands
+from sima_kernels.ir.expr import Expr, ordered_after, shortcut_operands, walk
 from sima_kernels.ir.primitives import Op
 from sima_kernels.planner import picks
 from sima_kernels.planner.box import Box, most_trips
@@ -50,6 +50,8 @@ SCALAR_SPEED = 2
 NESTED_SPEED = 1.5
 # Vectors at such an index wait for two loads in turn, and take this many times as long.
 NESTED_WAIT = 1.6
+# A table of wide results takes this many times as long if its loads must wait for their code.
+CODE_WAIT = 2
 # A bilinear resize of floats costs no more than this, with a few more steps for each value.
 PIXEL_COST = 40
 # A fold's step needs about this many registers besides its accumulators.
@@ -188,7 +190,7 @@ def _computing(job: Job, roots: Sequence[Expr], lanes: Sequence[Loop[int]]) -> _
             continue
         cost, size = node.op.cost, max(each.type.itemsize for each in (node, *operands(node)))
         if node.op is Op.LOOKUP:  # It takes a register of codes for each byte of the results.
-            cost, size = cost * size, 1
+            cost, size = cost * size * (CODE_WAIT if _waits_for_code(node) else 1), 1
         width = machine.register_bytes / size
         actual += cost * sum(ceil(n / width) for n in lengths) / count / sharing
         ideal += cost / width / sharing
@@ -202,6 +204,11 @@ def _computing(job: Job, roots: Sequence[Expr], lanes: Sequence[Loop[int]]) -> _
     registers = rows * count / machine.float_lanes
     waiting = is_long * FOLD_WAITING_SHARE if along_fold else share / ceil(registers)
     return _Instructions(actual * (1 + waiting), ideal)
+
+
+def _waits_for_code(lookup: Expr) -> bool:
+    """Whether it gives wide results for a byte that is computed from floats."""
+    return lookup.type.itemsize > 1 and any(each.type.is_float for each in walk(lookup.args))
 
 
 def _windows(job: Job) -> _Instructions:
@@ -290,7 +297,10 @@ def _per_element(job: Job, k: int, lanes: Sequence[Loop[int]], panel: Sequence[L
     register = job.machine.register_bytes * (8 if box.access(k).packed else 1)
     # Each round of a transpose moves every register once more.
     across = [abs(loop.strides[k]) for loop in lanes if loop.strides[k]][:1]
-    crosses = span > pitch and any(stride > near for stride in across)
+    # Splitting small pixels takes rounds too, unless one shuffle reaches every byte of a line.
+    splits = job.schedule.transposes and (pitch > 1 or job.machine.shuffle_bytes(1) < CACHE_LINE)
+    shuffled_from = pitch if splits else near
+    crosses = span > pitch and any(stride > shuffled_from for stride in across)
     filled = min(register, pitch * prod(loop.step for loop in lanes))
     shuffles = RUN_COST * SHUFFLE_ROUNDS * span / filled if crosses else 0
     pieces = ceil(span / register)

@@ -284,6 +284,7 @@ def cuts(roots: Sequence[Nest], fused: Sequence[Nest]) -> list[Nest]:
 
     They lie just before or just after a move, an index, a broadcast or a fold, or else between
     one of those and long arithmetic, or they read two such places, as a blend of two takes does.
+    A code beside long arithmetic counts too, since that arithmetic may become a table.
     """
     broadcasts = {nest for nest in fused if _is_broadcast(nest)}
     found: set[Nest] = set()
@@ -291,6 +292,8 @@ def cuts(roots: Sequence[Nest], fused: Sequence[Nest]) -> list[Nest]:
         tensors = [(source, use) for source, use in nest.sources if source.elements > 1]
         if any(use is not Use.SAME or source in broadcasts for source, use in tensors):
             found |= {nest, *(source for source, _ in tensors)}
+    total = sum(nest.cost for nest in (*roots, *fused))
+    found |= {nest for nest in fused if _is_code(nest) and total - nest.cost >= LONG_CHAINS.start}
     if found:
         found |= {nest for nest in fused if sum(s in found for s, _ in nest.sources) > 1}
         long = (nest for nest in (*roots, *fused) if nest.cost >= LONG_CHAINS.start)
@@ -309,6 +312,12 @@ def cuts(roots: Sequence[Nest], fused: Sequence[Nest]) -> list[Nest]:
             if use is Use.MANY or length_of(source.shape) is length
         }
     return [nest for nest in reversed(fused) if nest in found and nest.elements > 1][:MAX_CUTS]
+
+
+def _is_code(nest: Nest) -> bool:
+    """Whether it is a byte that is computed from wider values."""
+    is_narrowed = any(source.type.itemsize > 1 for source, _ in nest.sources)
+    return nest.type.itemsize == 1 and nest.cost > 0 and is_narrowed
 
 
 def _is_broadcast(nest: Nest) -> bool:

@@ -11,6 +11,7 @@ from sima_kernels.ir.expr import Expr
 from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.costs import CACHE_LINE
 from sima_kernels.planner.job import Job
+from sima_kernels.planner.map_schedules import L1_WAYS, SET_PERIOD
 from sima_kernels.planner.schedule import Style, dim_of
 
 # Touching a run of memory costs at least as much as this many bytes, with the lines fetched ahead.
@@ -21,7 +22,7 @@ RESTART_BYTES = 192
 
 def extra_bytes(job: Job) -> float:
     """Moving this many more bytes takes as long as the job's short runs, gaps and jumps do."""
-    return _unused_bytes(job) + _missed_bytes(job) + _scattered_bytes(job)
+    return _unused_bytes(job) + _missed_bytes(job) + _scattered_bytes(job) + _evicted_bytes(job)
 
 
 def _unused_bytes(job: Job) -> float:
@@ -126,3 +127,13 @@ def _missed_bytes(job: Job) -> float:
         and any(map(jumps, node.args, node.access.scales))
     ]
     return len(scattered) * CACHE_LINE * box.points * box.steps * box.band_count
+
+
+def _evicted_bytes(job: Job) -> float:
+    """A line for each element that a scalar loop reads from rows that share a set of the cache."""
+    box = job.box
+    if job.lanes > 1 or box.folds or not box.dims or box.dims[0].extent <= L1_WAYS:
+        return 0
+    strides = (box.dims[0].strides[k] for k in box.in_memory)
+    colliding = sum(stride != 0 and stride % SET_PERIOD == 0 for stride in strides)
+    return colliding * CACHE_LINE * box.points * box.band_count

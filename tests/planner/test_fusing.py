@@ -408,6 +408,7 @@ SHUFFLED = np.random.default_rng(0).permutation(40_000).astype("int32")
         (lambda x: blended_rows(x, 290, 1).argmax(2), [(36, 193, 19)]),
         (lambda x: sk.take(blended_rows(x, 40_000, 0), SHUFFLED, 0), [(27_000, 19)]),
         (lambda x, y, z: sk.concat([x, y], 1)[:, None] + z, [(150_000, 3), (150_000, 3), (3, 1)]),
+        (lambda x: sk.quantize(x, 0.02).sum(1), [(80_000, 4)]),
         (lambda x: np.tanh(x).sum(1), [(32_000, 19)]),
         (lambda x, columns: sk.take(x, columns, 1).T, [(34_000, 19), spec((38,), "int32")]),
     ],
@@ -415,12 +416,33 @@ SHUFFLED = np.random.default_rng(0).permutation(40_000).astype("int32")
         "windows in an argmax",
         "an index at an index",
         "stores of twelve bytes",
+        "floats that are split before they become codes",
         "a long chain in a fold",
         "columns of a large source",
     ],
 )
 def test_a_half_is_stored_where_fusing_would_slow_it(function, shapes):
     assert any(each.intermediates for each in traced(function, *shapes).program_for(AVX2).passes)
+
+
+@pytest.mark.parametrize(
+    ("function", "inputs"),
+    [
+        (lambda x: sk.take(np.sqrt(abs(x)) / (x + 9), SHUFFLED[:2200] % 1100, 0), [(1100, 640)]),
+        (lambda x: np.tanh(sk.quantize(x, 0.02).astype("float32")), [(500, 2000)]),
+        (
+            lambda x, rows: sk.gather(x, rows, 1).transpose(1, 2, 0),
+            [(55, 32, 640), spec((55, 8, 640), "int32")],
+        ),
+    ],
+    ids=[
+        "a division that an index repeats",
+        "a table that would wait for its code",
+        "rows that would evict each other",
+    ],
+)
+def test_a_half_has_a_kernel_of_its_own(function, inputs):
+    assert len(traced(function, *inputs).program_for(AVX2).jobs) > 1
 
 
 def test_bands_do_not_cut_a_large_output_into_strips_of_columns():
