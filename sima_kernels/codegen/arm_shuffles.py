@@ -10,13 +10,6 @@ from sima_kernels.codegen.shortcuts import FLOAT4_VALUES, from_half, opaque
 _TBL4 = "llvm.aarch64.neon.tbl4.v16i8"
 
 
-def in_own_register(b: Builder, value: Value) -> Value:
-    """A pointer or one vector register, passed through assembly text that has no instruction."""
-    kind = "w" if value.lanes else "r"
-    text = f'call {value.type} asm "", "={kind},0"({value}) nounwind memory(none)'
-    return b.emit(value.scalar, value.lanes, text)
-
-
 def deinterleave(b: Builder, count: int, like: Value, pointer: Value) -> list[Value]:
     """`ld3` or `ld4`."""
     name = f"llvm.aarch64.neon.ld{count}.v{like.lanes}{like.scalar}.p0"

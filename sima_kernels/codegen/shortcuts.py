@@ -68,6 +68,13 @@ def opaque(b: Builder, value: Value) -> Value:
     return b.bitcast(hidden, value.scalar, value.lanes)
 
 
+def in_own_register(b: Builder, value: Value) -> Value:
+    """A scalar or one NEON register, passed through assembly text that has no instruction."""
+    kind = "w" if value.lanes else "r"
+    text = f'call {value.type} asm "", "={kind},0"({value}) nounwind memory(none)'
+    return b.emit(value.scalar, value.lanes, text)
+
+
 def from_half(b: Builder, codes: Value) -> Value:
     return b.convert("fpext", b.bitcast(codes, "half"), "float")
 

@@ -5,10 +5,9 @@ from collections.abc import Callable, Sequence
 from itertools import groupby, product
 
 from sima_kernels.codegen import shuffles
-from sima_kernels.codegen.arm_shuffles import in_own_register
 from sima_kernels.codegen.builder import Value, constant
 from sima_kernels.codegen.footprints import Footprint, Key, Row, Vector, is_run, moved, prefetch
-from sima_kernels.codegen.shortcuts import opaque
+from sima_kernels.codegen.shortcuts import in_own_register, opaque
 from sima_kernels.codegen.shuffles import BLOCK_BYTES, Pick
 from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.kernel import Hint

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from sima_kernels.codegen import shuffles
-from sima_kernels.codegen.arm_shuffles import in_own_register
 from sima_kernels.codegen.builder import Builder, Value, constant
 from sima_kernels.codegen.context import Context
 from sima_kernels.codegen.footprints import Vector, prefetch
 from sima_kernels.codegen.loads import Loader
+from sima_kernels.codegen.shortcuts import in_own_register
 from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.costs import CACHE_LINE
 from sima_kernels.planner.kernel import Windows

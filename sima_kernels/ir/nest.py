@@ -72,7 +72,8 @@ class Nest:
     grid: Hashable = None
     # For indices that need no check: an extent that every element is known to lie in.
     bound: int | None = None
-    # Those of the memory that it is read from, in bytes, where they may not be row-major.
+    # Those of the memory that it is read from, in bytes. They are only a hint: transposes pass them
+    # on, maps take their first source's, and other nests have none.
     strides: tuple[int, ...] | None = None
     # The name of the pipeline's step that made it, for `explain`.
     origin: str | None = None

@@ -216,7 +216,8 @@ def _goes_by_blocks(source: Nest, axis: int) -> bool:
     """Whether the rows of all axes from `axis` on are searched a block at a time."""
     size = source.type.itemsize
     # Transposed rows of bytes are searched many at once, but their best blocks one by one.
-    if size == 1 and source.strides and abs(source.strides[-1]) > _NEAR_BYTES:
+    strides = [stride for stride, n in zip(source.strides or (), source.shape) if n != 1]
+    if size == 1 and strides and abs(strides[-1]) > _NEAR_BYTES:
         return False
     return prod(source.shape[axis:]) * size >= _LEAST_BLOCKS * _BLOCK_BYTES
 

@@ -112,7 +112,7 @@ class Op(Enum):
     SUM_BY_FMA = "a + b in float64, beside other work that keeps the adders busy", 0
     CENTRED = "a - b in float32, for an int32 a and a whole float b that are both below 2**21", 0
     NEAREST_CODE = (
-        "the float32 a rounded, plus d; b + d and c + d end the codes; NaN gives b + d",
+        "the float32 a clamped to b..c and rounded, plus a zero point d; NaN gives b",
         0,
     )
     QUOTIENT_CODE = "NEAREST_CODE of a / b and the other operands, for b from 2**-60 to 2**60", 0

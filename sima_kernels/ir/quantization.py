@@ -97,6 +97,7 @@ def to_code(
     if not (run >= _SHORT_RUN and rounding == "nearest_even" and scaled.type is FLOAT32):
         return code
     offset = base - origin
+    # `without_narrowing` finds the zero point again from the lower of these bounds.
     rest = type.min - offset, type.max - offset, offset.convert(INT32).convert(machine_type(type))
     if scaled.op is Op.DIV:
         op = Op.QUOTIENT_CODE if run >= _LONG_RUN else Op.BLOCK_QUOTIENT_CODE

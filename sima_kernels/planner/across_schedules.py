@@ -134,7 +134,7 @@ def across_panel(box: Box, dims: Sequence[Dim], machine: Machine) -> Schedule[in
 def _steps_far(box: Box, rows: Dim, operand: int) -> bool:
     """Whether the rows lie far apart, by their stride or by the index that picks them."""
     scales = box.access(operand).scales if box.index_changes(rows, [operand]) else ()
-    return max((rows.strides[operand], *scales)) > FAR_ROW_BYTES
+    return max(map(abs, (rows.strides[operand], *scales))) > FAR_ROW_BYTES
 
 
 def _next_panel_is_beside(lanes: Sequence[Loop[int]], dims: Sequence[Dim], operand: int) -> bool:

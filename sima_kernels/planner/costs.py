@@ -15,6 +15,8 @@ from sima_kernels.planner.schedule import Loop, Schedule, Style, dim_of
 from sima_kernels.spec.strides import Dim, merged, round_up
 
 CACHE_LINE = 64
+# Rows that lie a multiple of this many bytes apart share a set of L1, which holds this many.
+SET_PERIOD, L1_WAYS = 4096, 8
 # A box that moves this many times a cache's size has left it, whatever else that holds.
 OUTGROWN = 1.4
 # Four rounds of shuffles transpose 16 lanes, and four log steps scan them.

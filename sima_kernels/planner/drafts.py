@@ -15,6 +15,7 @@ from sima_kernels.ir.fold import Store
 from sima_kernels.ir.index import CannotFuse, Index, boxes
 from sima_kernels.ir.nest import Effect, Formula, Joined, Location, Nest, Procedure, Statement
 from sima_kernels.planner.box import Box, make_box
+from sima_kernels.planner.costs import CACHE_LINE
 from sima_kernels.planner.estimates import estimate
 from sima_kernels.planner.fusion import SPARE_COST, cuts
 from sima_kernels.planner.job import Job
@@ -97,8 +98,8 @@ class Drafter(NamedTuple):
             # Most plans waste too little to repay a store and a load, and draft no other loops.
             trip = 2 * cut.elements * cut.type.itemsize / self.machine.bytes_per_nanosecond
             floor = total - wasted + max(trip, BRIEF_NANOSECONDS)
-            is_futile = jobs is not None and floor > min(least, to_beat)
-            if is_futile and not _saves_more(cut, self.fused([cut]), jobs or ()):
+            wastes_little = floor > min(least, to_beat)
+            if jobs is not None and wastes_little and not _saves_more(cut, self.fused([cut]), jobs):
                 continue
             apart = self._storing(cut)
             time = time_of(apart.draft([cut]))
@@ -175,15 +176,16 @@ def _saves_more(nest: Nest, fused: Sequence[Nest], jobs: Iterable[Job]) -> bool:
     """Whether storing it may save more than the instructions that estimates count as wasted.
 
     Bytes are cheaper to shuffle than the floats that they come from, or than the windows of an
-    index. An index may also repeat long arithmetic, or read every part of a concatenation.
+    index. An index may also repeat costly arithmetic, or read every part of a concatenation.
     """
     is_joined = isinstance(nest, Formula) and isinstance(nest.pattern, Joined)
-    is_long = sum(each.cost for each in (nest, *fused)) > SPARE_COST
+    is_costly = sum(each.cost for each in (nest, *fused)) > SPARE_COST
     from_floats = any(source.type.is_float for source, _ in nest.sources)
-    # Estimates make too much of the long integer arithmetic that converts colours.
-    if nest.type.itemsize == 1 and (from_floats or not is_long):
-        return True
-    return (is_joined or (is_long and from_floats)) and any(job.box.is_indexed for job in jobs)
+    if is_costly and not (from_floats or is_joined):
+        return False  # Estimates make too much of the integer arithmetic that converts colours.
+    is_repeated = (is_joined or is_costly) and any(job.box.is_indexed for job in jobs)
+    # A few bytes, such as the colour of some padding, stay in registers anyway.
+    return (nest.type.itemsize == 1 and nest.elements > CACHE_LINE) or is_repeated
 
 
 def require_few_kernels(jobs: Iterable[Job], expected: int) -> None:

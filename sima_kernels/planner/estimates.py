@@ -297,9 +297,9 @@ def _per_element(job: Job, k: int, lanes: Sequence[Loop[int]], panel: Sequence[L
     register = job.machine.register_bytes * (8 if box.access(k).packed else 1)
     # Each round of a transpose moves every register once more.
     across = [abs(loop.strides[k]) for loop in lanes if loop.strides[k]][:1]
-    # Splitting small pixels takes rounds too, unless one shuffle reaches every byte of a line.
-    splits = job.schedule.transposes and (pitch > 1 or job.machine.shuffle_bytes(1) < CACHE_LINE)
-    shuffled_from = pitch if splits else near
+    # A fold splits small pixels in rounds too, unless one shuffle reaches every byte of a line.
+    in_one_shuffle = pitch == 1 and job.machine.shuffle_bytes(1) >= CACHE_LINE
+    shuffled_from = pitch if box.folds and job.schedule.transposes and not in_one_shuffle else near
     crosses = span > pitch and any(stride > shuffled_from for stride in across)
     filled = min(register, pitch * prod(loop.step for loop in lanes))
     shuffles = RUN_COST * SHUFFLE_ROUNDS * span / filled if crosses else 0

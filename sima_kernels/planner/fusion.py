@@ -293,7 +293,9 @@ def cuts(roots: Sequence[Nest], fused: Sequence[Nest]) -> list[Nest]:
         if any(use is not Use.SAME or source in broadcasts for source, use in tensors):
             found |= {nest, *(source for source, _ in tensors)}
     total = sum(nest.cost for nest in (*roots, *fused))
-    found |= {nest for nest in fused if _is_code(nest) and total - nest.cost >= LONG_CHAINS.start}
+    found |= {
+        nest for nest in fused if _narrows_to_byte(nest) and total - nest.cost >= LONG_CHAINS.start
+    }
     if found:
         found |= {nest for nest in fused if sum(s in found for s, _ in nest.sources) > 1}
         long = (nest for nest in (*roots, *fused) if nest.cost >= LONG_CHAINS.start)
@@ -314,8 +316,7 @@ def cuts(roots: Sequence[Nest], fused: Sequence[Nest]) -> list[Nest]:
     return [nest for nest in reversed(fused) if nest in found and nest.elements > 1][:MAX_CUTS]
 
 
-def _is_code(nest: Nest) -> bool:
-    """Whether it is a byte that is computed from wider values."""
+def _narrows_to_byte(nest: Nest) -> bool:
     is_narrowed = any(source.type.itemsize > 1 for source, _ in nest.sources)
     return nest.type.itemsize == 1 and nest.cost > 0 and is_narrowed
 

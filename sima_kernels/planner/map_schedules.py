@@ -7,6 +7,7 @@ from math import prod
 from sima_kernels.ir.expr import Immediate, walk
 from sima_kernels.ir.primitives import Op
 from sima_kernels.planner.box import Box
+from sima_kernels.planner.costs import L1_WAYS, SET_PERIOD
 from sima_kernels.planner.lanes import (
     LIGHT_STEP,
     MAX_LANES,
@@ -28,8 +29,6 @@ from sima_kernels.spec.strides import Dim
 COPY_FROM_BYTES = 1 << 13
 # From this many elements on, a box is worth a kernel that suits only its own shape.
 LARGE_BOX = 1 << 17
-# Rows that lie a multiple of this many bytes apart share a set of L1, which holds this many.
-SET_PERIOD, L1_WAYS = 4096, 8
 # With at most this many channels, splitting or joining them is a shuffle and not a transpose.
 FEW_CHANNELS = 4
 # More instructions than this for a pixel mean several colour conversions, as under a resize.

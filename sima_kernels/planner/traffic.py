@@ -9,9 +9,8 @@ from math import inf, prod
 from sima_kernels.ir.access import Buffer
 from sima_kernels.ir.expr import Expr
 from sima_kernels.ir.primitives import Op
-from sima_kernels.planner.costs import CACHE_LINE
+from sima_kernels.planner.costs import CACHE_LINE, L1_WAYS, SET_PERIOD
 from sima_kernels.planner.job import Job
-from sima_kernels.planner.map_schedules import L1_WAYS, SET_PERIOD
 from sima_kernels.planner.schedule import Style, dim_of
 
 # Touching a run of memory costs at least as much as this many bytes, with the lines fetched ahead.
@@ -21,7 +20,7 @@ RESTART_BYTES = 192
 
 
 def extra_bytes(job: Job) -> float:
-    """Moving this many more bytes takes as long as the job's short runs, gaps and jumps do."""
+    """Moving this many more bytes takes as long as its short runs, gaps, jumps and evictions."""
     return _unused_bytes(job) + _missed_bytes(job) + _scattered_bytes(job) + _evicted_bytes(job)
 
 
