@@ -7,10 +7,10 @@ import pytest
 from fuzz import differential, readers
 from fuzz.cases import KINDS
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.parametrize(
-    "number", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3))]
-)
+
+@pytest.mark.parametrize("number", range(4))
 @pytest.mark.parametrize("kind", KINDS)
 def test_differential(kind, number):
     differential.run_case(f"{kind}:{number}", print)

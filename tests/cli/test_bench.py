@@ -25,6 +25,7 @@ def row(outcome, name):
     return line.removeprefix(name).split()
 
 
+@pytest.mark.slow
 def test_the_typical_specs_are_checked_and_timed(cli):
     outcome = cli("bench --threads 2")
     assert outcome[::2] == (0, "")

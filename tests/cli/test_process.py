@@ -13,6 +13,8 @@ import pytest
 
 from tests.cli.samples import COMMAND, codes, write_pack, write_plan
 
+pytestmark = pytest.mark.slow
+
 
 def test_checking_and_explaining_import_no_compiler(cli):
     write_plan()

@@ -66,6 +66,7 @@ def test_stored_heads_and_the_saved_pipeline(case):
 
 
 @pytest.mark.parametrize("target", ["baseline", "cortex-a65"])
+@pytest.mark.slow
 def test_the_exported_pair_gives_pythons_bits(target, tmp_path):
     frame = sk.Frame(*FIT.source, "nv12", "bt709")
     tiles = spec((*SIZE, 3), "int8", hwc_tiles((64, 13, 3)))

@@ -14,6 +14,7 @@ EXAMPLE = Path(sample.__file__).parent
 FOUND = "class 16, score 0.85, box 264 208 424 336\nclass 0, score 0.62, box 784 152 912 472\n"
 
 
+@pytest.mark.slow
 def test_a_frame_becomes_the_models_input_and_its_output_becomes_boxes(tmp_path):
     for tool in ("cmake", "make", "aarch64-linux-gnu-gcc", "qemu-aarch64-static"):
         if not shutil.which(tool):

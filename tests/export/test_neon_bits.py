@@ -177,6 +177,7 @@ KINDS = {
 
 
 @pytest.mark.parametrize(("cpu", "kinds"), KINDS.items(), ids=KINDS)
+@pytest.mark.slow
 def test_hard_values_give_numpys_bits(cpu, kinds, tmp_path):
     with np.errstate(all="ignore"):
         cases = [case for kind in kinds for case in kind()]

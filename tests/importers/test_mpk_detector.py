@@ -202,6 +202,7 @@ def test_pipelines_take_out_and_survive_json(tmp_path):
 
 
 @pytest.mark.parametrize("target", ["baseline", "cortex-a65"])
+@pytest.mark.slow
 def test_exported_pipelines_give_pythons_bits(tmp_path, target):
     pack = load(tmp_path)
     detector = pack.detector(NV12, "yolov8")

@@ -17,6 +17,8 @@ import numpy as np
 import sima_kernels as sk
 from sima_kernels.runtime import kernels
 
+pytestmark = pytest.mark.slow
+
 os.umask(0)
 q = np.arange(-100, 100, dtype=np.int8)
 for dtype in sys.argv[1:]:

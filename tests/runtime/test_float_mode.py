@@ -65,5 +65,6 @@ def expected():
 
 
 @pytest.mark.parametrize("mode", ["flush", "upward", "toward zero"])
+@pytest.mark.slow
 def test_every_mode_gives_the_same_bits(mode, expected):
     assert set(run_python(JOB, mode).splitlines()) - set(expected) == set()

@@ -11,7 +11,7 @@ from sima_kernels.files import replacing
 from sima_kernels.runtime import entry, structs, threads
 from tests.harness import refused, run_python, start_python
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")]
 
 PRELUDE = """
 import ctypes, os, signal, sys, threading, time

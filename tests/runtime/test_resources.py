@@ -27,6 +27,8 @@ from tests.harness import (
 from tests.reference import assert_same_bits
 from tests.reference.layouts import to_storage
 
+pytestmark = pytest.mark.slow
+
 
 def padded_rows(rows, scale, zero_point):
     return dequant_plan(spec((rows, 24), "int8", (32, 1)), scale=scale, zero_point=zero_point)

@@ -181,6 +181,7 @@ run(4)
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
+@pytest.mark.slow
 def test_beside_pytorch():
     source = """
 import torch
