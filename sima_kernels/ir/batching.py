@@ -39,7 +39,7 @@ def _with_batch_axis(nest: Nest, done: dict[Nest, Nest], extent: int) -> Nest:
         for source, use in nest.sources
     )
     grid = None if nest.grid is None else ("batched", nest.grid)
-    batch = replace(nest, shape=(extent, *nest.shape), sources=sources, grid=grid)
+    batch = replace(nest, shape=(extent, *nest.shape), sources=sources, grid=grid, strides=None)
     if isinstance(batch, Formula):
         batch.element, batch.pattern = _for_each_item(batch.element, has_axis), None
     elif isinstance(batch, Routine):  # It reads a row of each source that has axes.

@@ -165,3 +165,9 @@ def test_far_rows_that_an_index_picks_are_folded_into_a_row_of_accumulators():
     plan = sk.jit(largest).plan(sk.TensorSpec.of(x), sk.TensorSpec.of(rows))
     assert plan.program_for(AVX512_VBMI).jobs[-1].schedule.style is Style.ROW
     np.testing.assert_array_equal(sk.jit(largest)(x, rows), x[rows].max(0))
+
+
+def test_a_batch_of_transposed_items_can_be_transposed_again():
+    x = np.arange(24, dtype="float32").reshape(2, 3, 4)
+    batched = sk.jit(lambda x: sk.vmap(lambda item: item.T + 1)(x).T)
+    np.testing.assert_array_equal(batched(x), (x.transpose(0, 2, 1) + 1).T)

@@ -11,13 +11,13 @@ import sima_kernels as sk
 from sima_kernels.runtime import cache
 from tests.harness import output_of, start_python
 
+pytestmark = pytest.mark.slow
+
 JOB = """
 import os, sys
 import numpy as np
 import sima_kernels as sk
 from sima_kernels.runtime import kernels
-
-pytestmark = pytest.mark.slow
 
 os.umask(0)
 q = np.arange(-100, 100, dtype=np.int8)
